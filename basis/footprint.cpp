@@ -1,0 +1,130 @@
+#include <discosphere/basis/footprint.h>
+
+#include <discosphere/basis/limits.h>
+#include <discosphere/runtime/require.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace discosphere::detail {
+namespace {
+
+using std::numbers::pi;
+
+double haversine(double angle) {
+  const double half_sine = std::sin(angle / 2);
+  return half_sine * half_sine;
+}
+
+// The largest difference in longitude at which points at colatitudes a and b, |a − b| ≤ radius, are within
+// `radius` of each other. From hav r = hav(a − b) + sin a · sin b · hav d.
+double half_width(double a, double b, double radius) {
+  const double spare = haversine(radius) - haversine(a - b);
+  const double needed = std::sin(a) * std::sin(b);
+  if (radius >= pi || spare >= needed || needed < 1e-30) return pi;
+  return 2 * std::asin(std::sqrt(std::max(spare, 0.0) / needed));
+}
+
+Range rings_within(const std::vector<double>& colatitudes, double centre, double radius) {
+  return {std::ranges::lower_bound(colatitudes, centre - radius) - colatitudes.begin(),
+          std::ranges::upper_bound(colatitudes, centre + radius) - colatitudes.begin()};
+}
+
+}  // namespace
+
+Footprint::Footprint(GridSize source, GridSize target)
+    : source_(source),
+      target_(target),
+      source_step_(target.nlon / std::gcd(source.nlon, target.nlon)),
+      target_step_(source.nlon / std::gcd(source.nlon, target.nlon)) {}
+
+Footprint::Footprint(const Grid& source, const Grid& target, double radius, int64_t max_taps)
+    : Footprint(size_of(source), size_of(target)) {
+  const auto refuse_size = [&] {
+    refuse("theta_cutoff ", radius / kRadiusPerCutoff, " between the grids ", source, " and ", target,
+           " needs too large a table; use a smaller cutoff, fewer basis functions, or longitude counts "
+           "with a larger common divisor");
+  };
+  int64_t pairs = 0;
+  for (const double a : target.colatitudes()) pairs += rings_within(source.colatitudes(), a, radius).size();
+  if (pairs > kMaxRingPairs) refuse_size();
+
+  const double steps_per_radian = static_cast<double>(circle()) / (2 * pi);
+  const double centre = (target.first_longitude() - source.first_longitude()) * steps_per_radian;
+  ring_begin_.push_back(0);
+  for (const double a : target.colatitudes()) {
+    const Range rings = rings_within(source.colatitudes(), a, radius);
+    for (int64_t i = rings.begin; i < rings.end; ++i) {
+      const double width = half_width(a, source.colatitudes()[i], radius);
+      const auto first = static_cast<int64_t>(std::ceil(centre - width * steps_per_radian));
+      const auto last = static_cast<int64_t>(std::floor(centre + width * steps_per_radian));
+      const int64_t length = width == pi ? circle() : std::min(last - first + 1, circle());
+      if (length <= 0) continue;
+      arcs_.push_back({i, first, length, taps_});
+      taps_ += length;
+      if (taps_ > max_taps) refuse_size();
+    }
+    ring_begin_.push_back(std::ssize(arcs_));
+  }
+}
+
+Footprint Footprint::reversed() const {
+  Footprint result(target_, source_);
+  result.tap_step_ = -tap_step_;
+  result.taps_ = taps_;
+  result.ring_begin_.resize(source_.nlat + 1);
+  for (const Arc& arc : arcs_) ++result.ring_begin_[arc.source_ring + 1];
+  std::partial_sum(result.ring_begin_.begin(), result.ring_begin_.end(), result.ring_begin_.begin());
+
+  result.arcs_.resize(arcs_.size());
+  std::vector<int64_t> next = result.ring_begin_;
+  for (int64_t ring = 0; ring < target_.nlat; ++ring) {
+    for (const Arc& arc : arcs(ring)) {
+      const int64_t last = arc.length - 1;
+      result.arcs_[next[arc.source_ring]++] = {ring, -(arc.first + last), arc.length,
+                                               arc.tap + last * tap_step_};
+    }
+  }
+  return result;
+}
+
+int64_t Footprint::ring_taps(int64_t target_ring) const {
+  int64_t sum = 0;
+  for (const Arc& arc : arcs(target_ring)) sum += arc.length;
+  return sum;
+}
+
+Range Footprint::source_rings(Range target_rings) const {
+  Range reach{source_.nlat, 0};
+  for (int64_t ring = target_rings.begin; ring < target_rings.end; ++ring) {
+    if (arcs(ring).empty()) continue;
+    reach.begin = std::min(reach.begin, arcs(ring).front().source_ring);
+    reach.end = std::max(reach.end, arcs(ring).back().source_ring + 1);
+  }
+  return reach.size() > 0 ? reach : Range{};
+}
+
+// All source rings share their longitudes, so on every target ring the worst point is the one furthest
+// in longitude from them.
+double covering_radius(const Grid& source, const Grid& target) {
+  const double spacing = 2 * pi / static_cast<double>(source.nlon());
+  double gap = 0;
+  for (int64_t q = 0; q < target.nlon(); ++q) {
+    const double longitude = 2 * pi * static_cast<double>(q) / static_cast<double>(target.nlon());
+    const double offset = longitude + target.first_longitude() - source.first_longitude();
+    gap = std::max(gap, std::abs(std::remainder(offset, spacing)));
+  }
+  double worst = 0;
+  for (const double a : target.colatitudes()) {
+    double nearest = 1;
+    for (const double b : source.colatitudes()) {
+      nearest = std::min(nearest, haversine(a - b) + std::sin(a) * std::sin(b) * haversine(gap));
+    }
+    worst = std::max(worst, nearest);
+  }
+  return 2 * std::asin(std::sqrt(worst));
+}
+
+}  // namespace discosphere::detail

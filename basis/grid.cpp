@@ -1,0 +1,135 @@
+#include <discosphere/basis/grid.h>
+
+#include <discosphere/basis/limits.h>
+#include <discosphere/basis/quadrature.h>
+#include <discosphere/runtime/cache.h>
+#include <discosphere/runtime/names.h>
+
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <ostream>
+
+namespace discosphere {
+namespace {
+
+using detail::require;
+using std::numbers::pi;
+
+struct Rule {
+  detail::Rings (*rings)(int64_t);
+  int64_t fewest_rings;
+};
+
+constexpr std::array<detail::Named<Rule>, 5> kRules{{
+    {"equiangular", {detail::clenshaw_curtis_rings, 2}},
+    {"legendre-gauss", {detail::gauss_legendre_rings, 1}},
+    {"lobatto", {detail::gauss_lobatto_rings, 2}},
+    {"equiangular-trapezoidal", {detail::trapezoidal_rings, 2}},
+    {"equidistant", {detail::equidistant_rings, 2}},
+}};
+
+void check_size(int64_t nlat, int64_t fewest_rings, int64_t nlon) {
+  require(nlat >= fewest_rings && nlat <= detail::kMaxRings, "nlat is ", nlat, "; this grid needs between ",
+          fewest_rings, " and ", detail::kMaxRings, " rings");
+  require(nlon >= 1 && nlon <= detail::kMaxLongitudes, "nlon is ", nlon, "; a grid needs between 1 and ",
+          detail::kMaxLongitudes, " longitudes");
+}
+
+void check_colatitudes(std::vector<double>& colatitudes) {
+  for (size_t i = 0; i < colatitudes.size(); ++i) {
+    double& theta = colatitudes[i];
+    constexpr double kFloat32Slack = 1e-6;  // π read from a float32 file lies just past π
+    require(theta >= -kFloat32Slack && theta <= pi + kFloat32Slack, "colatitudes[", i, "] is ", theta,
+            "; expected radians from 0 (north pole) to pi, that is (90 - latitude) * pi / 180");
+    theta = std::clamp(theta, 0.0, pi);
+    if (i == 0) continue;
+    require(theta > colatitudes[i - 1], "colatitudes[", i, "] is ", theta, " after ", colatitudes[i - 1],
+            "; they must increase strictly, so put the rings and the data north first");
+  }
+}
+
+std::vector<double> band_areas(const std::vector<double>& colatitudes) {
+  std::vector<double> areas;
+  double north = 0;
+  for (size_t i = 0; i < colatitudes.size(); ++i) {
+    const double south = i + 1 < colatitudes.size() ? (colatitudes[i] + colatitudes[i + 1]) / 2 : pi;
+    areas.push_back(2 * std::sin((north + south) / 2) * std::sin((south - north) / 2));
+    north = south;
+  }
+  return areas;
+}
+
+void normalize_weights(std::vector<double>& weights) {
+  for (size_t i = 0; i < weights.size(); ++i) {
+    require(weights[i] > 0 && weights[i] < 1e300, "weights[", i, "] is ", weights[i],
+            "; every ring needs a finite, positive area, or pass no weights to have them computed");
+  }
+  // Weights that already sum to 2 keep their bits, so that a saved grid reads back as itself.
+  const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
+  if (std::abs(sum - 2) < 1e-11) return;
+  for (double& weight : weights) weight = weight / sum * 2;
+}
+
+}  // namespace
+
+struct Grid::Data {
+  std::string name;
+  detail::Rings rings;
+  int64_t nlon;
+  double first_longitude;
+
+  size_t bytes() const { return 2 * sizeof(double) * rings.weights.size(); }
+};
+
+Grid::Grid(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+
+Grid Grid::equiangular(int64_t nlat, int64_t nlon) { return named("equiangular", nlat, nlon); }
+Grid Grid::legendre_gauss(int64_t nlat, int64_t nlon) { return named("legendre-gauss", nlat, nlon); }
+Grid Grid::lobatto(int64_t nlat, int64_t nlon) { return named("lobatto", nlat, nlon); }
+Grid Grid::equidistant(int64_t nlat, int64_t nlon) { return named("equidistant", nlat, nlon); }
+Grid Grid::equiangular_trapezoidal(int64_t nlat, int64_t nlon) {
+  return named("equiangular-trapezoidal", nlat, nlon);
+}
+
+Grid Grid::named(std::string_view name, int64_t nlat, int64_t nlon) {
+  const Rule rule = detail::value_named(kRules, "grid", name);
+  check_size(nlat, rule.fewest_rings, nlon);
+  static detail::Cache<Data> cache;  // the rules cost nlat² operations
+  return Grid(cache.get(detail::concat(name, ' ', nlat, ' ', nlon), [&] {
+    return std::make_shared<const Data>(Data{std::string(name), rule.rings(nlat), nlon, 0});
+  }));
+}
+
+Grid Grid::from_rings(std::vector<double> colatitudes, std::vector<double> weights, int64_t nlon,
+                      double first_longitude) {
+  check_size(std::ssize(colatitudes), 1, nlon);
+  check_colatitudes(colatitudes);
+  if (weights.empty()) weights = band_areas(colatitudes);
+  require(weights.size() == colatitudes.size(), "there are ", weights.size(), " weights for ",
+          colatitudes.size(), " colatitudes; give one per ring, or none");
+  normalize_weights(weights);
+  require(std::abs(first_longitude) <= 4 * pi, "first_longitude is ", first_longitude,
+          "; expected radians between -4 pi and 4 pi");
+  return Grid(std::make_shared<const Data>(
+      Data{"custom", {std::move(colatitudes), std::move(weights)}, nlon, first_longitude}));
+}
+
+const std::string& Grid::name() const { return data_->name; }
+int64_t Grid::nlat() const { return std::ssize(data_->rings.weights); }
+int64_t Grid::nlon() const { return data_->nlon; }
+const std::vector<double>& Grid::colatitudes() const { return data_->rings.colatitudes; }
+const std::vector<double>& Grid::weights() const { return data_->rings.weights; }
+double Grid::first_longitude() const { return data_->first_longitude; }
+
+bool Grid::operator==(const Grid& other) const {
+  return nlon() == other.nlon() && first_longitude() == other.first_longitude() &&
+         data_->rings == other.data_->rings;
+}
+
+std::ostream& operator<<(std::ostream& stream, const Grid& grid) {
+  return stream << grid.name() << '(' << grid.nlat() << ", " << grid.nlon() << ')';
+}
+
+}  // namespace discosphere

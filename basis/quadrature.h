@@ -1,0 +1,23 @@
+// Ring positions and weights of the named grids.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace discosphere::detail {
+
+// North first.
+struct Rings {
+  std::vector<double> colatitudes;
+  std::vector<double> weights;
+
+  bool operator==(const Rings&) const = default;
+};
+
+Rings clenshaw_curtis_rings(int64_t count);
+Rings gauss_legendre_rings(int64_t count);
+Rings gauss_lobatto_rings(int64_t count);
+Rings trapezoidal_rings(int64_t count);
+Rings equidistant_rings(int64_t count);
+
+}  // namespace discosphere::detail

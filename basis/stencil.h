@@ -1,0 +1,49 @@
+// The table Ψ of a DISCO convolution: K numbers for every tap of a footprint.
+#pragma once
+
+#include <discosphere/basis/convention.h>
+#include <discosphere/basis/filter_basis.h>
+#include <discosphere/basis/footprint.h>
+#include <discosphere/basis/grid.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace discosphere::detail {
+
+// Everything that decides a table, with the defaults filled in.
+struct StencilOptions {
+  Grid in_grid;
+  Grid out_grid;
+  FilterBasis basis;
+  double cutoff;
+  Normalization normalization;
+  ZeroSupport zero_support;
+  Convention convention;
+  bool transposed;  // filters are centred on the input points
+};
+
+// Fills in the convention's default cutoff and normalisation.
+StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid, const FilterBasis& basis,
+                                       std::optional<double> cutoff,
+                                       std::optional<Normalization> normalization, ZeroSupport zero_support,
+                                       Convention convention, bool transposed);
+
+struct Stencil {
+  Footprint forward;  // output points gather from input points
+  Footprint adjoint;  // input points gather from output points
+  int64_t basis_size;
+  std::vector<double> values;  // [tap][k]
+  std::string spec;            // the options string under which operators find this table
+
+  size_t bytes() const { return forward.bytes() + adjoint.bytes() + values.size() * sizeof(double); }
+};
+
+// A table with its footprints, and neither values nor spec.
+Stencil empty_stencil(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size);
+
+// A table with its values.
+Stencil build_stencil(const StencilOptions& options, const Executor& executor);
+
+}  // namespace discosphere::detail

@@ -1,0 +1,120 @@
+#include <discosphere/basis/stencil_cache.h>
+
+#include <discosphere/basis/basis_functions.h>
+#include <discosphere/basis/limits.h>
+#include <discosphere/basis/spec.h>
+#include <discosphere/runtime/cache.h>
+
+#include <bit>
+
+namespace discosphere::detail {
+namespace {
+
+constexpr std::string_view kKind = "disco";
+
+Cache<Stencil>& stencils() {
+  static Cache<Stencil> cache;
+  return cache;
+}
+
+// Names a table of stored values by its content: FNV-1a over 64-bit words, with a fold so that high
+// bits, such as signs, reach the low ones.
+std::string digest(std::span<const double> values) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const double value : values) {
+    hash = (hash ^ std::bit_cast<uint64_t>(value)) * 0x100000001b3;
+    hash ^= hash >> 32;
+  }
+  return concat(std::hex, hash);
+}
+
+// `identity` stands in for the formulas of a custom basis.
+std::string spec_of(const StencilOptions& options, std::string_view identity) {
+  Json basis = {{"name", options.basis.name()}, {"shape", options.basis.shape()}};
+  if (!identity.empty()) basis["digest"] = identity;
+  return write_spec(kKind, {{"in", grid_to_json(options.in_grid)},
+                            {"out", grid_to_json(options.out_grid)},
+                            {"basis", basis},
+                            {"cutoff", options.cutoff},
+                            {"normalization", name_of(options.normalization)},
+                            {"zero_support", name_of(options.zero_support)},
+                            {"convention", name_of(options.convention)},
+                            {"transposed", options.transposed}});
+}
+
+bool has_custom_basis(const Json& fields) { return fields.at("basis").at("name") == "custom"; }
+
+FilterBasis named_basis(const Json& fields) {
+  return FilterBasis::named(fields.at("basis").at("name").get<std::string>(), fields.at("basis").at("shape"));
+}
+
+int64_t basis_size(const Json& fields) {
+  if (!has_custom_basis(fields)) return named_basis(fields).size();
+  const auto size = fields.at("basis").at("shape").at(0).get<int64_t>();
+  require(size >= 1 && size <= kMaxBasisSize, "spec has a basis of ", size, " functions; expected 1 to ",
+          kMaxBasisSize);
+  return size;
+}
+
+Stencil stencil_from(const Json& fields, std::span<const double> stored, const Executor& executor) {
+  const Grid in = grid_from_json(fields.at("in"));
+  const Grid out = grid_from_json(fields.at("out"));
+  const Convention convention = convention_named(fields.at("convention").get<std::string>());
+  const double cutoff = resolve_cutoff(fields.at("cutoff").get<double>(), out, convention);
+  if (!has_custom_basis(fields)) {
+    return build_stencil({in, out, named_basis(fields), cutoff,
+                          normalization_named(fields.at("normalization").get<std::string>()),
+                          zero_support_named(fields.at("zero_support").get<std::string>()), convention,
+                          fields.at("transposed")},
+                         executor);
+  }
+  Stencil stencil = empty_stencil(in, out, cutoff, basis_size(fields));
+  const int64_t expected = stencil.forward.taps() * stencil.basis_size;
+  require(std::ssize(stored) == expected && fields.at("basis").at("digest") == digest(stored), "table has ",
+          stored.size(), " values and is not the one, of ", expected,
+          " values, that this custom basis was sampled into; pass the layer's own table, in float64");
+  stencil.values.assign(stored.begin(), stored.end());
+  return stencil;
+}
+
+std::shared_ptr<const Stencil> share(Stencil stencil, std::string_view spec) {
+  stencil.spec = spec;
+  return std::make_shared<const Stencil>(std::move(stencil));
+}
+
+}  // namespace
+
+std::shared_ptr<const Stencil> shared_stencil(const StencilOptions& options, const Executor& executor) {
+  const uint64_t user_id = options.basis.definition().user_id;
+  if (user_id == 0) return shared_stencil(spec_of(options, ""), {}, executor);
+
+  // Found first by which function it is, which spares sampling it again, and then by its values, which
+  // mean the same in another process.
+  return stencils().get(spec_of(options, concat("function ", user_id)), [&] {
+    Stencil stencil = build_stencil(options, executor);
+    const std::string spec = spec_of(options, digest(stencil.values));
+    return stencils().get(spec, [&] { return share(std::move(stencil), spec); });
+  });
+}
+
+std::shared_ptr<const Stencil> shared_stencil(std::string_view spec, std::span<const double> stored_values,
+                                              const Executor& executor) {
+  return stencils().get(spec, [&] {
+    return read_spec(kKind, spec, [&](const Json& fields) {
+      return share(stencil_from(fields, stored_values, executor), spec);
+    });
+  });
+}
+
+StencilShape stencil_shape(std::string_view spec) {
+  static Cache<StencilShape> cache;
+  return *cache.get(spec, [&] {
+    return read_spec(kKind, spec, [](const Json& fields) {
+      return std::make_shared<const StencilShape>(StencilShape{size_of(grid_from_json(fields.at("in"))),
+                                                               size_of(grid_from_json(fields.at("out"))),
+                                                               basis_size(fields)});
+    });
+  });
+}
+
+}  // namespace discosphere::detail

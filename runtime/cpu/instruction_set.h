@@ -1,0 +1,21 @@
+// The instruction sets that the kernels were compiled for and this processor has.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace discosphere::detail {
+
+struct InstructionSet {
+  int64_t id;
+  std::string name;
+};
+
+// The best one, which the kernels use, comes first.
+std::vector<InstructionSet> instruction_sets();
+
+// For tests: makes the kernels use the given set, or the best again for id 0. No kernel may be running.
+void force_instruction_set(int64_t id);
+
+}  // namespace discosphere::detail

@@ -1,0 +1,37 @@
+// How tables and kernels reach threads without knowing whose they are.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+namespace discosphere::detail {
+
+struct Executor {
+  using Task = std::function<void(int64_t)>;
+
+  int64_t workers = 1;
+  // Calls task(0) ... task(count - 1), in any order and on any threads, and waits for them.
+  std::function<void(int64_t count, const Task& task)> run = [](int64_t count, const Task& task) {
+    for (int64_t i = 0; i < count; ++i) task(i);
+  };
+
+  // Work whose result does not depend on the split is cut finer than the number of workers, so that
+  // a slow core or a poor cost estimate evens out.
+  int64_t fine_parts() const { return workers == 1 ? 1 : 8 * workers; }
+};
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+};
+
+// Cuts the items 0 ... count - 1 into at most `parts` consecutive, non-empty ranges of similar cost.
+std::vector<Range> split_by_cost(int64_t count, int64_t parts, const std::function<double(int64_t)>& cost);
+
+// Runs `task` on ranges that cover `count` items of equal cost.
+void for_ranges(const Executor& executor, int64_t count, const std::function<void(Range)>& task);
+
+}  // namespace discosphere::detail

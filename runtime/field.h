@@ -1,0 +1,37 @@
+// The plain views of tensors that kernels take.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace discosphere::detail {
+
+enum class Element : uint8_t { Float32, Float64, BFloat16, Float16 };
+
+constexpr int64_t bytes_of(Element element) {
+  if (element == Element::Float64) return 8;
+  return element == Element::Float32 ? 4 : 2;
+}
+
+// Dense (batch, lat, lon, channels) memory. Kernels sum Float64 in double and the rest in float.
+template <class Byte>
+struct BasicField {
+  Byte* data = nullptr;
+  Element element = Element::Float32;
+  int64_t batch = 0;
+  int64_t nlat = 0;
+  int64_t nlon = 0;
+  int64_t channels = 0;
+
+  explicit operator bool() const { return data != nullptr; }
+
+  Byte* at(int64_t sample, int64_t ring, int64_t point, int64_t channel = 0) const {
+    return data + (((sample * nlat + ring) * nlon + point) * channels + channel) * bytes_of(element);
+  }
+  int64_t point_bytes() const { return channels * bytes_of(element); }
+};
+
+using Field = BasicField<std::byte>;
+using ConstField = BasicField<const std::byte>;
+
+}  // namespace discosphere::detail

@@ -1,0 +1,46 @@
+// The bridge between LibTorch and the kernels: checks, views and allocation.
+#pragma once
+
+#include <discosphere/runtime/field.h>
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <optional>
+
+namespace discosphere::detail {
+
+using OptionalTensor = std::optional<at::Tensor>;
+
+inline bool present(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
+
+// The type in which sums over a tensor of this type are taken.
+at::ScalarType sum_type(at::ScalarType type);
+
+// A defined, strided tensor of one of the four float types.
+void check_floating(const at::Tensor& tensor, const char* name);
+// Also of shape (N, C, nlat, nlon), with C ≥ 1.
+void check_field(const at::Tensor& tensor, const char* name, int64_t nlat, int64_t nlon);
+void check_same_type_and_device(const at::Tensor& tensor, const char* name, const at::Tensor& other,
+                                const char* other_name);
+
+// Uninitialised, channels last, with the type and device of `like`. `sizes` has four or five entries.
+at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::Tensor& like);
+
+// Copies only if the tensor is not yet dense with its channels last.
+at::Tensor channels_last(const at::Tensor& tensor);
+
+// Views of a dense channels-last tensor. Levels count as samples.
+ConstField field_of(const at::Tensor& tensor);
+Field mutable_field_of(const at::Tensor& tensor);
+
+// The tensor in autocast's type for its device; float64 stays as it is.
+at::Tensor autocast(const at::Tensor& tensor);
+OptionalTensor autocast(const OptionalTensor& tensor);
+
+template <class Signature>
+c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
+}
+
+}  // namespace discosphere::detail
