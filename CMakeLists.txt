@@ -1,0 +1,87 @@
+cmake_minimum_required(VERSION 3.25)
+project(discosphere VERSION 0.1.0 LANGUAGES CXX)
+
+option(DISCOSPHERE_TESTS "Build the tests" OFF)
+option(DISCOSPHERE_EXAMPLES "Build the demo" OFF)
+option(DISCOSPHERE_BENCHMARKS "Build the benchmarks" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+endif()
+
+include(GNUInstallDirs)
+include(cmake/LibTorch.cmake)
+include(cmake/Dependencies.cmake)
+add_compile_options(-Wall -Wextra)
+
+# Headers sit beside their sources; these links give them the prefix that they have once installed.
+set(include_root "${PROJECT_BINARY_DIR}/include")
+file(MAKE_DIRECTORY "${include_root}/discosphere")
+foreach(part basis disco runtime discosphere.h)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${part}" "${include_root}/discosphere/${part}" SYMBOLIC)
+endforeach()
+
+set(public_headers discosphere.h basis/convention.h basis/filter_basis.h basis/grid.h disco/algorithm.h disco/conv.h)
+
+set(basis_sources
+  basis/basis_functions.cpp basis/convention.cpp basis/filter_basis.cpp basis/footprint.cpp basis/grid.cpp
+  basis/normalization.cpp basis/quadrature.cpp basis/release_rules.cpp basis/spec.cpp basis/stencil.cpp
+  basis/stencil_cache.cpp runtime/executor.cpp)
+set(kernel_sources
+  disco/algorithm.cpp disco/execute.cpp disco/cpu/tiled.cpp
+  runtime/cpu/instruction_set.cpp runtime/scratch.cpp)
+set(torch_sources
+  disco/autograd.cpp disco/conv.cpp disco/operators.cpp
+  runtime/tensors.cpp runtime/threads.cpp)
+
+# Grids and tables. Fused multiply-adds would round the older conventions' knots differently by machine.
+add_library(discosphere_basis SHARED ${basis_sources})
+add_library(discosphere::basis ALIAS discosphere_basis)
+set_target_properties(discosphere_basis PROPERTIES EXPORT_NAME basis)
+target_compile_features(discosphere_basis PUBLIC cxx_std_20)
+target_compile_options(discosphere_basis PRIVATE -ffp-contract=off)
+target_include_directories(discosphere_basis PUBLIC
+  "$<BUILD_INTERFACE:${include_root}>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_link_libraries(discosphere_basis PRIVATE nlohmann_json::nlohmann_json)
+
+# Kernels, free of LibTorch. They are built for AVX-512, AVX2, NEON and the compiler's baseline: they keep
+# vectors in arrays, which rules out SVE and RVV, and the other x86 variants add nothing that they use.
+add_library(discosphere_simd INTERFACE)
+target_link_libraries(discosphere_simd INTERFACE hwy::hwy)
+target_compile_definitions(discosphere_simd INTERFACE
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|(HWY_NEON<<1)|(HWY_SSSE3<<2)|HWY_EMU128|HWY_SCALAR))")
+add_library(discosphere_kernels OBJECT ${kernel_sources})
+target_link_libraries(discosphere_kernels PRIVATE discosphere_basis discosphere_simd)
+
+# Shared, because the operators register themselves when it loads.
+add_library(discosphere SHARED ${torch_sources} $<TARGET_OBJECTS:discosphere_kernels>)
+add_library(discosphere::discosphere ALIAS discosphere)
+target_link_libraries(discosphere PUBLIC discosphere_basis discosphere::torch PRIVATE hwy::hwy)
+# A program that only looks operators up by name uses none of our symbols, and --as-needed would drop us.
+target_link_options(discosphere INTERFACE
+  "$<$<PLATFORM_ID:Linux>:LINKER:--push-state,--no-as-needed,$<TARGET_FILE:discosphere>,--pop-state>")
+set_target_properties(discosphere PROPERTIES INSTALL_RPATH "$ORIGIN;${DISCOSPHERE_TORCH_ROOT}/lib")
+
+# Only LibTorch's own OpenMP runtime may be loaded, so the flag is for the compiler and not the linker.
+set_source_files_properties(runtime/threads.cpp PROPERTIES COMPILE_OPTIONS -fopenmp)
+file(GLOB torch_openmp "${DISCOSPHERE_TORCH_ROOT}/lib/lib*omp*.so*" "${DISCOSPHERE_TORCH_ROOT}/../torch.libs/libgomp*")
+if(NOT torch_openmp)
+  find_package(OpenMP REQUIRED)
+  set(torch_openmp ${OpenMP_CXX_LIBRARIES})
+endif()
+target_link_libraries(discosphere PRIVATE ${torch_openmp})
+
+include(cmake/Install.cmake)
+
+if(DISCOSPHERE_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

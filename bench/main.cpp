@@ -1,0 +1,23 @@
+#include "timing.h"
+
+#include <discosphere/runtime/cpu/instruction_set.h>
+
+#include <fstream>
+#include <iostream>
+
+int main(int argc, char** argv) try {
+  benchmark::Initialize(&argc, argv);
+  if (argc > 2) {
+    std::cerr << "usage: discosphere_bench [--benchmark_...] [WORKLOADS.json]\n";
+    return 2;
+  }
+  for (const auto& workload : nlohmann::json::parse(std::ifstream(argc > 1 ? argv[1] : WORKLOADS_FILE))) {
+    if (workload["layer"].get<std::string>().starts_with("DiscreteContinuousConv")) bench::add_conv(workload);
+  }
+  benchmark::AddCustomContext("instruction set", discosphere::detail::instruction_sets().front().name);
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,41 @@
+# Each dependency: an installed copy, else a download of a pinned tag, else the package to install.
+include(FetchContent)
+
+function(discosphere_require name version repository tag debian_package)
+  find_package(${name} ${version} CONFIG QUIET GLOBAL)
+  if(${name}_FOUND)
+    return()
+  endif()
+  find_package(Git QUIET)
+  set(unreachable TRUE)
+  if(Git_FOUND)
+    execute_process(COMMAND "${GIT_EXECUTABLE}" ls-remote "https://github.com/${repository}" "${tag}"
+      TIMEOUT 30 RESULT_VARIABLE unreachable OUTPUT_QUIET ERROR_QUIET)
+  endif()
+  string(TOUPPER "${name}" upper)
+  if(unreachable AND NOT FETCHCONTENT_SOURCE_DIR_${upper})
+    message(FATAL_ERROR "${name} ${version} or later is not installed and cannot be downloaded. "
+      "Install it; on Debian and Ubuntu: apt-get install ${debian_package}")
+  endif()
+  FetchContent_Declare(${name} GIT_REPOSITORY "https://github.com/${repository}" GIT_TAG "${tag}"
+    GIT_SHALLOW TRUE SYSTEM)
+  set(BUILD_SHARED_LIBS OFF)
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  foreach(option HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS INSTALL_GTEST
+      BENCHMARK_ENABLE_TESTING BENCHMARK_ENABLE_INSTALL BENCHMARK_ENABLE_WERROR)
+    set(${option} OFF CACHE BOOL "")
+  endforeach()
+  FetchContent_MakeAvailable(${name})
+endfunction()
+
+discosphere_require(hwy 1.0.3 google/highway 1.2.0 libhwy-dev)
+if(NOT TARGET hwy::hwy)
+  add_library(hwy::hwy ALIAS hwy)
+endif()
+discosphere_require(nlohmann_json 3.10 nlohmann/json v3.11.3 nlohmann-json3-dev)
+if(DISCOSPHERE_TESTS)
+  discosphere_require(GTest 1.12 google/googletest v1.15.2 libgtest-dev)
+endif()
+if(DISCOSPHERE_BENCHMARKS)
+  discosphere_require(benchmark 1.7 google/benchmark v1.9.1 libbenchmark-dev)
+endif()

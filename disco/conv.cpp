@@ -1,0 +1,108 @@
+#include <discosphere/disco/conv.h>
+
+#include <discosphere/basis/stencil_cache.h>
+#include <discosphere/disco/operators.h>
+#include <discosphere/disco/pass.h>
+#include <discosphere/runtime/threads.h>
+
+#include <cmath>
+
+namespace discosphere {
+namespace detail {
+namespace {
+
+StencilOptions stencil_options(const DiscoConvOptions& options, bool transposed) {
+  return resolve_stencil_options(options.in_grid(), options.out_grid(), options.basis(), options.cutoff(),
+                                 options.normalization(), options.zero_support(), options.convention(),
+                                 transposed);
+}
+
+std::vector<int64_t> weight_shape(const DiscoConvOptions& options) {
+  const Mixing mixing = checked_mixing(options.in_channels(), options.out_channels(), options.groups());
+  return {options.out_channels(), mixing.sources, options.basis().size()};
+}
+
+at::Tensor call_operator(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
+                         const DiscoConvOptions& options, const std::shared_ptr<const Stencil>& stencil) {
+  check_floating(input, "input");
+  check_floating(weight, "weight");
+  OptionalTensor table;
+  if (options.basis().name() == "custom") {
+    // Keeps the table alive for the backward pass, which could not rebuild it.
+    table = at::from_blob(
+        const_cast<double*>(stencil->values.data()), {std::ssize(stencil->values)}, [stencil](void*) {},
+        at::kDouble);
+  }
+  return conv_operator(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, stencil->spec,
+                       table, options.groups(), name_of(options.algorithm()));
+}
+
+at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
+                               const DiscoConvOptions& options, bool transposed) {
+  const std::vector<int64_t> expected = weight_shape(options);
+  check_floating(weight, "weight");
+  TORCH_CHECK(weight.sizes() == expected, "weight has shape ", weight.sizes(), "; expected ",
+              at::IntArrayRef(expected), ", which is (out_channels, in_channels / groups, K) of the options");
+  return call_operator(input, weight, bias, options,
+                       shared_stencil(stencil_options(options, transposed), torch_executor()));
+}
+
+}  // namespace
+
+void DiscoConvCore::build(torch::nn::Module& module) {
+  const std::vector<int64_t> shape = weight_shape(options);
+  const StencilOptions resolved = stencil_options(options, transposed_);
+  stencil_ = shared_stencil(resolved, torch_executor());
+  cutoff_ = resolved.cutoff;
+  weight = module.register_parameter("weight", torch::empty(shape));
+  bias = options.bias() ? module.register_parameter("bias", torch::empty({shape[0]})) : at::Tensor();
+  reset_parameters();
+}
+
+void DiscoConvCore::reset_parameters() {
+  const at::NoGradGuard no_grad;
+  weight.normal_(0, 1 / std::sqrt(static_cast<double>(weight.size(1) * weight.size(2))));
+  if (bias.defined()) bias.zero_();
+}
+
+at::Tensor DiscoConvCore::convolve(const at::Tensor& input) const {
+  return call_operator(input, weight, bias, options, stencil_);
+}
+
+void DiscoConvCore::print(std::ostream& stream) const {
+  stream << "discosphere::DiscoConv" << (transposed_ ? "Transpose(" : "(") << options.in_channels() << ", "
+         << options.out_channels() << ", " << options.in_grid() << " -> " << options.out_grid()
+         << ", basis=" << options.basis() << ", cutoff=" << cutoff_
+         << ", normalization=" << name_of(stencil_options(options, transposed_).normalization)
+         << ", zero_support=" << name_of(options.zero_support()) << ", groups=" << options.groups()
+         << ", bias=" << (options.bias() ? "true" : "false")
+         << ", convention=" << name_of(options.convention()) << ')';
+}
+
+}  // namespace detail
+
+at::Tensor disco_conv(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
+                      const DiscoConvOptions& options) {
+  return detail::convolve_functional(input, weight, bias, options, /*transposed=*/false);
+}
+
+at::Tensor disco_conv_transpose(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
+                                const DiscoConvOptions& options) {
+  return detail::convolve_functional(input, weight, bias, options, /*transposed=*/true);
+}
+
+DiscoConvImpl::DiscoConvImpl(DiscoConvOptions options)
+    : DiscoConvCore(std::move(options), /*transposed=*/false) {
+  build(*this);
+}
+void DiscoConvImpl::reset() { build(*this); }
+void DiscoConvImpl::pretty_print(std::ostream& stream) const { print(stream); }
+
+DiscoConvTransposeImpl::DiscoConvTransposeImpl(DiscoConvOptions options)
+    : DiscoConvCore(std::move(options), /*transposed=*/true) {
+  build(*this);
+}
+void DiscoConvTransposeImpl::reset() { build(*this); }
+void DiscoConvTransposeImpl::pretty_print(std::ostream& stream) const { print(stream); }
+
+}  // namespace discosphere

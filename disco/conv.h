@@ -1,0 +1,105 @@
+// DISCO convolution, plain and transposed, as modules and functions.
+//
+// Inputs have the shape (batch, channels, lat, lon) and any strides. Outputs are in channels-last memory,
+// and an input that is not costs one copy.
+#pragma once
+
+#include <discosphere/basis/convention.h>
+#include <discosphere/basis/filter_basis.h>
+#include <discosphere/basis/grid.h>
+#include <discosphere/disco/algorithm.h>
+
+#include <torch/arg.h>
+#include <torch/nn/cloneable.h>
+#include <torch/nn/pimpl.h>
+
+#include <memory>
+#include <optional>
+
+namespace discosphere {
+
+struct DiscoConvOptions {
+  DiscoConvOptions(int64_t in_channels, int64_t out_channels, Grid in_grid, Grid out_grid)
+      : in_channels_(in_channels),
+        out_channels_(out_channels),
+        in_grid_(std::move(in_grid)),
+        out_grid_(std::move(out_grid)) {}
+
+  TORCH_ARG(int64_t, in_channels);
+  TORCH_ARG(int64_t, out_channels);
+  TORCH_ARG(Grid, in_grid);
+  TORCH_ARG(Grid, out_grid);
+  TORCH_ARG(FilterBasis, basis) = FilterBasis::piecewise_linear(3, 4);
+  // The filter's radius in radians. By default the ring spacing of the grid on which filters are centred.
+  TORCH_ARG(std::optional<double>, cutoff);
+  // By default the convention's: Nodal, or Mean before torch-harmonics 0.9.1.
+  TORCH_ARG(std::optional<Normalization>, normalization);
+  TORCH_ARG(ZeroSupport, zero_support) = ZeroSupport::Legacy;
+  TORCH_ARG(Convention, convention) = kDefaultConvention;
+  TORCH_ARG(int64_t, groups) = 1;
+  TORCH_ARG(bool, bias) = true;
+  TORCH_ARG(Algorithm, algorithm) = Algorithm::Auto;
+};
+
+using DiscoConvTransposeOptions = DiscoConvOptions;
+
+// The functional forms. `weight` is (out_channels, in_channels / groups, K) for both. `bias` may be
+// undefined, and decides alone whether there is one.
+at::Tensor disco_conv(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
+                      const DiscoConvOptions& options);
+at::Tensor disco_conv_transpose(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
+                                const DiscoConvOptions& options);
+
+namespace detail {
+
+struct Stencil;
+
+// What the two modules share.
+class DiscoConvCore {
+ public:
+  void reset_parameters();
+  // The cutoff in use, also where the options leave it to the default.
+  double cutoff() const { return cutoff_; }
+
+  DiscoConvOptions options;
+  at::Tensor weight;
+  at::Tensor bias;  // undefined without one
+
+ protected:
+  DiscoConvCore(DiscoConvOptions options, bool transposed)
+      : options(std::move(options)), transposed_(transposed) {}
+  void build(torch::nn::Module& module);
+  at::Tensor convolve(const at::Tensor& input) const;
+  void print(std::ostream& stream) const;
+
+ private:
+  bool transposed_;
+  double cutoff_ = 0;
+  // Not a buffer: casting a module would round it, and data parallelism would broadcast it.
+  std::shared_ptr<const Stencil> stencil_;
+};
+
+}  // namespace detail
+
+// Filters are centred on the output points.
+class DiscoConvImpl : public torch::nn::Cloneable<DiscoConvImpl>, public detail::DiscoConvCore {
+ public:
+  explicit DiscoConvImpl(DiscoConvOptions options);
+  at::Tensor forward(const at::Tensor& input) { return convolve(input); }
+  void reset() override;
+  void pretty_print(std::ostream& stream) const override;
+};
+TORCH_MODULE(DiscoConv);
+
+// Filters are centred on the input points, which suits upsampling.
+class DiscoConvTransposeImpl : public torch::nn::Cloneable<DiscoConvTransposeImpl>,
+                               public detail::DiscoConvCore {
+ public:
+  explicit DiscoConvTransposeImpl(DiscoConvOptions options);
+  at::Tensor forward(const at::Tensor& input) { return convolve(input); }
+  void reset() override;
+  void pretty_print(std::ostream& stream) const override;
+};
+TORCH_MODULE(DiscoConvTranspose);
+
+}  // namespace discosphere

@@ -1,0 +1,63 @@
+// One sweep of a stencil over a field: the unit of work of every convolution kernel.
+//
+// With Z[point, s, k] the source's channel s gathered under basis function k at a target point,
+//
+//   target[point, t]   = bias[t] + Σ_{s,k} weight[t, s, k] · Z[point, s, k]
+//   gradient[t, s, k] += Σ_point partner[point, t] · Z[point, s, k]
+//
+// where s runs over t's group. Over a stencil's forward footprint the first is the layer. Over the adjoint
+// footprint, with the output's gradient as source and the input as partner, they are its two gradients.
+#pragma once
+
+#include <discosphere/basis/stencil.h>
+#include <discosphere/runtime/executor.h>
+#include <discosphere/runtime/field.h>
+#include <discosphere/runtime/require.h>
+
+#include <vector>
+
+namespace discosphere::detail {
+
+// The channels of a pass.
+struct Mixing {
+  int64_t groups = 1;
+  int64_t sources = 0;  // per group
+  int64_t targets = 0;  // per group
+};
+
+inline Mixing checked_mixing(int64_t in_channels, int64_t out_channels, int64_t groups) {
+  require(in_channels >= 1 && out_channels >= 1, "in_channels is ", in_channels, " and out_channels is ",
+          out_channels, "; expected at least 1 of each");
+  require(groups >= 1 && in_channels % groups == 0 && out_channels % groups == 0, "groups is ", groups,
+          "; expected a positive divisor of both in_channels (", in_channels, ") and out_channels (",
+          out_channels, ")");
+  return {groups, in_channels / groups, out_channels / groups};
+}
+
+struct Pass {
+  const Stencil* stencil = nullptr;
+  bool adjoint = false;
+  Mixing mixing;
+  ConstField source;
+
+  // Either half may be absent. Weights, bias and gradient have the type of the sums, and weights and
+  // gradient the layer's layout (out_channels, in_channels / groups, K) in both directions.
+  Field target;
+  const void* weight = nullptr;
+  const void* bias = nullptr;
+  ConstField partner;
+  void* gradient = nullptr;
+
+  const Footprint& footprint() const { return adjoint ? stencil->adjoint : stencil->forward; }
+
+  // Where the K numbers of a pair of channels start.
+  int64_t weight_offset(int64_t group, int64_t t, int64_t s) const {
+    const int64_t pair = adjoint ? s * mixing.targets + t : t * mixing.sources + s;
+    return (group * mixing.sources * mixing.targets + pair) * stencil->basis_size;
+  }
+};
+
+// The target rings that one kernel handles, in increasing order.
+using RingList = std::vector<int64_t>;
+
+}  // namespace discosphere::detail
