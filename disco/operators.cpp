@@ -41,12 +41,9 @@ at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const Op
   check_same_type_and_device(weight, "weight", input, "input");
   check_weight(weight, shape, groups);
   check_channels(input, "input", weight.sym_size(1) * groups, weight, groups);
-  if (present(bias)) {
-    check_same_type_and_device(*bias, "bias", input, "input");
-    TORCH_CHECK(bias->dim() == 1 && bias->sym_size(0) == weight.sym_size(0), "bias has shape ",
-                bias->sym_sizes(), "; expected (", weight.sym_size(0), "), one number per output channel");
-  }
-  return empty_field({input.sym_size(0), weight.sym_size(0), shape.out.nlat, shape.out.nlon}, input);
+  check_bias(bias, weight);
+  return empty_field({input.sym_size(0), weight.sym_size(0), shape.out.nlat, shape.out.nlon},
+                     input.options());
 }
 
 TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTensor& input,
@@ -63,8 +60,8 @@ TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTenso
     check_same_type_and_device(*weight, "weight", grad_output, "grad_output");
     check_weight(*weight, shape, groups);
     check_channels(grad_output, "grad_output", weight->sym_size(0), *weight, groups);
-    grad_input =
-        empty_field({batch, weight->sym_size(1) * groups, shape.in.nlat, shape.in.nlon}, grad_output);
+    grad_input = empty_field({batch, weight->sym_size(1) * groups, shape.in.nlat, shape.in.nlon},
+                             grad_output.options());
   }
   if (present(input)) {
     check_field(*input, "input", shape.in.nlat, shape.in.nlon);
@@ -87,16 +84,12 @@ std::shared_ptr<const Stencil> stencil_of(std::string_view spec, const OptionalT
                         torch_executor());
 }
 
-at::Tensor as_sums(const at::Tensor& tensor) {
-  return tensor.to(sum_type(tensor.scalar_type())).contiguous();
-}
-
 at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                     std::string_view spec, const OptionalTensor& table, int64_t groups,
                     std::string_view algorithm) {
   at::Tensor output = conv_meta(input, weight, bias, spec, table, groups, algorithm);
   if (output.numel() == 0) return output;
-  const at::Tensor dense_input = channels_last(input);
+  const at::Tensor dense_input = as_field(input);
   const at::Tensor dense_weight = as_sums(weight);
   const at::Tensor dense_bias = present(bias) ? as_sums(*bias) : at::Tensor();
   const auto stencil = stencil_of(spec, table);
@@ -113,8 +106,8 @@ TensorPair conv_backward_cpu(const at::Tensor& grad_output, const OptionalTensor
       conv_backward_meta(grad_output, input, weight, spec, table, groups, algorithm);
   const at::Tensor weight_sums = as_sums(grad_weight.zero_());
   if (grad_output.numel() > 0 && (present(input) || present(weight))) {
-    const at::Tensor dense_grad = channels_last(grad_output);
-    const at::Tensor dense_input = present(input) ? channels_last(*input) : at::Tensor();
+    const at::Tensor dense_grad = as_field(grad_output);
+    const at::Tensor dense_input = present(input) ? as_field(*input) : at::Tensor();
     const at::Tensor dense_weight = present(weight) ? as_sums(*weight) : at::Tensor();
     ConvGradients gradients;
     if (present(weight)) {

@@ -63,15 +63,28 @@ void check_same_type_and_device(const at::Tensor& tensor, const char* name, cons
               "; expected one type, so cast one of them or use autocast");
 }
 
-at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::Tensor& like) {
-  at::Tensor tensor = at::empty_symint(sizes, like.options(), channels_last_format(sizes.size()));
+void check_bias(const OptionalTensor& bias, const at::Tensor& weight) {
+  if (!present(bias)) return;
+  check_same_type_and_device(*bias, "bias", weight, "weight");
+  TORCH_CHECK(bias->dim() == 1 && bias->sym_size(0) == weight.sym_size(0), "bias has shape ",
+              bias->sym_sizes(), "; expected (", weight.sym_size(0), "), one number per output channel");
+}
+
+at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
+  at::Tensor tensor = at::empty_symint(sizes, options, channels_last_format(sizes.size()));
   if (tensor.is_cpu()) advise_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
   return tensor;
 }
 
-at::Tensor channels_last(const at::Tensor& tensor) {
-  if (tensor.is_contiguous(channels_last_format(tensor.dim()))) return tensor;
-  return empty_field(tensor.sym_sizes(), tensor).copy_(tensor);
+at::Tensor as_field(const at::Tensor& tensor, std::optional<at::ScalarType> type) {
+  const at::ScalarType wanted = type.value_or(tensor.scalar_type());
+  if (wanted == tensor.scalar_type() && tensor.is_contiguous(channels_last_format(tensor.dim())))
+    return tensor;
+  return empty_field(tensor.sym_sizes(), tensor.options().dtype(wanted)).copy_(tensor);
+}
+
+at::Tensor as_sums(const at::Tensor& tensor) {
+  return tensor.to(sum_type(tensor.scalar_type())).contiguous();
 }
 
 ConstField field_of(const at::Tensor& tensor) {

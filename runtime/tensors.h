@@ -24,11 +24,17 @@ void check_field(const at::Tensor& tensor, const char* name, int64_t nlat, int64
 void check_same_type_and_device(const at::Tensor& tensor, const char* name, const at::Tensor& other,
                                 const char* other_name);
 
-// Uninitialised, channels last, with the type and device of `like`. `sizes` has four or five entries.
-at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::Tensor& like);
+// If there is one, it has a number for each row of the weight, and the same type and device.
+void check_bias(const OptionalTensor& bias, const at::Tensor& weight);
 
-// Copies only if the tensor is not yet dense with its channels last.
-at::Tensor channels_last(const at::Tensor& tensor);
+// Uninitialised and channels last. `sizes` has four or five entries.
+at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
+
+// Dense with its channels last, and of the given type or its own. Copies only if it is not yet so.
+at::Tensor as_field(const at::Tensor& tensor, std::optional<at::ScalarType> type = std::nullopt);
+
+// Contiguous and in the type of the sums, as kernels take parameters.
+at::Tensor as_sums(const at::Tensor& tensor);
 
 // Views of a dense channels-last tensor. Levels count as samples.
 ConstField field_of(const at::Tensor& tensor);

@@ -122,16 +122,6 @@ class TiledPass {
     });
   }
 
-  void read_partner(int64_t sample, int64_t ring, Range points, int64_t group, T* panels) const {
-    const int64_t targets = pass_.mixing.targets;
-    for (int64_t start = 0; start < targets; start += partner_panels_.step()) {
-      const int64_t width = partner_panels_.width(start);
-      read_points<T>(pass_.partner, pass_.partner.at(sample, ring, points.begin, group * targets + start),
-                     points.size(), std::min(width, targets - start),
-                     {panels + partner_panels_.offset(0, start), width});
-    }
-  }
-
   void run_tiles(Range tiles, T* gradient) const {
     const auto [groups, sources, targets] = pass_.mixing;
     // An odd number of vectors per row spreads a column over all cache sets.
@@ -150,7 +140,10 @@ class TiledPass {
       gather.select_ring(ring);
 
       for (int64_t group = 0; group < groups; ++group) {
-        if (gradient) read_partner(sample, ring, points, group, partner.data());
+        if (gradient) {
+          read_panels(pass_.partner, pass_.partner.at(sample, ring, first, group * targets), points.size(),
+                      targets, partner_panels_, partner.data());
+        }
         for (int64_t s = 0; s < sources; s += block_channels_) {
           const Range block = block_at(s);
           const int64_t columns = block.size() * basis_size_;
@@ -158,12 +151,12 @@ class TiledPass {
                         gathered.data(), stride);
           if (pass_.target) {
             multiply<T>({gathered.data(), stride, 1}, points.size(), columns,
-                        &weights_[block_offset(group, block)], Panels<T>(columns, targets), mixed.data(),
-                        padded_targets_, s > 0);
+                        &weights_[block_offset(group, block)], Panels<T>(columns, targets),
+                        product_in(mixed.data(), padded_targets_, s > 0));
           }
           if (gradient) {
             multiply<T>({gathered.data(), 1, stride}, columns, points.size(), partner.data(), partner_panels_,
-                        gradient + block_offset(group, block), padded_targets_, true);
+                        product_in(gradient + block_offset(group, block), padded_targets_, true));
           }
         }
         if (!pass_.target) continue;

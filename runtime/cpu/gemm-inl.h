@@ -27,6 +27,20 @@ struct LeftOperand {
   int64_t depth_stride;
 };
 
+// Where a product goes, and what is added to it: nothing, the destination itself, or a row of biases.
+template <class T>
+struct Product {
+  T* data;
+  int64_t row_stride;
+  const T* addend;
+  int64_t addend_stride;
+};
+
+template <class T>
+Product<T> product_in(T* data, int64_t row_stride, bool accumulate) {
+  return {data, row_stride, accumulate ? data : nullptr, row_stride};
+}
+
 // The right operand is cut into panels of a few vectors' width, each of them dense and row-major.
 template <class T>
 class Panels {
@@ -49,9 +63,19 @@ class Panels {
   int64_t step_;
 };
 
+// Copies `width` channels of `count` consecutive points into the first rows of a right operand.
+template <class T>
+void read_panels(const ConstField& field, const std::byte* first, int64_t count, int64_t width,
+                 const Panels<T>& panels, T* to) {
+  for (int64_t start = 0; start < width; start += panels.step()) {
+    read_points<T>(field, first + start * bytes_of(field.element), count,
+                   std::min(panels.step(), width - start),
+                   {to + panels.offset(0, start), panels.width(start)});
+  }
+}
+
 template <int Vectors, class T>
-HWY_NOINLINE void multiply_panel(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, T* c,
-                                 int64_t c_stride, bool accumulate) {
+HWY_NOINLINE void multiply_panel(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, Product<T> c) {
   // While this piece of B is used, the next one, which follows it in memory, comes into cache.
   constexpr int64_t kLine = 64 / sizeof(T);
   const T* ahead = b + depth * Vectors * kLanes<T>;
@@ -68,7 +92,7 @@ HWY_NOINLINE void multiply_panel(LeftOperand<T> a, int64_t rows, int64_t depth, 
       DISCOSPHERE_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         sum[r][v] = hn::Zero(kTag<T>);
-        hwy::Prefetch(c + row * c_stride + v * kLanes<T>);
+        hwy::Prefetch(c.data + row * c.row_stride + v * kLanes<T>);
       }
     }
     if (lines_per_tile <= 32) {
@@ -92,24 +116,26 @@ HWY_NOINLINE void multiply_panel(LeftOperand<T> a, int64_t rows, int64_t depth, 
       if (r >= valid) break;
       DISCOSPHERE_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        T* to = c + (first + r) * c_stride + v * kLanes<T>;
-        store(accumulate ? hn::Add(sum[r][v], load(to)) : sum[r][v], to);
+        if (c.addend)
+          sum[r][v] = hn::Add(sum[r][v], load(c.addend + (first + r) * c.addend_stride + v * kLanes<T>));
+        store(sum[r][v], c.data + (first + r) * c.row_stride + v * kLanes<T>);
       }
     }
   }
 }
 
-// C (+)= A · B over B's first `depth` rows, with `depth` ≥ 1. C has B's padded width.
+// C = addend + A · B over B's first `depth` rows, with `depth` ≥ 1. C has B's padded width.
 template <class T>
-void multiply(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, const Panels<T>& panels, T* c,
-              int64_t c_stride, bool accumulate) {
+void multiply(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, const Panels<T>& panels,
+              Product<T> c) {
   const int64_t piece = ceil_div(depth, ceil_div(depth, kGemmDepth));
   for (int64_t column = 0; column < panels.padded_columns(); column += panels.step()) {
     for (int64_t d = 0; d < depth; d += piece) {
+      Product<T> part = product_in(c.data + column, c.row_stride, d > 0);
+      if (d == 0 && c.addend) part = {part.data, c.row_stride, c.addend + column, c.addend_stride};
       with_constant<kPanelVectors>(panels.width(column) / kLanes<T>, [&](auto vectors) HWY_ATTR {
         multiply_panel<vectors(), T>({a.data + d * a.depth_stride, a.row_stride, a.depth_stride}, rows,
-                                     std::min(piece, depth - d), b + panels.offset(d, column), c + column,
-                                     c_stride, accumulate || d > 0);
+                                     std::min(piece, depth - d), b + panels.offset(d, column), part);
       });
     }
   }

@@ -8,8 +8,6 @@ std::vector<InstructionSet> instruction_sets() {
   std::vector<InstructionSet> sets;
   for (const int64_t target : hwy::SupportedAndGeneratedTargets())
     sets.push_back({target, hwy::TargetName(target)});
-  // Asking for the supported targets resets Highway's choice without regard to a forced one.
-  hwy::GetChosenTarget().DeInit();
   return sets;
 }
 

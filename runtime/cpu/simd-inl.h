@@ -130,6 +130,8 @@ HWY_INLINE Vector<T> read_first(const typename Codec::Stored* from, int64_t coun
   Stored lanes[kLanes<T>] = {};
   if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
     std::memcpy(lanes, from, count * sizeof(Stored));
+  } else if constexpr (std::is_same_v<Stored, T>) {
+    return hn::MaskedLoad(hn::FirstN(kTag<T>, count), kTag<T>, from);
   } else {
     const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
     hn::StoreU(hn::MaskedLoad(hn::FirstN(tag, count), tag, from), tag, lanes);
@@ -144,6 +146,8 @@ HWY_INLINE void write_first(Vector<T> value, typename Codec::Stored* to, int64_t
   Codec::write(value, lanes);
   if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
     std::memcpy(to, lanes, count * sizeof(Stored));
+  } else if constexpr (std::is_same_v<Stored, T>) {
+    hn::BlendedStore(value, hn::FirstN(kTag<T>, count), kTag<T>, to);
   } else {
     const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
     hn::BlendedStore(hn::LoadU(tag, lanes), hn::FirstN(tag, count), tag, to);

@@ -1,0 +1,109 @@
+// Derivatives of attention: the first on the fused kernels, the higher ones block by block.
+#include <discosphere/attention/blocks.h>
+
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/library.h>
+
+namespace discosphere::detail {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+void save(AutogradContext* context, const AttentionSettings& settings) {
+  auto& saved = context->saved_data;
+  saved["spec"] = settings.neighborhood->spec;
+  saved["heads"] = settings.heads;
+  saved["scale"] = settings.scale;
+  saved["dropout"] = settings.dropout;
+  saved["seed"] = settings.seed;
+}
+
+AttentionSettings load(AutogradContext* context) {
+  auto& saved = context->saved_data;
+  return {shared_neighborhood(saved["spec"].toStringRef()), saved["heads"].toInt(), saved["scale"].toDouble(),
+          saved["dropout"].toDouble(), saved["seed"].toOptional<at::Tensor>()};
+}
+
+TensorTriple gradients(const at::Tensor& grad, at::TensorList saved, const AttentionSettings& settings) {
+  return attention_backward_operator(grad, saved, settings.neighborhood->spec, settings.heads, settings.scale,
+                                     settings.dropout, settings.seed);
+}
+
+struct SphericalAttention : torch::autograd::Function<SphericalAttention> {
+  static variable_list forward(AutogradContext* context, const at::Tensor& query, const at::Tensor& key,
+                               const at::Tensor& value, const AttentionSettings& settings) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const auto [output, log_sum] =
+        attention_operator(query, key, value, settings.neighborhood->spec, settings.heads, settings.scale,
+                           settings.dropout, settings.seed);
+    save(context, settings);
+    context->save_for_backward({query, key, value, output, log_sum});
+    context->mark_non_differentiable({log_sum});
+    context->set_materialize_grads(false);
+    return {output, log_sum};
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    if (!grads[0].defined()) return variable_list(4);
+    const auto [query, key, value] = gradients(grads[0], context->get_saved_variables(), load(context));
+    return {query, key, value, {}};
+  }
+};
+
+// The saved output and log_sum only spare work. They are functions of query, key and value, whose
+// derivatives below take that into account.
+struct SphericalAttentionGradients : torch::autograd::Function<SphericalAttentionGradients> {
+  struct Results {
+    at::Tensor output;
+    at::Tensor log_sum;
+  };
+
+  static variable_list forward(AutogradContext* context, const at::Tensor& query, const at::Tensor& key,
+                               const at::Tensor& value, const at::Tensor& grad, const Results& results,
+                               const AttentionSettings& settings) {
+    save(context, settings);
+    context->save_for_backward({query, key, value, grad});
+    context->set_materialize_grads(false);
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const auto [of_query, of_key, of_value] =
+        gradients(grad, {query, key, value, results.output, results.log_sum}, settings);
+    return {of_query, of_key, of_value};
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const variable_list saved = context->get_saved_variables();
+    const auto [query, key, value, grad] = second_derivatives_in_blocks(
+        saved[3], {saved[0], saved[1], saved[2]}, {grads[0], grads[1], grads[2]}, load(context));
+    return {query, key, value, grad, {}, {}};
+  }
+};
+
+std::tuple<at::Tensor, at::Tensor> attention_autograd(const at::Tensor& query, const at::Tensor& key,
+                                                      const at::Tensor& value, std::string_view spec,
+                                                      int64_t heads, double scale, double dropout,
+                                                      const OptionalTensor& seed) {
+  const variable_list results = SphericalAttention::apply(
+      query, key, value, AttentionSettings{shared_neighborhood(spec), heads, scale, dropout, seed});
+  return {results[0], results[1]};
+}
+
+TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::TensorList saved,
+                                         std::string_view spec, int64_t heads, double scale, double dropout,
+                                         const OptionalTensor& seed) {
+  TORCH_CHECK(saved.size() == 5, "saved has ", saved.size(),
+              " tensors; expected query, key, value, output, log_sum");
+  const variable_list results = SphericalAttentionGradients::apply(
+      saved[0], saved[1], saved[2], grad_output, SphericalAttentionGradients::Results{saved[3], saved[4]},
+      AttentionSettings{shared_neighborhood(spec), heads, scale, dropout, seed});
+  return {results[0], results[1], results[2]};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(discosphere, Autograd, library) {
+  library.impl("attention", attention_autograd);
+  library.impl("attention_backward", attention_backward_autograd);
+}
+
+}  // namespace discosphere::detail

@@ -1,0 +1,41 @@
+// Attention written with ordinary LibTorch operations, one block of queries at a time so that no N×N matrix
+// exists. It serves where the fused kernels cannot: dropout, and derivatives beyond the first.
+#pragma once
+
+#include <discosphere/attention/neighborhood.h>
+#include <discosphere/attention/operators.h>
+
+#include <array>
+
+namespace discosphere::detail {
+
+struct AttentionSettings {
+  std::shared_ptr<const Neighborhood> neighborhood;
+  int64_t heads;
+  double scale;
+  double dropout;
+  OptionalTensor seed;
+};
+
+// (batch, heads · width, lat, lon) as (batch, heads, points, width), and back. Views of channels-last memory.
+at::Tensor split_heads(const at::Tensor& field, int64_t heads);
+at::Tensor join_heads(const at::Tensor& rows, const Grid& grid);
+
+// The log of every input point's weight, as (1, 1, 1, points).
+at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options);
+
+// Fields in the order query, key, value.
+using Qkv = std::array<at::Tensor, 3>;
+
+// (output, log_sum)
+std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings);
+
+Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings);
+
+// The derivatives of ⟨gradients, tangents⟩ by query, key, value and grad_output. Undefined tangents count
+// as zero. Under grad mode the results are differentiable in turn.
+std::array<at::Tensor, 4> second_derivatives_in_blocks(const at::Tensor& grad_output, const Qkv& inputs,
+                                                       const Qkv& tangents,
+                                                       const AttentionSettings& settings);
+
+}  // namespace discosphere::detail

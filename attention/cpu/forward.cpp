@@ -1,0 +1,128 @@
+#include <discosphere/attention/cpu/kernels.h>
+#include <discosphere/runtime/scratch.h>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "discosphere/attention/cpu/forward.cpp"
+#include <hwy/foreach_target.h>
+
+#include <discosphere/attention/cpu/products-inl.h>
+#include <discosphere/runtime/cpu/transpose-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace discosphere::detail::HWY_NAMESPACE {
+namespace {
+
+// An online softmax: each head keeps the largest score so far, and its sums relative to that.
+template <class T>
+class ForwardTiles {
+ public:
+  ForwardTiles(const AttentionInputs& inputs, Field output, Field log_sum)
+      : inputs_(inputs),
+        output_(output),
+        log_sum_(log_sum),
+        stream_(*inputs.neighborhood),
+        queries_(inputs.query.channels * kLanes<T>),
+        mixed_(output.channels * kLanes<T>),
+        peaks_(inputs.heads * kLanes<T>),
+        totals_(inputs.heads * kLanes<T>) {}
+
+  void run(const QueryTile& tile) {
+    const ConstField& query = inputs_.query;
+    read_transposed<T>(reinterpret_cast<const T*>(query.at(tile.sample, tile.ring, tile.first)),
+                       query.channels, tile.count, query.channels, queries_.data(), kLanes<T>);
+    std::fill_n(mixed_.data(), output_.channels * kLanes<T>, T{0});
+    std::fill_n(totals_.data(), inputs_.heads * kLanes<T>, T{0});
+    // Finite, so that a query with no key in the first chunks computes no ∞ − ∞.
+    std::fill_n(peaks_.data(), inputs_.heads * kLanes<T>, std::numeric_limits<T>::lowest());
+    for (stream_.start(tile); stream_.next(chunk_);) {
+      for (int64_t head = 0; head < inputs_.heads; ++head) absorb_chunk(head);
+    }
+    finish(tile);
+  }
+
+ private:
+  void absorb_chunk(int64_t head) {
+    const Head<T> keys(inputs_.key, head, inputs_.heads);
+    const Head<T> values(inputs_.value, head, inputs_.heads);
+    const Vector<T> scale = broadcast(static_cast<T>(inputs_.scale));
+    const Vector<T> old_peak = load(&peaks_[head * kLanes<T>]);
+    Vector<T> peak = old_peak;
+    dot_with_keys(&queries_[head * keys.width * kLanes<T>], chunk_, keys,
+                  [&](int64_t key, Vector<T> dot) HWY_ATTR {
+                    const Vector<T> score = hn::MulAdd(dot, scale, load(chunk_.bias + key * kLanes<T>));
+                    peak = hn::Max(peak, score);
+                    store(score, weights_ + key * kLanes<T>);
+                  });
+
+    Vector<T> total = hn::Zero(kTag<T>);
+    for (T* score = weights_; score < weights_ + chunk_.count * kLanes<T>; score += kLanes<T>) {
+      const Vector<T> weight = exp_of_nonpositive<T>(hn::Sub(load(score), peak));
+      total = hn::Add(total, weight);
+      store(weight, score);
+    }
+    const Vector<T> keep = exp_of_nonpositive<T>(hn::Sub(old_peak, peak));
+    store(peak, &peaks_[head * kLanes<T>]);
+    store(hn::MulAdd(keep, load(&totals_[head * kLanes<T>]), total), &totals_[head * kLanes<T>]);
+    sum_over_keys<T>(weights_, chunk_, values, keep, &mixed_[head * values.width * kLanes<T>]);
+  }
+
+  void finish(const QueryTile& tile) {
+    const int64_t heads = inputs_.heads;
+    T* log_sum = reinterpret_cast<T*>(log_sum_.at(tile.sample, tile.ring, tile.first));
+    T* mixed = mixed_.data();
+    for (int64_t head = 0; head < heads; ++head) {
+      const Vector<T> inverse = hn::Div(broadcast(T{1}), load(&totals_[head * kLanes<T>]));
+      for (int64_t c = 0; c < output_.channels / heads; ++c, mixed += kLanes<T>)
+        store(hn::Mul(load(mixed), inverse), mixed);
+      for (int64_t n = 0; n < tile.count; ++n) {
+        log_sum[n * heads + head] = peaks_[head * kLanes<T> + n] + std::log(totals_[head * kLanes<T> + n]);
+      }
+    }
+    write_transposed<T>(mixed_.data(), kLanes<T>, tile.count, output_.channels,
+                        reinterpret_cast<T*>(output_.at(tile.sample, tile.ring, tile.first)),
+                        output_.channels);
+  }
+
+  KeyChunk<T> chunk_;
+  alignas(64) T weights_[kChunkKeys * kLanes<T>];
+  const AttentionInputs& inputs_;
+  Field output_;
+  Field log_sum_;
+  KeyStream<T> stream_;
+  Scratch<T> queries_;
+  Scratch<T> mixed_;
+  Scratch<T> peaks_;
+  Scratch<T> totals_;
+};
+
+template <class T>
+void attend_as(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
+  const QueryTiles<T> tiles(inputs);
+  const std::vector<Range> parts = tiles.split(executor.fine_parts());
+  executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
+    ForwardTiles<T> worker(inputs, output, log_sum);
+    for (int64_t tile = parts[part].begin; tile < parts[part].end; ++tile) worker.run(tiles[tile]);
+  });
+}
+
+}  // namespace
+
+void run_attend(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
+  if (output.element == Element::Float64) return attend_as<double>(inputs, output, log_sum, executor);
+  attend_as<float>(inputs, output, log_sum, executor);
+}
+
+}  // namespace discosphere::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace discosphere::detail {
+
+HWY_EXPORT(run_attend);
+
+void attend(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
+  HWY_DYNAMIC_DISPATCH(run_attend)(inputs, output, log_sum, executor);
+}
+
+}  // namespace discosphere::detail
+#endif

@@ -1,0 +1,56 @@
+// The fused kernels are called by name: scaled_dot_product_attention would silently fall back to an N×N
+// matrix where they do not apply.
+#include <discosphere/attention/cpu/global.h>
+
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
+#include <ATen/ops/constant_pad_nd.h>
+
+namespace discosphere::detail {
+namespace {
+
+// The kernels need keys and values of one width. Channels of zeros change neither scores nor outputs.
+class PaddedHeads {
+ public:
+  PaddedHeads(const Qkv& inputs, int64_t heads)
+      : heads_(heads), width_(std::max(inputs[0].size(1), inputs[2].size(1)) / heads) {}
+
+  at::Tensor pad(const at::Tensor& field) const {
+    const at::Tensor rows = split_heads(field, heads_);
+    if (rows.size(3) == width_ && rows.stride(3) == 1) return rows;
+    return at::constant_pad_nd(rows, {0, width_ - rows.size(3)}).contiguous();
+  }
+
+  at::Tensor unpad(const at::Tensor& rows, const at::Tensor& like, const Grid& grid) const {
+    return join_heads(rows.narrow(3, 0, like.size(1) / heads_), grid);
+  }
+
+ private:
+  int64_t heads_;
+  int64_t width_;
+};
+
+}  // namespace
+
+std::tuple<at::Tensor, at::Tensor> attend_globally(const Qkv& inputs, const AttentionSettings& settings) {
+  const Neighborhood& grids = *settings.neighborhood;
+  const PaddedHeads heads(inputs, settings.heads);
+  const auto [output, log_sum] = at::_scaled_dot_product_flash_attention_for_cpu(
+      heads.pad(inputs[0]), heads.pad(inputs[1]), heads.pad(inputs[2]), /*dropout_p=*/0, /*is_causal=*/false,
+      log_weights(grids.in_grid, inputs[0].options()), settings.scale);
+  return {heads.unpad(output, inputs[2], grids.out_grid), join_heads(log_sum.unsqueeze(3), grids.out_grid)};
+}
+
+Qkv global_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at::Tensor& output,
+                     const at::Tensor& log_sum, const AttentionSettings& settings) {
+  const Neighborhood& grids = *settings.neighborhood;
+  const PaddedHeads heads(inputs, settings.heads);
+  const auto [query, key, value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
+      heads.pad(grad_output), heads.pad(inputs[0]), heads.pad(inputs[1]), heads.pad(inputs[2]),
+      heads.pad(output), log_sum.flatten(2), /*dropout_p=*/0, /*is_causal=*/false,
+      log_weights(grids.in_grid, inputs[0].options()), settings.scale);
+  return {heads.unpad(query, inputs[0], grids.out_grid), heads.unpad(key, inputs[1], grids.in_grid),
+          heads.unpad(value, inputs[2], grids.in_grid)};
+}
+
+}  // namespace discosphere::detail

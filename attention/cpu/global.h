@@ -1,0 +1,14 @@
+// Global attention without dropout, on LibTorch's fused CPU kernels. Fields are float32 or float64.
+#pragma once
+
+#include <discosphere/attention/blocks.h>
+
+namespace discosphere::detail {
+
+// (output, log_sum)
+std::tuple<at::Tensor, at::Tensor> attend_globally(const Qkv& inputs, const AttentionSettings& settings);
+
+Qkv global_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at::Tensor& output,
+                     const at::Tensor& log_sum, const AttentionSettings& settings);
+
+}  // namespace discosphere::detail

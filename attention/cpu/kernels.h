@@ -1,0 +1,34 @@
+// The CPU kernels of neighbourhood attention. All fields are Float32, or all Float64.
+#pragma once
+
+#include <discosphere/attention/neighborhood.h>
+#include <discosphere/runtime/field.h>
+
+namespace discosphere::detail {
+
+// Each head takes a contiguous block of the channels.
+struct AttentionInputs {
+  const Neighborhood* neighborhood;
+  int64_t heads;
+  double scale;
+  ConstField query;
+  ConstField key;
+  ConstField value;
+};
+
+// `log_sum` has one channel per head: log Σ w · exp(score).
+void attend(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor);
+
+struct AttentionGradients {
+  ConstField output;
+  ConstField log_sum;
+  ConstField grad_output;
+  Field grad_query;
+  Field grad_key;
+  Field grad_value;
+};
+
+void attend_backward(const AttentionInputs& inputs, const AttentionGradients& gradients,
+                     const Executor& executor);
+
+}  // namespace discosphere::detail

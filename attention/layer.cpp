@@ -1,0 +1,143 @@
+#include <discosphere/attention/layer.h>
+
+#include <discosphere/attention/project.h>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/randint.h>
+#include <torch/library.h>
+
+#include <limits>
+
+namespace discosphere::detail {
+namespace {
+
+struct Projection {
+  const char* name;
+  at::Tensor field;
+  at::Tensor weight;
+  OptionalTensor bias;
+};
+
+// Projections of one and the same field run as one.
+std::vector<at::Tensor> project(const std::vector<Projection>& projections) {
+  std::vector<at::Tensor> results(projections.size());
+  for (size_t first = 0; first < projections.size(); ++first) {
+    if (results[first].defined()) continue;
+    const at::Tensor& field = projections[first].field;
+    std::vector<size_t> members;
+    std::vector<at::Tensor> weights;
+    std::vector<at::Tensor> biases;
+    std::vector<c10::SymInt> widths;
+    for (size_t i = first; i < projections.size(); ++i) {
+      const auto& [name, other, weight, bias] = projections[i];
+      if (!other.is_same(field)) continue;
+      TORCH_CHECK(weight.dim() == 4 && weight.sym_size(2) == 1 && weight.sym_size(3) == 1, "the weight for ",
+                  name, " has shape ", weight.sym_sizes(), "; expected (channels out, channels in, 1, 1)");
+      TORCH_CHECK(field.sym_size(1) == weight.sym_size(1), name, " has ", field.sym_size(1),
+                  " channels; expected ", weight.sym_size(1));
+      check_bias(bias, weight);
+      members.push_back(i);
+      weights.push_back(weight.flatten(1));
+      biases.push_back(present(bias) ? *bias : weight.new_zeros_symint({weight.sym_size(0)}));
+      widths.push_back(weight.sym_size(0));
+    }
+    const auto joined = [](at::TensorList parts) {
+      const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+      return at::cat(parts);
+    };
+    const std::vector<at::Tensor> outputs = project_operator(field, joined(weights), joined(biases), widths);
+    for (size_t i = 0; i < members.size(); ++i) results[members[i]] = outputs[i];
+  }
+  return results;
+}
+
+// The ε is float32's for every type, so that casting a model does not change what it computes.
+at::Tensor rms_normalized(const at::Tensor& field, const at::Tensor& gain, int64_t heads) {
+  TORCH_CHECK(gain.dim() == 1 && gain.sym_size(0) * heads == field.sym_size(1), "a QK-norm weight has shape ",
+              gain.sym_sizes(), "; expected one number for each of a head's channels, of ", field.sym_size(1),
+              " in ", heads, " heads");
+  const at::ScalarType type = sum_type(field.scalar_type());
+  const at::Tensor rows = field.permute({0, 2, 3, 1}).unflatten(3, {heads, -1}).to(type);
+  const at::Tensor inverse =
+      (rows.square().mean(-1, /*keepdim=*/true) + std::numeric_limits<float>::epsilon()).rsqrt();
+  return (rows * inverse * (gain.to(type) + 1)).to(field.scalar_type()).flatten(3).permute({0, 3, 1, 2});
+}
+
+// A scale with several entries broadcasts as it does in torch-harmonics: over (batch, lat, lon, channels) in
+// neighbourhood attention, and over (batch, heads, points, width) in global attention.
+at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const AttentionSettings& settings) {
+  const bool local = settings.neighborhood->footprint.has_value();
+  const at::Tensor rows = local ? query.permute({0, 2, 3, 1}) : split_heads(query, settings.heads);
+  const at::Tensor product = (rows * scale).to(query.scalar_type());
+  TORCH_CHECK(product.sym_sizes() == rows.sym_sizes(), "scale has shape ", scale.sym_sizes(),
+              "; expected one number, or a shape that broadcasts to ", rows.sym_sizes());
+  return local ? product.permute({0, 3, 1, 2}) : join_heads(product, settings.neighborhood->out_grid);
+}
+
+void check_inputs(const Qkv& inputs, const Neighborhood& grids) {
+  check_field(inputs[0], "query", grids.out_grid.nlat(), grids.out_grid.nlon());
+  check_field(inputs[1], "key (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
+  check_field(inputs[2], "value (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
+}
+
+at::Tensor attention_layer_operator(at::TensorList inputs, at::TensorList weights,
+                                    const c10::List<OptionalTensor>& biases, const OptionalTensor& query_gain,
+                                    const OptionalTensor& key_gain, const OptionalTensor& learned_scale,
+                                    std::string_view spec, int64_t heads, double scale, double dropout) {
+  TORCH_CHECK(inputs.size() == 3 && weights.size() == 4 && biases.size() == 4, "there are ", inputs.size(),
+              " inputs, ", weights.size(), " weights and ", biases.size(), " biases; expected 3, 4 and 4");
+  return attention_layer({inputs[0], inputs[1], inputs[2]},
+                         {{weights[0], weights[1], weights[2], weights[3]},
+                          {biases.get(0), biases.get(1), biases.get(2), biases.get(3)},
+                          query_gain,
+                          key_gain,
+                          learned_scale},
+                         {shared_neighborhood(spec), heads, scale, dropout, std::nullopt});
+}
+
+}  // namespace
+
+at::Tensor attend_projected(const Qkv& projected, AttentionSettings settings) {
+  check_floating(projected[0], "query");
+  check_floating(projected[1], "key");
+  check_floating(projected[2], "value");
+  if (settings.dropout > 0) {
+    settings.seed = at::randint(int64_t{1} << 62, {}, projected[0].options().dtype(at::kLong));
+  }
+  return std::get<0>(attention_operator(projected[0], projected[1], projected[2], settings.neighborhood->spec,
+                                        settings.heads, settings.scale, settings.dropout, settings.seed));
+}
+
+at::Tensor attention_layer(const Qkv& inputs, const AttentionParameters& parameters,
+                           AttentionSettings settings) {
+  const auto& [weights, biases, query_gain, key_gain, learned_scale] = parameters;
+  TORCH_CHECK(settings.heads >= 1, "heads is ", settings.heads, "; expected at least 1");
+  const bool early = settings.neighborhood->early_scaling;
+  check_inputs(inputs, *settings.neighborhood);
+
+  const at::Tensor raw_query =
+      early && present(learned_scale) ? scaled(inputs[0], *learned_scale, settings) : inputs[0];
+  const at::Tensor query_weight = early ? weights[0] * std::exchange(settings.scale, 1.0) : weights[0];
+  const std::vector<at::Tensor> projected = project({{"query", raw_query, query_weight, biases[0]},
+                                                     {"key", inputs[1], weights[1], biases[1]},
+                                                     {"value", inputs[2], weights[2], biases[2]}});
+  at::Tensor query =
+      present(query_gain) ? rms_normalized(projected[0], *query_gain, settings.heads) : projected[0];
+  const at::Tensor key =
+      present(key_gain) ? rms_normalized(projected[1], *key_gain, settings.heads) : projected[1];
+  if (!early && present(learned_scale)) query = scaled(query, *learned_scale, settings);
+  const at::Tensor mixed = attend_projected({query, key, projected[2]}, settings);
+  return project({{"the attention's result", mixed, weights[3], biases[3]}})[0];
+}
+
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.def(
+      "attention_layer(Tensor[] inputs, Tensor[] weights, Tensor?[] biases, Tensor? query_gain, Tensor? "
+      "key_gain, "
+      "Tensor? learned_scale, str spec, int heads, float scale, float dropout) -> Tensor",
+      {at::Tag::pt2_compliant_tag});
+  library.impl("attention_layer", c10::DispatchKey::CompositeImplicitAutograd, attention_layer_operator);
+}
+
+}  // namespace discosphere::detail

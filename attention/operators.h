@@ -1,0 +1,26 @@
+// The registered operators of attention, called through the dispatcher. `spec` names a Neighborhood, which
+// may be the whole sphere.
+#pragma once
+
+#include <discosphere/runtime/tensors.h>
+
+#include <string_view>
+#include <tuple>
+
+namespace discosphere::detail {
+
+using TensorTriple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+
+// On projected fields. Returns the output and, with one channel per head, the log of the softmax's
+// denominator. `seed` is an int64 scalar that decides which weights drop out; it is needed if dropout > 0.
+std::tuple<at::Tensor, at::Tensor> attention_operator(const at::Tensor& query, const at::Tensor& key,
+                                                      const at::Tensor& value, std::string_view spec,
+                                                      int64_t heads, double scale, double dropout,
+                                                      const OptionalTensor& seed);
+
+// The gradients of query, key and value. `saved` is (query, key, value, output, log_sum).
+TensorTriple attention_backward_operator(const at::Tensor& grad_output, at::TensorList saved,
+                                         std::string_view spec, int64_t heads, double scale, double dropout,
+                                         const OptionalTensor& seed);
+
+}  // namespace discosphere::detail
