@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(discosphere VERSION 0.1.0 LANGUAGES CXX)
 
 option(DISCOSPHERE_TESTS "Build the tests" OFF)
+option(DISCOSPHERE_SANITIZED_TESTS "With the tests, also run the kernels under ASan and UBSan" ON)
 option(DISCOSPHERE_EXAMPLES "Build the demo" OFF)
 option(DISCOSPHERE_BENCHMARKS "Build the benchmarks" OFF)
 
@@ -26,21 +27,28 @@ add_compile_options(-Wall -Wextra)
 # Headers sit beside their sources; these links give them the prefix that they have once installed.
 set(include_root "${PROJECT_BINARY_DIR}/include")
 file(MAKE_DIRECTORY "${include_root}/discosphere")
-foreach(part basis disco runtime discosphere.h)
+foreach(part attention basis disco resample runtime discosphere.h)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${part}" "${include_root}/discosphere/${part}" SYMBOLIC)
 endforeach()
 
-set(public_headers discosphere.h basis/convention.h basis/filter_basis.h basis/grid.h disco/algorithm.h disco/conv.h)
+set(public_headers discosphere.h attention/attention.h
+  basis/convention.h basis/filter_basis.h basis/grid.h disco/algorithm.h disco/conv.h
+  resample/pool_grid.h resample/resample.h resample/resample_mode.h)
 
 set(basis_sources
   basis/basis_functions.cpp basis/convention.cpp basis/filter_basis.cpp basis/footprint.cpp basis/grid.cpp
   basis/normalization.cpp basis/quadrature.cpp basis/release_rules.cpp basis/spec.cpp basis/stencil.cpp
   basis/stencil_cache.cpp runtime/executor.cpp)
 set(kernel_sources
+  attention/neighborhood.cpp attention/cpu/backward.cpp attention/cpu/forward.cpp attention/cpu/projection.cpp
   disco/algorithm.cpp disco/execute.cpp disco/cpu/tiled.cpp
+  resample/interpolation.cpp resample/pooling.cpp resample/separable_map.cpp resample/cpu/separable.cpp
   runtime/cpu/instruction_set.cpp runtime/scratch.cpp)
 set(torch_sources
+  attention/attention.cpp attention/autograd.cpp attention/blocks.cpp attention/layer.cpp attention/operators.cpp
+  attention/project.cpp attention/cpu/global.cpp
   disco/autograd.cpp disco/conv.cpp disco/operators.cpp
+  resample/autograd.cpp resample/operators.cpp resample/resample.cpp
   runtime/tensors.cpp runtime/threads.cpp)
 
 # Grids and tables. Fused multiply-adds would round the older conventions' knots differently by machine.
@@ -60,7 +68,7 @@ target_link_libraries(discosphere_simd INTERFACE hwy::hwy)
 target_compile_definitions(discosphere_simd INTERFACE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|(HWY_NEON<<1)|(HWY_SSSE3<<2)|HWY_EMU128|HWY_SCALAR))")
 add_library(discosphere_kernels OBJECT ${kernel_sources})
-target_link_libraries(discosphere_kernels PRIVATE discosphere_basis discosphere_simd)
+target_link_libraries(discosphere_kernels PRIVATE discosphere_basis discosphere_simd nlohmann_json::nlohmann_json)
 
 # Shared, because the operators register themselves when it loads.
 add_library(discosphere SHARED ${torch_sources} $<TARGET_OBJECTS:discosphere_kernels>)
@@ -82,6 +90,13 @@ target_link_libraries(discosphere PRIVATE ${torch_openmp})
 
 include(cmake/Install.cmake)
 
+if(DISCOSPHERE_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(DISCOSPHERE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
 if(DISCOSPHERE_BENCHMARKS)
   add_subdirectory(bench)
 endif()

@@ -1,4 +1,6 @@
 // The whole public interface.
 #pragma once
 
+#include <discosphere/attention/attention.h>
 #include <discosphere/disco/conv.h>
+#include <discosphere/resample/resample.h>

@@ -1,6 +1,7 @@
 // DISCO layers beside LibTorch's planar 3×3 convolution, which does the same channel mixing for K = 9 and
 // no stencil work.
 #include "../tests/support/layer_args.h"
+#include "fields.h"
 #include "timing.h"
 
 #include <discosphere/runtime/scratch.h>
@@ -14,13 +15,9 @@ namespace ds = discosphere;
 
 template <class Layer>
 void time_layer(benchmark::State& state, const ds::DiscoConvOptions& options, int64_t batch) {
-  const auto field = [&](int64_t channels, const ds::Grid& grid) {
-    return torch::randn({batch, channels, grid.nlat(), grid.nlon()})
-        .contiguous(at::MemoryFormat::ChannelsLast);
-  };
   Layer layer(options);
-  const at::Tensor input = field(options.in_channels(), options.in_grid()).requires_grad_();
-  const at::Tensor grad = field(options.out_channels(), options.out_grid());
+  const at::Tensor input = field(batch, options.in_channels(), options.in_grid()).requires_grad_();
+  const at::Tensor grad = field(batch, options.out_channels(), options.out_grid());
   std::vector<at::Tensor> leaves = layer->parameters();
   leaves.push_back(input);
 

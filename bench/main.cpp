@@ -12,8 +12,9 @@ int main(int argc, char** argv) try {
     return 2;
   }
   for (const auto& workload : nlohmann::json::parse(std::ifstream(argc > 1 ? argv[1] : WORKLOADS_FILE))) {
-    if (workload["layer"].get<std::string>().starts_with("DiscreteContinuousConv")) bench::add_conv(workload);
+    (workload["layer"] == "NeighborhoodAttentionS2" ? bench::add_attention : bench::add_conv)(workload);
   }
+  bench::add_resampling();
   benchmark::AddCustomContext("instruction set", discosphere::detail::instruction_sets().front().name);
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();

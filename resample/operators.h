@@ -1,0 +1,21 @@
+// The registered operators of pooling and resampling.
+#pragma once
+
+#include <discosphere/runtime/tensors.h>
+
+#include <string_view>
+
+namespace discosphere::detail {
+
+// The layers. They reshape their input for one of the two maps below.
+at::Tensor resample_layer(const at::Tensor& input, std::string_view spec);
+at::Tensor avg_pool_layer(const at::Tensor& input, std::string_view spec);
+
+// With `angles` false, and for the adjoint, the map is linear whatever the spec's mode.
+at::Tensor interpolate_operator(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles);
+
+// `extents` are the (lat, lon) or (level, lat, lon) of the unpooled field.
+at::Tensor pool_operator(const at::Tensor& input, std::string_view spec, bool adjoint,
+                         c10::SymIntArrayRef extents);
+
+}  // namespace discosphere::detail

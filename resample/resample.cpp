@@ -1,0 +1,85 @@
+#include <discosphere/resample/resample.h>
+
+#include <discosphere/resample/interpolation.h>
+#include <discosphere/resample/operators.h>
+#include <discosphere/resample/pooling.h>
+
+namespace discosphere {
+namespace {
+
+std::string spec_of(const ResampleOptions& options) {
+  return detail::interpolation_spec(options.in_grid(), options.out_grid(), options.mode());
+}
+
+template <size_t D>
+std::string spec_of(const AvgPoolOptions<D>& options) {
+  const auto list = [](at::IntArrayRef numbers) { return numbers.vec(); };
+  return detail::pooling_spec(D, list(options.kernel_size()), list(options.stride()), list(options.padding()),
+                              options.grid());
+}
+
+}  // namespace
+
+at::Tensor resample(const at::Tensor& input, const ResampleOptions& options) {
+  return detail::resample_layer(input, spec_of(options));
+}
+
+ResampleImpl::ResampleImpl(ResampleOptions options)
+    : options(std::move(options)), spec_(spec_of(this->options)) {}
+
+at::Tensor ResampleImpl::forward(const at::Tensor& input) { return detail::resample_layer(input, spec_); }
+
+void ResampleImpl::reset() { spec_ = spec_of(options); }
+
+void ResampleImpl::pretty_print(std::ostream& stream) const {
+  stream << "discosphere::Resample(" << options.in_grid() << " -> " << options.out_grid()
+         << ", mode=" << name_of(options.mode()) << ')';
+}
+
+at::Tensor avg_pool1d(const at::Tensor& input, const AvgPool1dOptions& options) {
+  return detail::avg_pool_layer(input, spec_of(options));
+}
+
+at::Tensor avg_pool2d(const at::Tensor& input, const AvgPool2dOptions& options) {
+  return detail::avg_pool_layer(input, spec_of(options));
+}
+
+at::Tensor avg_pool3d(const at::Tensor& input, const AvgPool3dOptions& options) {
+  return detail::avg_pool_layer(input, spec_of(options));
+}
+
+template <size_t D>
+AvgPoolImpl<D>::AvgPoolImpl(AvgPoolOptions<D> options)
+    : options(std::move(options)), spec_(spec_of(this->options)) {}
+
+template <size_t D>
+at::Tensor AvgPoolImpl<D>::forward(const at::Tensor& input) {
+  return detail::avg_pool_layer(input, spec_);
+}
+
+template <size_t D>
+Grid AvgPoolImpl<D>::pooled_grid(const Grid& input) const {
+  return detail::shared_pooling(spec_)->pooled_grid(input);
+}
+
+template <size_t D>
+void AvgPoolImpl<D>::reset() {
+  spec_ = spec_of(options);
+}
+
+template <size_t D>
+void AvgPoolImpl<D>::pretty_print(std::ostream& stream) const {
+  stream << "discosphere::AvgPool" << D << "d(kernel_size=" << options.kernel_size()
+         << ", stride=" << options.stride() << ", padding=" << options.padding();
+  if (const auto* name = std::get_if<std::string>(&options.grid()); name != nullptr && D > 1)
+    stream << ", grid=" << *name;
+  if (const auto* grid = std::get_if<Grid>(&options.grid()); grid != nullptr && D > 1)
+    stream << ", grid=" << *grid;
+  stream << ')';
+}
+
+template class AvgPoolImpl<1>;
+template class AvgPoolImpl<2>;
+template class AvgPoolImpl<3>;
+
+}  // namespace discosphere

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace discosphere {
+
+enum class ResampleMode : uint8_t {
+  Bilinear,           // linear in colatitude, then in longitude
+  BilinearSpherical,  // the same for values that are angles in radians: each step takes the shorter way round
+};
+
+// From "bilinear" or "bilinear-spherical".
+ResampleMode resample_mode_named(std::string_view name);
+std::string_view name_of(ResampleMode mode);
+
+}  // namespace discosphere

@@ -1,0 +1,51 @@
+// Pooling and interpolation as one kind of linear map: a sparse matrix along each axis.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace discosphere::detail {
+
+// Each target position is a weighted sum of a few source positions.
+class AxisMap {
+ public:
+  struct Term {
+    int64_t source;
+    double weight;
+  };
+
+  AxisMap() = default;
+  explicit AxisMap(int64_t sources) : sources_(sources) {}
+  static AxisMap identity(int64_t size);
+
+  // Appends the next target position.
+  void add_target(const std::vector<Term>& terms);
+
+  int64_t sources() const { return sources_; }
+  int64_t targets() const { return std::ssize(begin_) - 1; }
+  std::span<const Term> terms(int64_t target) const {
+    return {terms_.data() + begin_[target], terms_.data() + begin_[target + 1]};
+  }
+  AxisMap transposed() const;
+
+ private:
+  int64_t sources_ = 0;
+  std::vector<int64_t> begin_{0};
+  std::vector<Term> terms_;
+};
+
+// y[l', j, q] = Σ level[l', l] · (lat[j, i] · lon[q, p] + ring_sums[j, i]) · x[l, i, p]
+struct SeparableMap {
+  AxisMap level = AxisMap::identity(1);
+  AxisMap lat;
+  AxisMap lon;
+  AxisMap
+      ring_sums;  // how a pole that the source lacks takes the mean of its nearest ring; may have no targets
+
+  SeparableMap transposed() const {
+    return {level.transposed(), lat.transposed(), lon.transposed(), ring_sums.transposed()};
+  }
+};
+
+}  // namespace discosphere::detail
