@@ -36,4 +36,16 @@ inline ds::DiscoConvOptions conv_options(const Json& args) {
   return options;
 }
 
+inline ds::AttentionOptions attention_options(const Json& args) {
+  ds::AttentionOptions options(args["in_channels"], grid_of(args, "in"), grid_of(args, "out"));
+  options.num_heads(args.value("num_heads", 1))
+      .qk_norm(args.value("use_qknorm", false))
+      .bias(args.value("bias", true));
+  if (has(args, "k_channels")) options.k_channels(args["k_channels"].get<int64_t>());
+  if (has(args, "out_channels")) options.out_channels(args["out_channels"].get<int64_t>());
+  if (has(args, "scale")) options.scale(args["scale"].get<double>());
+  if (has(args, "theta_cutoff")) options.cutoff(args["theta_cutoff"].get<double>());
+  return options;
+}
+
 }  // namespace support

@@ -1,0 +1,37 @@
+add_library(oracle OBJECT support/oracle.cpp)
+target_link_libraries(oracle PUBLIC discosphere_basis)
+
+# Tables and kernels, without LibTorch.
+set(kernel_tests
+  kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/resample_test.cpp
+  kernels/stencil_test.cpp)
+add_executable(kernel_tests ${kernel_tests} $<TARGET_OBJECTS:discosphere_kernels>)
+target_link_libraries(kernel_tests PRIVATE oracle hwy::hwy GTest::gtest_main)
+add_test(NAME kernels COMMAND kernel_tests)
+
+# The same once more under AddressSanitizer and UndefinedBehaviorSanitizer, with poisoned scratch.
+if(DISCOSPHERE_SANITIZED_TESTS)
+  set(sanitized_sources ${basis_sources} ${kernel_sources})
+  list(TRANSFORM sanitized_sources PREPEND "${PROJECT_SOURCE_DIR}/")
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_executable(sanitized_kernel_tests ${kernel_tests} ${sanitized_sources} $<TARGET_OBJECTS:oracle>)
+  set_target_properties(sanitized_kernel_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_include_directories(sanitized_kernel_tests PRIVATE "${include_root}")
+  target_compile_definitions(sanitized_kernel_tests PRIVATE DISCOSPHERE_POISON_SCRATCH _GLIBCXX_ASSERTIONS)
+  target_compile_options(sanitized_kernel_tests PRIVATE ${sanitizers} -O1 -g1 -ffp-contract=off)
+  target_link_options(sanitized_kernel_tests PRIVATE ${sanitizers})
+  target_link_libraries(sanitized_kernel_tests PRIVATE discosphere_simd nlohmann_json::nlohmann_json GTest::gtest_main)
+  add_test(NAME kernels_sanitized COMMAND sanitized_kernel_tests)
+endif()
+
+# Operators and modules. Optimising these files would only slow the build.
+add_executable(layer_tests
+  layers/attention_test.cpp layers/cases_test.cpp layers/conv_test.cpp layers/resample_test.cpp
+  layers/runtime_test.cpp layers/support.cpp)
+target_compile_options(layer_tests PRIVATE -O0)
+target_compile_definitions(layer_tests PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases")
+target_link_libraries(layer_tests PRIVATE discosphere oracle GTest::gtest nlohmann_json::nlohmann_json)
+add_test(NAME layers COMMAND layer_tests)
+
+add_test(NAME installed_package COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}"
+  "-DCOMPILER=${CMAKE_CXX_COMPILER}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package/run.cmake")

@@ -1,0 +1,154 @@
+#include "support.h"
+
+#include <discosphere/disco/execute.h>
+
+namespace {
+
+using namespace support;
+
+struct Channels {
+  int64_t in;
+  int64_t out;
+  int64_t groups = 1;
+};
+
+struct Results {
+  std::vector<double> output, grad_input, grad_weight;
+};
+
+constexpr int64_t kBatch = 2;
+
+Results by_definition(const oracle::Filter& filter, const std::vector<double>& psi, Channels channels,
+                      const std::vector<double>& x, const std::vector<double>& w,
+                      const std::vector<double>& bias, const std::vector<double>& g) {
+  const int64_t inputs = points_of(filter.in);
+  const int64_t outputs = points_of(filter.out);
+  const int64_t size = std::ssize(psi) / (inputs * outputs);
+  const int64_t per_group = channels.in / channels.groups;
+  Results results{std::vector<double>(g.size()), std::vector<double>(x.size()),
+                  std::vector<double>(w.size())};
+  std::vector<double> z(channels.in);
+  std::vector<double> dz(channels.in);
+  for (int64_t point = 0; point < kBatch * outputs; ++point) {
+    for (int64_t o = 0; o < channels.out; ++o) results.output[point * channels.out + o] = bias[o];
+    for (int64_t k = 0; k < size; ++k) {
+      const auto for_each_neighbor = [&](const auto& visit) {
+        for (int64_t i = 0; i < inputs; ++i) {
+          const double value = psi[(k * outputs + point % outputs) * inputs + i];
+          for (int64_t c = 0; value != 0 && c < channels.in; ++c)
+            visit(c, (point / outputs * inputs + i) * channels.in + c, value);
+        }
+      };
+      std::ranges::fill(z, 0);
+      std::ranges::fill(dz, 0);
+      for_each_neighbor([&](int64_t c, int64_t at, double value) { z[c] += value * x[at]; });
+      for (int64_t o = 0; o < channels.out; ++o) {
+        for (int64_t c = 0; c < per_group; ++c) {
+          const int64_t source = o / (channels.out / channels.groups) * per_group + c;
+          results.output[point * channels.out + o] += w[(o * per_group + c) * size + k] * z[source];
+          results.grad_weight[(o * per_group + c) * size + k] += g[point * channels.out + o] * z[source];
+          dz[source] += w[(o * per_group + c) * size + k] * g[point * channels.out + o];
+        }
+      }
+      for_each_neighbor(
+          [&](int64_t c, int64_t at, double value) { results.grad_input[at] += value * dz[c]; });
+    }
+  }
+  return results;
+}
+
+void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
+           std::span<const Element> elements = std::span(kElements).first(2)) {
+  const auto stencil = shared_stencil(options_of(filter), {});
+  const std::vector<double> psi = oracle::psi(filter);
+  std::mt19937 random(7);
+  for (const Channels& channels : widths) {
+    for (const Element element : elements) {
+      SCOPED_TRACE(testing::Message()
+                   << filter.in << " -> " << filter.out << ", channels " << channels.in << " -> "
+                   << channels.out << " in " << channels.groups << ", element " << int(element));
+      const int64_t weights = channels.out * channels.in / channels.groups * stencil->basis_size;
+      const Buffer x(element, kBatch, filter.in, channels.in);
+      const Buffer g(element, kBatch, filter.out, channels.out);
+      const Buffer w(sums_of(element), weights);
+      const Buffer bias(sums_of(element), channels.out);
+      const Results expected = by_definition(filter, psi, channels, x.randomize(random), w.randomize(random),
+                                             bias.randomize(random), g.randomize(random));
+
+      const auto check_layer = [&](const ds::detail::ConvLayer& layer) {
+        const auto executor = threads(std::uniform_int_distribution(1, 3)(random));
+        const Buffer y(element, kBatch, filter.out, channels.out);
+        conv_forward(layer, x.view(), w.data(), bias.data(), y.field(), executor);
+        EXPECT_TRUE(near(y.values(), expected.output, tolerance_of(element)));
+        for (const auto& [for_input, for_weight] : {std::pair{true, true}, {true, false}, {false, true}}) {
+          const Buffer dx(element, kBatch, filter.in, channels.in);
+          const Buffer dw(sums_of(element), weights);
+          dw.zero();
+          ds::detail::ConvGradients gradients;
+          if (for_input) std::tie(gradients.weight, gradients.grad_input) = std::pair{w.data(), dx.field()};
+          if (for_weight) std::tie(gradients.input, gradients.grad_weight) = std::pair{x.view(), dw.data()};
+          conv_backward(layer, g.view(), gradients, executor);
+          EXPECT_TRUE(!for_input || near(dx.values(), expected.grad_input, tolerance_of(element)));
+          EXPECT_TRUE(!for_weight || near(dw.values(), expected.grad_weight, tolerance_of(sums_of(element))));
+        }
+      };
+      on_every_instruction_set([&] {
+        for (const auto algorithm : {ds::Algorithm::Auto, ds::Algorithm::Direct, ds::Algorithm::Spectral}) {
+          SCOPED_TRACE(name_of(algorithm));
+          check_layer({*stencil, channels.groups, algorithm});
+        }
+      });
+    }
+  }
+}
+
+TEST(ConvKernel, ChannelCountsAroundTheVectorWidths) {
+  std::vector<Channels> widths;
+  for (const int64_t count : {1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 63, 65, 130}) {
+    widths.push_back({count, count % 7 + 1});
+    widths.push_back({20, count});
+  }
+  check({Grid::equiangular(4, 6), Grid::equiangular(4, 6), "morlet", {3, 3}, 1.3}, widths);
+}
+
+TEST(ConvKernel, GroupsInEveryType) {
+  check({Grid::equiangular(6, 10), Grid::legendre_gauss(3, 5), "zernike", {3}, 0.9},
+        {{19, 19, 19}, {5, 45, 5}, {45, 5, 5}, {6, 4, 2}, {34, 42, 2}}, kElements);
+}
+
+TEST(ConvKernel, AnyLongitudeRatioInBothCentrings) {
+  for (const auto& [in, out] :
+       {std::pair{12, 4}, {4, 12}, {12, 9}, {7, 11}, {1, 5}, {6, 1}, {200, 100}, {103, 206}, {101, 99}}) {
+    for (const bool transposed : {false, true}) {
+      const double cutoff = in > 50 ? 0.6 : 1.1;
+      check({Grid::equiangular(3, in),
+             Grid::legendre_gauss(2, out),
+             "zernike",
+             {2},
+             1.5 * cutoff,
+             "mean",
+             "legacy",
+             transposed},
+            {{2, 3}, {18, 17}});
+    }
+  }
+}
+
+TEST(ConvKernel, EveryBasisSizeUpToSeveralRegisterTiles) {
+  for (const int64_t size : {1, 2, 3, 4, 5, 6, 7, 8, 10, 19, 90}) {
+    check({Grid::lobatto(4, 7), Grid::lobatto(4, 7), "piecewise linear", {2, size}, 1.4}, {{3, 2}, {17, 18}});
+  }
+}
+
+TEST(ConvKernel, ShiftedGridsAndRingsThatNoDiskReaches) {
+  const Grid cells = Grid::from_rings({0.2, 0.5, 1.5, 2.9}, {}, 10, 0.31);
+  check({cells, Grid::equiangular(9, 15), "morlet", {2, 2}, 0.35}, {{3, 4}, {17, 20}});
+  check({Grid::equiangular(9, 15), cells, "morlet", {2, 2}, 0.25}, {{3, 4}, {17, 20}});
+}
+
+TEST(ConvKernel, ACutoffThatCoversTheSphere) {
+  check({Grid::legendre_gauss(5, 9), Grid::equiangular(4, 6), "piecewise linear", {4}, 3.2},
+        {{3, 4}, {17, 20}});
+}
+
+}  // namespace

@@ -1,0 +1,42 @@
+// Checks on tensors and their derivatives.
+#pragma once
+
+#include "../support/expect.h"
+
+#include <discosphere/discosphere.h>
+
+#include <torch/csrc/autograd/autograd.h>
+
+namespace support {
+
+namespace ds = discosphere;
+using at::Tensor;
+using ds::Grid;
+using Tensors = std::vector<Tensor>;
+using Function = std::function<Tensor(const Tensors&)>;
+
+testing::AssertionResult near(const Tensor& actual, const Tensor& expected, double tolerance);
+
+Tensor random_field(int64_t batch, int64_t channels, const Grid& grid, at::ScalarType type = at::kDouble);
+
+// The result and then its gradients, for the given gradient of the result.
+Tensors with_gradients(const Function& function, const Tensors& inputs, const Tensor& grad);
+
+// Two functions agree in value and in every gradient. The reference runs in float64.
+void expect_same_function(const Function& function, const Function& reference, const Tensors& inputs,
+                          double tolerance);
+
+// Derivatives up to `order` agree with central differences along random directions, one input at a time.
+void expect_derivatives(const Function& function, const Tensors& inputs, int order);
+
+template <class Layer>
+std::string printed(const Layer& layer) {
+  std::ostringstream text;
+  text << layer;
+  return text.str();
+}
+
+// The most memory that the process held during `work`, beyond what it held before.
+size_t peak_memory_of(const std::function<void()>& work);
+
+}  // namespace support
