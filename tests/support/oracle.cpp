@@ -47,9 +47,10 @@ double bearing(const Point& centre, const Point& point) {
   if (distance(centre, point) > 1e-9)
     return atan2(dot(point.up(), centre.east()), dot(point.up(), centre.south()));
   double turn = (point.lambda - centre.lambda) / (2 * pi);
-  turn = std::round((turn - std::floor(turn + 1e-12)) * 1e12) / 1e12;
-  if (centre.theta < 1e-9) return turn > 0.25 && turn <= 0.75 ? pi : 0;
-  return centre.theta > pi - 1e-9 && turn > 0 ? (pi - 2 * pi * turn) / 2 : 0;
+  constexpr double kTie = 1e-12;
+  turn -= std::floor(turn + kTie);
+  if (centre.theta < 1e-9) return turn > 0.25 + kTie && turn <= 0.75 + kTie ? pi : 0;
+  return centre.theta > pi - 1e-9 && turn > kTie ? (pi - 2 * pi * turn) / 2 : 0;
 }
 
 struct Function {

@@ -1,0 +1,2 @@
+add_executable(demo demo/data.cpp demo/main.cpp demo/npy.cpp demo/picture.cpp)
+target_link_libraries(demo PRIVATE discosphere::discosphere)
