@@ -5,6 +5,7 @@
 #include <discosphere/basis/filter_basis.h>
 #include <discosphere/basis/footprint.h>
 #include <discosphere/basis/grid.h>
+#include <discosphere/runtime/attachments.h>
 
 #include <optional>
 #include <string>
@@ -37,7 +38,11 @@ struct Stencil {
   std::vector<double> values;  // [tap][k]
   std::string spec;            // the options string under which operators find this table
 
-  size_t bytes() const { return forward.bytes() + adjoint.bytes() + values.size() * sizeof(double); }
+  std::unique_ptr<Attachments> attachments = std::make_unique<Attachments>();  // plans and filter spectra
+
+  size_t bytes() const {
+    return attachments->bytes + forward.bytes() + adjoint.bytes() + values.size() * sizeof(double);
+  }
 };
 
 // A table with its footprints, and neither values nor spec.

@@ -16,6 +16,9 @@ namespace ds = discosphere;
 template <class Layer>
 void time_layer(benchmark::State& state, const ds::DiscoConvOptions& options, int64_t batch) {
   Layer layer(options);
+  std::ostringstream printed;
+  printed << layer;
+  state.SetLabel(printed.str().substr(printed.str().find("plan: ")));
   const at::Tensor input = field(batch, options.in_channels(), options.in_grid()).requires_grad_();
   const at::Tensor grad = field(batch, options.out_channels(), options.out_grid());
   std::vector<at::Tensor> leaves = layer->parameters();
@@ -49,11 +52,14 @@ void time_layer(benchmark::State& state, const ds::DiscoConvOptions& options, in
 }  // namespace
 
 void add_conv(const nlohmann::json& workload) {
-  add(workload["name"], [workload](benchmark::State& state) {
-    const bool transposed = workload["layer"] == "DiscreteContinuousConvTransposeS2";
-    const auto run = transposed ? time_layer<ds::DiscoConvTranspose> : time_layer<ds::DiscoConv>;
-    run(state, support::conv_options(workload["args"]), workload["batch"]);
-  });
+  for (const auto algorithm : {ds::Algorithm::Auto, ds::Algorithm::Direct, ds::Algorithm::Spectral}) {
+    add(workload["name"].get<std::string>() + '/' + std::string(name_of(algorithm)),
+        [=](benchmark::State& state) {
+          const bool transposed = workload["layer"] == "DiscreteContinuousConvTransposeS2";
+          const auto run = transposed ? time_layer<ds::DiscoConvTranspose> : time_layer<ds::DiscoConv>;
+          run(state, support::conv_options(workload["args"]).algorithm(algorithm), workload["batch"]);
+        });
+  }
 }
 
 }  // namespace bench

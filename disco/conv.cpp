@@ -2,7 +2,7 @@
 
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/disco/operators.h>
-#include <discosphere/disco/pass.h>
+#include <discosphere/disco/plan.h>
 #include <discosphere/runtime/threads.h>
 
 #include <cmath>
@@ -17,9 +17,12 @@ StencilOptions stencil_options(const DiscoConvOptions& options, bool transposed)
                                  transposed);
 }
 
+Mixing mixing_of(const DiscoConvOptions& options) {
+  return checked_mixing(options.in_channels(), options.out_channels(), options.groups());
+}
+
 std::vector<int64_t> weight_shape(const DiscoConvOptions& options) {
-  const Mixing mixing = checked_mixing(options.in_channels(), options.out_channels(), options.groups());
-  return {options.out_channels(), mixing.sources, options.basis().size()};
+  return {options.out_channels(), mixing_of(options).sources, options.basis().size()};
 }
 
 at::Tensor call_operator(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
@@ -53,6 +56,7 @@ void DiscoConvCore::build(torch::nn::Module& module) {
   const std::vector<int64_t> shape = weight_shape(options);
   const StencilOptions resolved = stencil_options(options, transposed_);
   stencil_ = shared_stencil(resolved, torch_executor());
+  plan_for(*stencil_, mixing_of(options), options.algorithm());  // so that an impossible one is refused now
   cutoff_ = resolved.cutoff;
   weight = module.register_parameter("weight", torch::empty(shape));
   bias = options.bias() ? module.register_parameter("bias", torch::empty({shape[0]})) : at::Tensor();
@@ -76,7 +80,8 @@ void DiscoConvCore::print(std::ostream& stream) const {
          << ", normalization=" << name_of(stencil_options(options, transposed_).normalization)
          << ", zero_support=" << name_of(options.zero_support()) << ", groups=" << options.groups()
          << ", bias=" << (options.bias() ? "true" : "false")
-         << ", convention=" << name_of(options.convention()) << ')';
+         << ", convention=" << name_of(options.convention())
+         << ", plan: " << describe(plan_for(*stencil_, mixing_of(options), options.algorithm())) << ')';
 }
 
 }  // namespace detail

@@ -2,8 +2,6 @@
 
 #include <discosphere/disco/cpu/kernels.h>
 
-#include <numeric>
-
 namespace discosphere::detail {
 namespace {
 
@@ -16,10 +14,11 @@ Pass pass_over(const ConvLayer& layer, bool adjoint, ConstField source, int64_t 
   return pass;
 }
 
-void execute(const Pass& pass, const Executor& executor) {
-  RingList rings(pass.footprint().target().nlat);
-  std::iota(rings.begin(), rings.end(), 0);
-  convolve_tiled(pass, rings, executor);
+void execute(const Pass& pass, const Plan& plan, const Executor& executor) {
+  const RingSplit& rings = pass.adjoint ? plan.adjoint : plan.forward;
+  const auto convolve_directly = plan.direct_kernel == DirectKernel::Tiled ? convolve_tiled : convolve_folded;
+  if (!rings.direct.empty()) convolve_directly(pass, rings.direct, executor);
+  if (!rings.spectral.empty()) convolve_spectral(pass, plan.hub, rings.spectral, executor);
 }
 
 }  // namespace
@@ -30,7 +29,7 @@ void conv_forward(const ConvLayer& layer, ConstField input, const void* weight, 
   pass.target = output;
   pass.weight = weight;
   pass.bias = bias;
-  execute(pass, executor);
+  execute(pass, layer.plan, executor);
 }
 
 void conv_backward(const ConvLayer& layer, ConstField grad_output, const ConvGradients& gradients,
@@ -41,7 +40,7 @@ void conv_backward(const ConvLayer& layer, ConstField grad_output, const ConvGra
   pass.weight = gradients.weight;
   pass.partner = gradients.input;
   pass.gradient = gradients.grad_weight;
-  execute(pass, executor);
+  execute(pass, layer.plan, executor);
 }
 
 }  // namespace discosphere::detail

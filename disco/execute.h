@@ -1,15 +1,14 @@
 // A convolution and its gradients on plain views: turns a layer into passes and hands them to kernels.
 #pragma once
 
-#include <discosphere/disco/algorithm.h>
-#include <discosphere/disco/pass.h>
+#include <discosphere/disco/plan.h>
 
 namespace discosphere::detail {
 
 struct ConvLayer {
   const Stencil& stencil;
   int64_t groups;
-  Algorithm algorithm;
+  const Plan& plan;
 };
 
 // Weights, bias and their gradients are dense and have the type of the sums. `bias` may be null.

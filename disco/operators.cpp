@@ -84,6 +84,12 @@ std::shared_ptr<const Stencil> stencil_of(std::string_view spec, const OptionalT
                         torch_executor());
 }
 
+ConvLayer layer_of(const Stencil& stencil, int64_t in_channels, int64_t out_channels, int64_t groups,
+                   std::string_view algorithm) {
+  return {stencil, groups,
+          plan_for(stencil, checked_mixing(in_channels, out_channels, groups), algorithm_named(algorithm))};
+}
+
 at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                     std::string_view spec, const OptionalTensor& table, int64_t groups,
                     std::string_view algorithm) {
@@ -93,7 +99,7 @@ at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const Opt
   const at::Tensor dense_weight = as_sums(weight);
   const at::Tensor dense_bias = present(bias) ? as_sums(*bias) : at::Tensor();
   const auto stencil = stencil_of(spec, table);
-  conv_forward({*stencil, groups, algorithm_named(algorithm)}, field_of(dense_input),
+  conv_forward(layer_of(*stencil, input.size(1), output.size(1), groups, algorithm), field_of(dense_input),
                dense_weight.const_data_ptr(), present(bias) ? dense_bias.const_data_ptr() : nullptr,
                mutable_field_of(output), torch_executor());
   return output;
@@ -119,8 +125,9 @@ TensorPair conv_backward_cpu(const at::Tensor& grad_output, const OptionalTensor
       gradients.grad_weight = weight_sums.mutable_data_ptr();
     }
     const auto stencil = stencil_of(spec, table);
-    conv_backward({*stencil, groups, algorithm_named(algorithm)}, field_of(dense_grad), gradients,
-                  torch_executor());
+    const int64_t in_channels = (present(input) ? *input : grad_input).size(1);
+    conv_backward(layer_of(*stencil, in_channels, grad_output.size(1), groups, algorithm),
+                  field_of(dense_grad), gradients, torch_executor());
   }
   return {grad_input, weight_sums.to(grad_output.scalar_type())};
 }

@@ -57,6 +57,9 @@ struct Pass {
   }
 };
 
+// One of a layer's two grids.
+enum class Side : uint8_t { Input, Output };
+
 // The target rings that one kernel handles, in increasing order.
 using RingList = std::vector<int64_t>;
 

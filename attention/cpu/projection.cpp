@@ -16,16 +16,10 @@ constexpr int64_t kTilePoints = 48;
 int64_t points_in(const ConstField& field) { return field.batch * field.nlat * field.nlon; }
 
 template <class T>
-Scratch<T> packed(const Panels<T>& panels, LeftOperand<T> matrix, int64_t depth, int64_t columns) {
+Scratch<T> packed(const Panels<T>& panels, const T* matrix, int64_t row_stride, int64_t column_stride) {
   Scratch<T> result(panels.size());
-  for (int64_t start = 0; start < columns; start += panels.step()) {
-    for (int64_t d = 0; d < depth; ++d) {
-      T* to = &result[panels.offset(d, start)];
-      for (int64_t c = start; c < start + panels.width(start); ++c) {
-        *to++ = c < columns ? matrix.data[c * matrix.row_stride + d * matrix.depth_stride] : 0;
-      }
-    }
-  }
+  panels.fill(result.data(),
+              [&](int64_t row, int64_t column) { return matrix[row * row_stride + column * column_stride]; });
   return result;
 }
 
@@ -52,7 +46,7 @@ void forward(ConstField input, const T* weight, const T* bias, std::span<const F
   std::vector<Scratch<T>> weights;
   int64_t widest = depth;
   for (const Field& output : outputs) {
-    weights.push_back(packed<T>({depth, output.channels}, {weight, depth, 1}, depth, output.channels));
+    weights.push_back(packed<T>({depth, output.channels}, weight, 1, depth));
     weight += output.channels * depth;
     widest = std::max(widest, output.channels);
   }
@@ -93,9 +87,8 @@ class Backward {
         input_panels_(kTilePoints, input.channels),
         stride_(input_panels_.padded_columns()) {
     for (const ConstField& grad : grads) {
-      weights_.push_back(packed<T>({grad.channels, input.channels},
-                                   {weight + rows_ * input.channels, 1, input.channels}, grad.channels,
-                                   input.channels));
+      weights_.push_back(
+          packed<T>({grad.channels, input.channels}, weight + rows_ * input.channels, input.channels, 1));
       rows_ += grad.channels;
     }
   }

@@ -8,4 +8,10 @@ namespace discosphere::detail {
 // Gathers a tile of points with channels in the vector lanes, and mixes it while it is in cache.
 void convolve_tiled(const Pass& pass, const RingList& rings, const Executor& executor);
 
+// Folds the weights into the filter first, and has longitudes in the vector lanes. For tiny groups.
+void convolve_folded(const Pass& pass, const RingList& rings, const Executor& executor);
+
+// Multiplies Fourier modes in longitude, and mixes the channels on the grid `hub`. For long runs.
+void convolve_spectral(const Pass& pass, Side hub, const RingList& rings, const Executor& executor);
+
 }  // namespace discosphere::detail

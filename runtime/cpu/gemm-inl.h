@@ -45,7 +45,8 @@ Product<T> product_in(T* data, int64_t row_stride, bool accumulate) {
 template <class T>
 class Panels {
  public:
-  Panels(int64_t depth, int64_t columns) : depth_(depth), padded_(round_up(columns, kLanes<T>)) {
+  Panels(int64_t depth, int64_t columns)
+      : depth_(depth), columns_(columns), padded_(round_up(columns, kLanes<T>)) {
     const int64_t vectors = padded_ / kLanes<T>;
     step_ = ceil_div(vectors, ceil_div(vectors, kPanelVectors)) * kLanes<T>;
   }
@@ -57,8 +58,19 @@ class Panels {
   int64_t width(int64_t start) const { return std::min(step_, padded_ - start); }
   int64_t offset(int64_t row, int64_t start) const { return start * depth_ + row * width(start); }
 
+  // Sets every element to element(row, column), and the padding to zero.
+  template <class Function>
+  void fill(T* to, const Function& element) const {
+    for (int64_t start = 0; start < padded_; start += step_) {
+      for (int64_t row = 0; row < depth_; ++row) {
+        for (int64_t c = start; c < start + width(start); ++c) *to++ = c < columns_ ? element(row, c) : 0;
+      }
+    }
+  }
+
  private:
   int64_t depth_;
+  int64_t columns_;
   int64_t padded_;
   int64_t step_;
 };

@@ -56,10 +56,10 @@ HWY_INLINE void read_transposed(const typename Codec::Stored* from, int64_t from
   }
 }
 
-// The reverse.
+// The reverse, adding bias[c] unless `bias` is null.
 template <class T, class Codec = PlainCodec<T>>
 HWY_INLINE void write_transposed(const T* from, int64_t from_stride, int64_t count, int64_t width,
-                                 typename Codec::Stored* to, int64_t to_stride) {
+                                 typename Codec::Stored* to, int64_t to_stride, const T* bias = nullptr) {
   for (int64_t c = 0; c < width; c += kLanes<T>) {
     const int64_t columns = std::min(kLanes<T>, width - c);
     Vector<T> rows[kLanes<T>];
@@ -67,6 +67,11 @@ HWY_INLINE void write_transposed(const T* from, int64_t from_stride, int64_t cou
     for (int i = 0; i < kLanes<T>; ++i)
       rows[i] = i < columns ? load(from + (c + i) * from_stride) : hn::Zero(kTag<T>);
     transpose<T>(rows);
+    if (bias) {
+      const Vector<T> offsets = read_first<T>(bias + c, columns);
+      DISCOSPHERE_UNROLL
+      for (int n = 0; n < kLanes<T>; ++n) rows[n] = hn::Add(rows[n], offsets);
+    }
     if (count == kLanes<T> && columns == kLanes<T>) {
       DISCOSPHERE_UNROLL
       for (int n = 0; n < kLanes<T>; ++n) Codec::write(rows[n], to + n * to_stride + c);

@@ -5,6 +5,9 @@
 namespace {
 
 using namespace support;
+using ds::detail::DirectKernel;
+using ds::detail::Plan;
+using ds::detail::Side;
 
 struct Channels {
   int64_t in;
@@ -57,6 +60,23 @@ Results by_definition(const oracle::Filter& filter, const std::vector<double>& p
   return results;
 }
 
+// Every kernel on its own, and then two that share the rings at random.
+std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
+  const auto split = [&](const Grid& grid, double spectral_share) {
+    ds::detail::RingSplit rings;
+    for (int64_t ring = 0; ring < grid.nlat(); ++ring) {
+      (std::bernoulli_distribution(spectral_share)(random) ? rings.spectral : rings.direct).push_back(ring);
+    }
+    return rings;
+  };
+  std::vector<Plan> all;
+  for (const double share : {0.0, 1.0, 0.5}) {
+    all.push_back({DirectKernel::Tiled, Side::Input, split(filter.out, share), split(filter.in, share)});
+    all.push_back({DirectKernel::Folded, Side::Output, split(filter.out, share), split(filter.in, share)});
+  }
+  return all;
+}
+
 void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
            std::span<const Element> elements = std::span(kElements).first(2)) {
   const auto stencil = shared_stencil(options_of(filter), {});
@@ -93,9 +113,9 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
         }
       };
       on_every_instruction_set([&] {
-        for (const auto algorithm : {ds::Algorithm::Auto, ds::Algorithm::Direct, ds::Algorithm::Spectral}) {
-          SCOPED_TRACE(name_of(algorithm));
-          check_layer({*stencil, channels.groups, algorithm});
+        for (const Plan& plan : plans(filter, random)) {
+          SCOPED_TRACE(describe(plan));
+          check_layer({*stencil, channels.groups, plan});
         }
       });
     }
@@ -135,8 +155,10 @@ TEST(ConvKernel, AnyLongitudeRatioInBothCentrings) {
 }
 
 TEST(ConvKernel, EveryBasisSizeUpToSeveralRegisterTiles) {
+  // Narrow hats miss a grid this small; dividing by their own mean would magnify rounding noise.
   for (const int64_t size : {1, 2, 3, 4, 5, 6, 7, 8, 10, 19, 90}) {
-    check({Grid::lobatto(4, 7), Grid::lobatto(4, 7), "piecewise linear", {2, size}, 1.4}, {{3, 2}, {17, 18}});
+    check({Grid::lobatto(4, 7), Grid::lobatto(4, 7), "piecewise linear", {2, size}, 1.4, "geometric"},
+          {{3, 2}, {17, 18}});
   }
 }
 

@@ -1,0 +1,34 @@
+// Estimated times of the convolution kernels, in units of one multiply-add of 16 floats at peak rate.
+#pragma once
+
+#include <discosphere/disco/plan.h>
+
+namespace discosphere::detail {
+
+// Costs for a layer's forward pass, or for its backward pass with both gradients.
+class CostModel {
+ public:
+  CostModel(const Stencil& stencil, const Mixing& forward_mixing, bool adjoint);
+
+  int64_t rings() const { return footprint_.target().nlat; }
+  double direct(DirectKernel kernel, int64_t ring) const;
+  double spectral(Side hub, int64_t ring) const;
+  // What a band of spectral rings pays at an end beside `ring`, and for existing at all.
+  double band_edge(Side hub, int64_t ring) const;
+
+ private:
+  double tiled(int64_t ring) const;
+  double folded(int64_t ring) const;
+  bool gathers(Side hub) const { return (hub == Side::Input) == adjoint_; }
+  double per_source_ring(Side hub) const;
+  double mixing_per_hub_ring(Side hub) const;
+
+  const Stencil& stencil_;
+  const Footprint& footprint_;
+  bool adjoint_;
+  Mixing mixing_;
+  double products_;  // 2 with the weight's gradient
+  double source_rings_per_ring_;
+};
+
+}  // namespace discosphere::detail

@@ -1,0 +1,227 @@
+// The spectra of a stencil's filters, and their products with the spectra of rings.
+#if defined(DISCOSPHERE_DISCO_FILTER_SPECTRA_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DISCOSPHERE_DISCO_FILTER_SPECTRA_INL_H
+#undef DISCOSPHERE_DISCO_FILTER_SPECTRA_INL_H
+#else
+#define DISCOSPHERE_DISCO_FILTER_SPECTRA_INL_H
+#endif
+
+#include <discosphere/disco/cpu/ring_transform-inl.h>
+#include <discosphere/disco/symmetry.h>
+#include <discosphere/runtime/require.h>
+
+#include <hwy/aligned_allocator.h>
+
+#include <mutex>
+
+HWY_BEFORE_NAMESPACE();
+namespace discosphere::detail::HWY_NAMESPACE {
+
+// One alias of one far ring, in one block of modes.
+template <class T>
+struct Term {
+  const T* filter;  // [component][mode]
+  int64_t offset;   // of its channel 0 in the far field's spectra
+};
+
+// Built ring by ring as passes ask for them, and kept with the stencil.
+template <class T>
+class FilterSpectra {
+ public:
+  // `footprint` is the stencil's own, and has the hub as its target.
+  static FilterSpectra& of(const Stencil& stencil, const Footprint& footprint) {
+    const std::string key =
+        concat("spectra ", HWY_TARGET, ' ', sizeof(T), ' ', &footprint == &stencil.adjoint);
+    return stencil.attachments->get<FilterSpectra>(
+        key, [&] { return std::make_shared<FilterSpectra>(stencil, footprint); });
+  }
+
+  FilterSpectra(const Stencil& stencil, const Footprint& footprint)
+      : stencil_(stencil),
+        footprint_(footprint),
+        symmetry_(symmetry_of(stencil)),
+        hub_(footprint.target()),
+        aliases_(footprint.shift()),
+        blocks_(mode_blocks<T>(hub_.nlon)),
+        term_size_(std::ssize(symmetry_.components) * kBlockModes<T>),
+        rings_(hub_.nlat) {}
+
+  void prepare(Range hub_rings, const Executor& executor) {
+    const std::scoped_lock lock(mutex_);
+    std::vector<int64_t> missing;
+    for (int64_t ring = hub_rings.begin; ring < hub_rings.end; ++ring) {
+      const bool listed = mirrored(ring) && stored_as(ring) >= hub_rings.begin;
+      if (!listed && !rings_[stored_as(ring)] && !footprint_.arcs(ring).empty())
+        missing.push_back(stored_as(ring));
+    }
+    if (missing.empty()) return;
+    const RingTransform<T> transform(footprint_.circle(), hub_.nlon, aliases_);
+    executor.run(std::ssize(missing), [&](int64_t i) HWY_ATTR { build(missing[i], transform); });
+  }
+
+  const std::vector<Component>& components() const { return symmetry_.components; }
+
+  // What a function's stored spectra are multiplied by on this ring.
+  T sign(int64_t ring, int64_t function) const {
+    return mirrored(ring) ? static_cast<T>(symmetry_.north_south_signs[function]) : 1;
+  }
+
+  const T* filter(int64_t ring, int64_t block, int64_t arc, int64_t alias) const {
+    const int64_t arcs = std::ssize(footprint_.arcs(ring));
+    return &rings_[stored_as(
+        ring)][((block * arcs + (mirrored(ring) ? arcs - 1 - arc : arc)) * aliases_ + alias) * term_size_];
+  }
+
+ private:
+  bool mirrored(int64_t ring) const { return !symmetry_.north_south_signs.empty() && 2 * ring >= hub_.nlat; }
+  int64_t stored_as(int64_t ring) const { return mirrored(ring) ? hub_.nlat - 1 - ring : ring; }
+
+  // Each arc is transformed as a ring of the common circle, with the functions as its channels.
+  void build(int64_t ring, const RingTransform<T>& transform) {
+    const std::span<const Arc> arcs = footprint_.arcs(ring);
+    const int64_t size = stencil_.basis_size;
+    const int64_t circle = footprint_.circle();
+    const int64_t count = blocks_ * std::ssize(arcs) * aliases_ * term_size_;
+    auto spectra = hwy::AllocateAligned<T>(count);
+    if (!spectra) throw std::bad_alloc();
+
+    const Scratch<T> samples(circle * size);
+    const Scratch<T> modes(blocks_ * aliases_ * size * kModeRow<T>);
+    const Scratch<T> work(transform.work_size());
+    const ConstField field{reinterpret_cast<const std::byte*>(samples.data()),
+                           sizeof(T) == 8 ? Element::Float64 : Element::Float32,
+                           1,
+                           1,
+                           circle,
+                           size};
+    for (int64_t i = 0; i < std::ssize(arcs); ++i) {
+      std::fill_n(samples.data(), circle * size, T{0});
+      for (int64_t n = 0; n < arcs[i].length; ++n) {
+        const double* values = &stencil_.values[(arcs[i].tap + n * footprint_.tap_step()) * size];
+        T* to = &samples[wrap(arcs[i].first + n, circle) * size];
+        for (int64_t k = 0; k < size; ++k)
+          to[k] = static_cast<T>(values[k] * 2 / static_cast<double>(circle));
+      }
+      for (int64_t k = 0; k < size; k += kLanes<T>) {
+        transform.analyze(field, field.at(0, 0, 0, k), std::min(kLanes<T>, size - k),
+                          {&modes[k * kModeRow<T>], aliases_ * size * kModeRow<T>, size * kModeRow<T>},
+                          work.data());
+      }
+      for (int64_t row = 0; row < blocks_ * aliases_; ++row) {
+        const int64_t block = row / aliases_;
+        keep_components(&modes[row * size * kModeRow<T>], block,
+                        &spectra[((block * std::ssize(arcs) + i) * aliases_ + row % aliases_) * term_size_]);
+      }
+    }
+    rings_[ring] = std::move(spectra);
+    stencil_.attachments->bytes += count * sizeof(T);
+  }
+
+  // H is the conjugate of what the transform gives. The samples already carry 2/L, which is twice too much
+  // for the two modes that are their own mirror images.
+  void keep_components(const T* functions, int64_t block, T* to) const {
+    for (const Component& component : symmetry_.components) {
+      const T* from = functions + component.function * kModeRow<T> + (component.odd ? kBlockModes<T> : 0);
+      for (int64_t n = 0; n < kBlockModes<T>; ++n) to[n] = component.odd ? -from[n] : from[n];
+      if (block == 0) to[0] /= 2;
+      if (hub_.nlon % 2 == 0 && block == blocks_ - 1) to[hub_.nlon / 2 % kBlockModes<T>] /= 2;
+      to += kBlockModes<T>;
+    }
+  }
+
+  const Stencil& stencil_;
+  const Footprint& footprint_;
+  const Symmetry& symmetry_;
+  GridSize hub_;
+  int64_t aliases_;
+  int64_t blocks_;
+  int64_t term_size_;
+  std::mutex mutex_;
+  std::vector<hwy::AlignedFreeUniquePtr<T[]>> rings_;  // each [block][arc][alias][component][mode]
+};
+
+// A register tile holds this many components of one channel.
+inline constexpr int kComponentsAtOnce = 5;
+
+// Some consecutive components of one hub ring's filters, in one block of modes.
+template <class T>
+struct FilterSlice {
+  std::span<const Term<T>> terms;
+  int64_t first;
+  const Component* components;
+  const T* signs;
+  int64_t basis_size;
+};
+
+// rows[channel][k] = Σ_terms H_k · far[channel]. An odd component's H is i times what is stored.
+template <int Count, class T>
+HWY_NOINLINE void gather_modes(const FilterSlice<T>& slice, const T* far, int64_t channels, T* rows) {
+  for (int64_t c = 0; c < channels; ++c, far += kModeRow<T>, rows += slice.basis_size * kModeRow<T>) {
+    Complex<T> sum[Count][kModeVectors];
+    DISCOSPHERE_UNROLL
+    for (int i = 0; i < Count * kModeVectors; ++i)
+      sum[i / kModeVectors][i % kModeVectors] = Complex<T>::zero();
+    for (const Term<T>& term : slice.terms) {
+      const T* filter = term.filter + slice.first * kBlockModes<T>;
+      DISCOSPHERE_UNROLL
+      for (int v = 0; v < kModeVectors; ++v) {
+        const Vector<T> re = load(far + term.offset + v * kLanes<T>);
+        const Vector<T> im = load(far + term.offset + kBlockModes<T> + v * kLanes<T>);
+        DISCOSPHERE_UNROLL
+        for (int j = 0; j < Count; ++j) {
+          const Vector<T> factor = load(filter + j * kBlockModes<T> + v * kLanes<T>);
+          sum[j][v] = {hn::MulAdd(factor, re, sum[j][v].re), hn::MulAdd(factor, im, sum[j][v].im)};
+        }
+      }
+    }
+    DISCOSPHERE_UNROLL
+    for (int i = 0; i < Count * kModeVectors; ++i) {
+      const int64_t j = slice.first + i / kModeVectors;
+      const Component& component = slice.components[j];
+      T* to = rows + component.function * kModeRow<T> + i % kModeVectors * kLanes<T>;
+      Complex<T> value = sum[i / kModeVectors][i % kModeVectors];
+      if (component.odd) value = {hn::Neg(value.im), value.re};
+      const Complex<T> before =
+          component.second ? Complex<T>{load(to), load(to + kBlockModes<T>)} : Complex<T>::zero();
+      value = before.plus_scaled(slice.signs[j], value);
+      store(value.re, to);
+      store(value.im, to + kBlockModes<T>);
+    }
+  }
+}
+
+// The transpose: far[channel] += Σ_k conj(H_k) · rows[channel][k], for every term.
+template <int Count, class T>
+HWY_NOINLINE void scatter_modes(const FilterSlice<T>& slice, const T* rows, int64_t channels, T* far) {
+  for (int64_t c = 0; c < channels; ++c, far += kModeRow<T>, rows += slice.basis_size * kModeRow<T>) {
+    Complex<T> held[Count][kModeVectors];
+    DISCOSPHERE_UNROLL
+    for (int i = 0; i < Count * kModeVectors; ++i) {
+      const int64_t j = slice.first + i / kModeVectors;
+      const T* from = rows + slice.components[j].function * kModeRow<T> + i % kModeVectors * kLanes<T>;
+      Complex<T> value{load(from), load(from + kBlockModes<T>)};
+      if (slice.components[j].odd) value = {value.im, hn::Neg(value.re)};
+      held[i / kModeVectors][i % kModeVectors] = Complex<T>::zero().plus_scaled(slice.signs[j], value);
+    }
+    for (const Term<T>& term : slice.terms) {
+      const T* filter = term.filter + slice.first * kBlockModes<T>;
+      T* const row = far + term.offset;
+      DISCOSPHERE_UNROLL
+      for (int v = 0; v < kModeVectors; ++v) {
+        Complex<T> sum{load(row + v * kLanes<T>), load(row + kBlockModes<T> + v * kLanes<T>)};
+        DISCOSPHERE_UNROLL
+        for (int j = 0; j < Count; ++j) {
+          const Vector<T> factor = load(filter + j * kBlockModes<T> + v * kLanes<T>);
+          sum = {hn::MulAdd(factor, held[j][v].re, sum.re), hn::MulAdd(factor, held[j][v].im, sum.im)};
+        }
+        store(sum.re, row + v * kLanes<T>);
+        store(sum.im, row + kBlockModes<T> + v * kLanes<T>);
+      }
+    }
+  }
+}
+
+}  // namespace discosphere::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

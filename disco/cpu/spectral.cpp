@@ -1,0 +1,360 @@
+// A pass in three steps for each band of target rings: transform the rings that it needs, work through the
+// blocks of modes, which do not interact, and transform back.
+//
+// If the hub is the target, each block is gathered from the far grid and then mixed. If it is the source,
+// each block is mixed and then scattered. The weight's gradient always gathers, and meets the hub's field.
+#include <discosphere/disco/cpu/kernels.h>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "discosphere/disco/cpu/spectral.cpp"
+#include <hwy/foreach_target.h>
+
+#include <discosphere/disco/cpu/filter_spectra-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace discosphere::detail::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kBandBytes = int64_t{20} << 20;
+
+// The spectra of some consecutive rings of one field, as [block][ring][alias][channel][kModeRow].
+template <class T>
+class BandSpectra {
+ public:
+  BandSpectra(const RingTransform<T>& transform, int64_t blocks, int64_t channels)
+      : transform_(transform), blocks_(blocks), channels_(channels) {}
+
+  int64_t ring_size() const { return transform_.aliases() * channels_ * kModeRow<T>; }
+  int64_t ring_bytes() const { return blocks_ * ring_size() * sizeof(T); }
+  void reserve(int64_t rings) { data_ = Scratch<T>(blocks_ * rings * ring_size()); }
+  void cover(Range rings) { rings_ = rings; }
+
+  T* data() const { return data_.data(); }
+  int64_t offset(int64_t block, int64_t ring, int64_t alias = 0) const {
+    return (block * rings_.size() + ring - rings_.begin) * ring_size() + alias * channels_ * kModeRow<T>;
+  }
+
+  void analyze(const ConstField& field, int64_t sample, const Executor& executor) const {
+    for_each_vector(executor,
+                    [&](int64_t ring, int64_t c, int64_t width, RingSpectrum<T> spectrum, T* work) HWY_ATTR {
+                      transform_.analyze(field, field.at(sample, ring, 0, c), width, spectrum, work);
+                    });
+  }
+
+  void synthesize(const Field& field, int64_t sample, const T* bias, const Executor& executor) const {
+    for_each_vector(executor,
+                    [&](int64_t ring, int64_t c, int64_t width, RingSpectrum<T> spectrum, T* work) HWY_ATTR {
+                      transform_.synthesize(spectrum, width, bias ? bias + c : nullptr, field,
+                                            field.at(sample, ring, 0, c), work);
+                    });
+  }
+
+ private:
+  template <class Visit>
+  void for_each_vector(const Executor& executor, const Visit& visit) const {
+    const int64_t vectors = ceil_div(channels_, kLanes<T>);
+    for_ranges(executor, rings_.size() * vectors, [&](Range items) HWY_ATTR {
+      const Scratch<T> work(transform_.work_size());
+      for (int64_t item = items.begin; item < items.end; ++item) {
+        const int64_t ring = rings_.begin + item / vectors;
+        const int64_t c = item % vectors * kLanes<T>;
+        visit(ring, c, std::min(kLanes<T>, channels_ - c),
+              RingSpectrum<T>{&data_[offset(0, ring) + c * kModeRow<T>], rings_.size() * ring_size(),
+                              channels_ * kModeRow<T>},
+              work.data());
+      }
+    });
+  }
+
+  const RingTransform<T>& transform_;
+  int64_t blocks_;
+  int64_t channels_;
+  Range rings_;
+  Scratch<T> data_;
+};
+
+template <class T>
+class SpectralPass {
+ public:
+  SpectralPass(const Pass& pass, Side hub)
+      : pass_(pass),
+        gathers_((hub == Side::Input) == pass.adjoint),
+        footprint_(hub == Side::Input ? pass.stencil->adjoint : pass.stencil->forward),
+        filters_(FilterSpectra<T>::of(*pass.stencil, footprint_)),
+        basis_size_(pass.stencil->basis_size),
+        blocks_(mode_blocks<T>(footprint_.target().nlon)),
+        hubs_(gathers_ ? pass.mixing.targets : pass.mixing.sources),
+        fars_(gathers_ ? pass.mixing.sources : pass.mixing.targets),
+        far_step_(ceil_div(fars_, ceil_div(fars_, std::max<int64_t>(kGemmDepth / basis_size_, 1)))),
+        hub_panels_(kModeRow<T>, hubs_),
+        gradient_size_(pass.partner ? pass.mixing.groups * fars_ * basis_size_ * hub_panels_.padded_columns()
+                                    : 0),
+        hub_transform_(footprint_.target().nlon, footprint_.target().nlon, 1),
+        far_transform_(footprint_.source().nlon, footprint_.target().nlon, footprint_.shift()),
+        source_(gathers_ ? far_transform_ : hub_transform_, blocks_, pass.source.channels),
+        target_(gathers_ ? hub_transform_ : far_transform_, blocks_, pass.target.channels),
+        partner_(gathers_ ? hub_transform_ : far_transform_, blocks_, pass.partner.channels) {}
+
+  void run(const RingList& rings, const Executor& executor) {
+    const std::vector<Range> bands = plan_bands(rings);
+    if (pass_.target) pack_weights(executor);
+    const Scratch<T> gradients(executor.workers * gradient_size_);
+    std::fill_n(gradients.data(), executor.workers * gradient_size_, T{0});
+
+    for (const Range band : bands) {
+      const Range reach = pass_.footprint().source_rings(band);
+      filters_.prepare(gathers_ ? band : reach, executor);
+      source_.cover(reach);
+      target_.cover(band);
+      partner_.cover(band);
+      for (int64_t sample = 0; sample < pass_.source.batch; ++sample) {
+        source_.analyze(pass_.source, sample, executor);
+        if (pass_.partner) partner_.analyze(pass_.partner, sample, executor);
+        multiply_band(band, gradients.data(), executor);
+        if (pass_.target)
+          target_.synthesize(pass_.target, sample, static_cast<const T*>(pass_.bias), executor);
+      }
+    }
+    if (pass_.partner) add_gradients(gradients.data(), executor);
+  }
+
+ private:
+  struct Workspace {
+    Scratch<T> rows;        // [far channel][k][kModeRow]
+    Scratch<T> transposed;  // the hub's field as a right operand
+    std::vector<Term<T>> terms;
+    std::vector<T> signs;
+  };
+
+  // Neighbouring bands both need the source rings between them. So a band may pass the budget until it is
+  // well wider than that overlap.
+  std::vector<Range> plan_bands(const RingList& rings) {
+    const auto reach = [&](Range band) { return pass_.footprint().source_rings(band).size(); };
+    std::vector<Range> bands;
+    for (const int64_t ring : rings) {
+      if (!bands.empty() && bands.back().end == ring) {
+        const Range wider{bands.back().begin, ring + 1};
+        const int64_t bytes = reach(wider) * source_.ring_bytes() +
+                              wider.size() * (target_.ring_bytes() + partner_.ring_bytes());
+        if (bytes <= kBandBytes ||
+            (reach(wider) <= 4 * reach({ring, ring + 1}) && bytes <= roomy_band_bytes())) {
+          bands.back() = wider;
+          continue;
+        }
+      }
+      bands.push_back({ring, ring + 1});
+    }
+    Range largest;
+    int64_t largest_reach = 0;
+    for (const Range band : bands) {
+      if (band.size() > largest.size()) largest = band;
+      largest_reach = std::max(largest_reach, reach(band));
+    }
+    source_.reserve(largest_reach);
+    target_.reserve(largest.size());
+    partner_.reserve(largest.size());
+    return bands;
+  }
+
+  // Half of what one sample's two fields take.
+  int64_t roomy_band_bytes() const {
+    const Mixing& mixing = pass_.mixing;
+    const Footprint& footprint = pass_.footprint();
+    return kBandBytes +
+           mixing.groups *
+               (mixing.sources * footprint.source().points() + mixing.targets * footprint.target().points()) *
+               bytes_of(pass_.source.element) / 2;
+  }
+
+  Range far_block(int64_t f) const {
+    return {f / far_step_ * far_step_, std::min((f / far_step_ + 1) * far_step_, fars_)};
+  }
+  int64_t weights_at(int64_t group, Range block) const {
+    return (group * fars_ + block.begin) * basis_size_ * hubs_;
+  }
+
+  // Calls visit(group, f, h, where their K weights start in the layer) in parallel over the far channels.
+  template <class Visit>
+  void for_each_pair(const Executor& executor, const Visit& visit) const {
+    for_ranges(executor, pass_.mixing.groups * fars_, [&](Range channels) {
+      for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+        const int64_t group = channel / fars_;
+        const int64_t f = channel % fars_;
+        for (int64_t h = 0; h < hubs_; ++h) {
+          visit(group, f, h, gathers_ ? pass_.weight_offset(group, h, f) : pass_.weight_offset(group, f, h));
+        }
+      }
+    });
+  }
+
+  // One row-major matrix per group and block of far channels: hubs × (f, k) to gather, else its transpose.
+  void pack_weights(const Executor& executor) {
+    weights_ = Scratch<T>(pass_.mixing.groups * fars_ * basis_size_ * hubs_);
+    for_each_pair(executor, [&](int64_t group, int64_t f, int64_t h, int64_t offset) {
+      const Range block = far_block(f);
+      T* matrix = &weights_[weights_at(group, block)];
+      for (int64_t k = 0; k < basis_size_; ++k) {
+        const int64_t row = (f - block.begin) * basis_size_ + k;
+        matrix[gathers_ ? h * block.size() * basis_size_ + row : row * hubs_ + h] =
+            static_cast<const T*>(pass_.weight)[offset + k];
+      }
+    });
+  }
+
+  void add_gradients(const T* gradients, const Executor& executor) const {
+    const int64_t stride = hub_panels_.padded_columns();
+    for_each_pair(executor, [&](int64_t group, int64_t f, int64_t h, int64_t offset) {
+      for (int64_t part = 0; part < executor.workers; ++part) {
+        const T* from = gradients + part * gradient_size_ + (group * fars_ + f) * basis_size_ * stride + h;
+        for (int64_t k = 0; k < basis_size_; ++k)
+          static_cast<T*>(pass_.gradient)[offset + k] += from[k * stride];
+      }
+    });
+  }
+
+  // Blocks of modes are also cut along the band, so that their number is a multiple of the workers'. Each
+  // worker's share is fixed, and so is the order of its gradient's sums.
+  void multiply_band(Range band, T* gradients, const Executor& executor) const {
+    const int64_t workers = executor.workers;
+    const int64_t lines = blocks_ * band.size();
+    executor.run(workers, [&](int64_t part) HWY_ATTR {
+      Workspace space{
+          Scratch<T>(far_step_ * basis_size_ * kModeRow<T>), Scratch<T>(hub_panels_.size()), {}, {}};
+      const int64_t end = lines * (part + 1) / workers;
+      for (int64_t line = lines * part / workers; line < end;) {
+        const int64_t first = band.begin + line % band.size();
+        const Range rings{first, std::min(band.end, first + end - line)};
+        multiply_block(line / band.size(), rings, space, gradients + part * gradient_size_);
+        line += rings.size();
+      }
+    });
+  }
+
+  void multiply_block(int64_t block, Range target_rings, Workspace& space, T* gradient) const {
+    const Range reach = pass_.footprint().source_rings(target_rings);
+    const Range hub_rings = gathers_ ? target_rings : reach;
+    if (!gathers_ && pass_.target) {
+      std::fill_n(target_.data() + target_.offset(block, target_rings.begin),
+                  target_rings.size() * target_.ring_size(), T{0});
+    }
+    for (int64_t ring = hub_rings.begin; ring < hub_rings.end; ++ring) {
+      list_terms(block, ring, gathers_ ? reach : target_rings, space);
+      for (int64_t group = 0; group < pass_.mixing.groups; ++group)
+        multiply_group(block, ring, group, space, gradient);
+    }
+  }
+
+  void list_terms(int64_t block, int64_t ring, Range far_rings, Workspace& space) const {
+    const BandSpectra<T>& far = gathers_ ? source_ : (pass_.target ? target_ : partner_);
+    const std::span<const Arc> arcs = footprint_.arcs(ring);
+    space.terms.clear();
+    for (int64_t arc = 0; arc < std::ssize(arcs); ++arc) {
+      const int64_t far_ring = arcs[arc].source_ring;
+      if (far_ring < far_rings.begin || far_ring >= far_rings.end) continue;
+      for (int64_t alias = 0; alias < footprint_.shift(); ++alias) {
+        space.terms.push_back({filters_.filter(ring, block, arc, alias), far.offset(block, far_ring, alias)});
+      }
+    }
+    space.signs.clear();
+    for (const Component& component : filters_.components())
+      space.signs.push_back(filters_.sign(ring, component.function));
+  }
+
+  // Calls apply(how many components, as a constant; the slice) for all of a ring's components.
+  template <class Apply>
+  void for_each_slice(const Workspace& space, const Apply& apply) const {
+    const int64_t count = std::ssize(space.signs);
+    const int64_t step = ceil_div(count, ceil_div(count, kComponentsAtOnce));
+    for (int64_t first = 0; first < count; first += step) {
+      const FilterSlice<T> slice{space.terms, first, filters_.components().data(), space.signs.data(),
+                                 basis_size_};
+      with_constant<kComponentsAtOnce>(std::min(step, count - first),
+                                       [&](auto size) HWY_ATTR { apply(size, slice); });
+    }
+  }
+
+  void multiply_group(int64_t block, int64_t ring, int64_t group, Workspace& space, T* gradient) const {
+    const auto hub_rows = [&](const BandSpectra<T>& spectra) {
+      return spectra.data() + spectra.offset(block, ring) + group * hubs_ * kModeRow<T>;
+    };
+    T* const rows = space.rows.data();
+    if (pass_.partner) transpose_hub(hub_rows(gathers_ ? partner_ : source_), space.transposed.data());
+
+    for (int64_t f = 0; f < fars_; f += far_step_) {
+      const Range channels = far_block(f);
+      const int64_t far_offset = (group * fars_ + f) * kModeRow<T>;
+      const int64_t count = channels.size() * basis_size_;
+      const T* weights = pass_.target ? &weights_[weights_at(group, channels)] : nullptr;
+      if (gathers_ || pass_.partner) {
+        for_each_slice(space, [&](auto size, const FilterSlice<T>& slice) HWY_ATTR {
+          gather_modes<size(), T>(slice, (gathers_ ? source_ : partner_).data() + far_offset, channels.size(),
+                                  rows);
+        });
+      }
+      if (pass_.target && gathers_) {
+        multiply<T>({weights, count, 1}, hubs_, count, rows, {count, kModeRow<T>},
+                    product_in(hub_rows(target_), kModeRow<T>, f > 0));
+      }
+      if (pass_.partner) {
+        const int64_t stride = hub_panels_.padded_columns();
+        multiply<T>({rows, kModeRow<T>, 1}, count, kModeRow<T>, space.transposed.data(), hub_panels_,
+                    product_in(gradient + (group * fars_ + f) * basis_size_ * stride, stride, true));
+      }
+      if (pass_.target && !gathers_) {
+        multiply<T>({weights, hubs_, 1}, count, hubs_, hub_rows(source_), {hubs_, kModeRow<T>},
+                    product_in(rows, kModeRow<T>, false));
+        for_each_slice(space, [&](auto size, const FilterSlice<T>& slice) HWY_ATTR {
+          scatter_modes<size(), T>(slice, rows, channels.size(), target_.data() + far_offset);
+        });
+      }
+    }
+  }
+
+  void transpose_hub(const T* rows, T* panels) const {
+    for (int64_t h = 0; h < hubs_; h += kLanes<T>) {
+      const int64_t start = h / hub_panels_.step() * hub_panels_.step();
+      read_transposed<T>(rows + h * kModeRow<T>, kModeRow<T>, std::min(kLanes<T>, hubs_ - h), kModeRow<T>,
+                         panels + hub_panels_.offset(0, start) + h - start, hub_panels_.width(start));
+    }
+  }
+
+  const Pass& pass_;
+  bool gathers_;                // the hub is the target
+  const Footprint& footprint_;  // has the hub as its target
+  FilterSpectra<T>& filters_;
+  int64_t basis_size_;
+  int64_t blocks_;
+  int64_t hubs_;  // channels per group on the hub
+  int64_t fars_;  // and on the far grid
+  int64_t far_step_;
+  Panels<T> hub_panels_;
+  int64_t gradient_size_;
+  RingTransform<T> hub_transform_;
+  RingTransform<T> far_transform_;
+  BandSpectra<T> source_;
+  BandSpectra<T> target_;
+  BandSpectra<T> partner_;
+  Scratch<T> weights_;
+};
+
+}  // namespace
+
+void run_spectral(const Pass& pass, Side hub, const RingList& rings, const Executor& executor) {
+  if (pass.source.element == Element::Float64) return SpectralPass<double>(pass, hub).run(rings, executor);
+  SpectralPass<float>(pass, hub).run(rings, executor);
+}
+
+}  // namespace discosphere::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace discosphere::detail {
+
+HWY_EXPORT(run_spectral);
+
+void convolve_spectral(const Pass& pass, Side hub, const RingList& rings, const Executor& executor) {
+  HWY_DYNAMIC_DISPATCH(run_spectral)(pass, hub, rings, executor);
+}
+
+}  // namespace discosphere::detail
+#endif
