@@ -5,6 +5,7 @@ option(DISCOSPHERE_TESTS "Build the tests" OFF)
 option(DISCOSPHERE_SANITIZED_TESTS "With the tests, also run the kernels under ASan and UBSan" ON)
 option(DISCOSPHERE_EXAMPLES "Build the demo" OFF)
 option(DISCOSPHERE_BENCHMARKS "Build the benchmarks" OFF)
+option(DISCOSPHERE_PYTHON "Build the Python extension; pip turns this on" ${SKBUILD})
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -80,6 +81,10 @@ target_link_options(discosphere INTERFACE
   "$<$<PLATFORM_ID:Linux>:LINKER:--push-state,--no-as-needed,$<TARGET_FILE:discosphere>,--pop-state>")
 set_target_properties(discosphere PROPERTIES INSTALL_RPATH "$ORIGIN;${DISCOSPHERE_TORCH_ROOT}/lib")
 
+# These files only pass arguments along. Optimising LibTorch's templates further would just slow the build.
+set(glue_optimization "$<$<CONFIG:Release>:-O1>")
+target_compile_options(discosphere PRIVATE ${glue_optimization})
+
 # Only LibTorch's own OpenMP runtime may be loaded, so the flag is for the compiler and not the linker.
 set_source_files_properties(runtime/threads.cpp PROPERTIES COMPILE_OPTIONS -fopenmp)
 file(GLOB torch_openmp "${DISCOSPHERE_TORCH_ROOT}/lib/lib*omp*.so*" "${DISCOSPHERE_TORCH_ROOT}/../torch.libs/libgomp*")
@@ -91,6 +96,9 @@ target_link_libraries(discosphere PRIVATE ${torch_openmp})
 
 include(cmake/Install.cmake)
 
+if(DISCOSPHERE_PYTHON)
+  add_subdirectory(python)
+endif()
 if(DISCOSPHERE_EXAMPLES)
   add_subdirectory(examples)
 endif()

@@ -19,6 +19,16 @@ struct Projection {
   OptionalTensor bias;
 };
 
+void check_projection(const Projection& projection, const c10::SymInt& channels) {
+  const auto& [name, field, weight, bias] = projection;
+  check_floating(weight, "a weight");
+  TORCH_CHECK(weight.dim() == 4 && weight.sym_size(2) == 1 && weight.sym_size(3) == 1, "the weight for ",
+              name, " has shape ", weight.sym_sizes(), "; expected (channels out, channels in, 1, 1)");
+  TORCH_CHECK(channels == weight.sym_size(1), name, " has ", channels, " channels; expected ",
+              weight.sym_size(1));
+  check_bias(bias, weight);
+}
+
 // Projections of one and the same field run as one.
 std::vector<at::Tensor> project(const std::vector<Projection>& projections) {
   std::vector<at::Tensor> results(projections.size());
@@ -32,11 +42,6 @@ std::vector<at::Tensor> project(const std::vector<Projection>& projections) {
     for (size_t i = first; i < projections.size(); ++i) {
       const auto& [name, other, weight, bias] = projections[i];
       if (!other.is_same(field)) continue;
-      TORCH_CHECK(weight.dim() == 4 && weight.sym_size(2) == 1 && weight.sym_size(3) == 1, "the weight for ",
-                  name, " has shape ", weight.sym_sizes(), "; expected (channels out, channels in, 1, 1)");
-      TORCH_CHECK(field.sym_size(1) == weight.sym_size(1), name, " has ", field.sym_size(1),
-                  " channels; expected ", weight.sym_size(1));
-      check_bias(bias, weight);
       members.push_back(i);
       weights.push_back(weight.flatten(1));
       biases.push_back(present(bias) ? *bias : weight.new_zeros_symint({weight.sym_size(0)}));
@@ -75,10 +80,56 @@ at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const Attent
   return local ? product.permute({0, 3, 1, 2}) : join_heads(product, settings.neighborhood->out_grid);
 }
 
-void check_inputs(const Qkv& inputs, const Neighborhood& grids) {
+// With one head, and nothing between the projections and the softmax, keys and values need no projection:
+//
+//   (Q x + a) · (K y + b) = (KᵀQ x + Kᵀa) · y + a term that is the same for all of a query's keys
+//   P Σ share · (V y + c) + d = PV Σ share · y + (P c + d), since the shares sum to 1
+//
+// That halves the projections. It pays unless the inputs are wider than what they are projected to.
+bool can_merge(const AttentionParameters& parameters, const AttentionSettings& settings) {
+  const auto widens = [](const at::Tensor& weight) { return weight.sym_size(1) <= weight.sym_size(0); };
+  return settings.heads == 1 && settings.dropout == 0 && !present(parameters.query_gain) &&
+         !present(parameters.key_gain) &&
+         (!present(parameters.learned_scale) || parameters.learned_scale->sym_numel() == 1) &&
+         widens(parameters.weights[1]) && widens(parameters.weights[2]);
+}
+
+// The projection `first`, followed by a matrix and an offset.
+void compose(Projection& first, const at::Tensor& matrix, const OptionalTensor& offset) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::ScalarType type = first.weight.scalar_type();
+  const at::Tensor wide = matrix.to(sum_type(type));
+  first.weight = wide.mm(first.weight.flatten(1).to(sum_type(type))).to(type).unsqueeze(2).unsqueeze(3);
+  if (present(first.bias)) first.bias = wide.mv(first.bias->to(sum_type(type))).to(type);
+  if (present(offset)) first.bias = present(first.bias) ? *first.bias + *offset : *offset;
+}
+
+at::Tensor merged_layer(Projection query, const Projection& key, Projection value, const Projection& output,
+                        const OptionalTensor& scale, const AttentionSettings& settings) {
+  // The key's bias changes nothing. It stays in the graph, to get a gradient of zero as optimizers expect.
+  const OptionalTensor zeros =
+      present(key.bias) ? OptionalTensor((key.bias->sum() * 0).expand_symint({key.weight.sym_size(1)}))
+                        : std::nullopt;
+  compose(query, key.weight.flatten(1).t(), zeros);
+  compose(value, output.weight.flatten(1), output.bias);
+  const at::Tensor probe = project({query})[0];
+  value.field = attend_projected(
+      {present(scale) ? scaled(probe, *scale, settings) : probe, key.field, value.field}, settings);
+  return project({value})[0];
+}
+
+// An input that is not channels last is copied once, however often it is used.
+Qkv checked_inputs(const Qkv& inputs, const Neighborhood& grids) {
   check_field(inputs[0], "query", grids.out_grid.nlat(), grids.out_grid.nlon());
   check_field(inputs[1], "key (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
   check_field(inputs[2], "value (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
+  Qkv dense;
+  for (size_t i = 0; i < dense.size(); ++i) {
+    size_t first = 0;
+    while (!inputs[first].is_same(inputs[i])) ++first;
+    dense[i] = first < i ? dense[first] : inputs[i].contiguous(at::MemoryFormat::ChannelsLast);
+  }
+  return dense;
 }
 
 at::Tensor attention_layer_operator(at::TensorList inputs, at::TensorList weights,
@@ -109,26 +160,36 @@ at::Tensor attend_projected(const Qkv& projected, AttentionSettings settings) {
                                         settings.heads, settings.scale, settings.dropout, settings.seed));
 }
 
-at::Tensor attention_layer(const Qkv& inputs, const AttentionParameters& parameters,
+at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
                            AttentionSettings settings) {
   const auto& [weights, biases, query_gain, key_gain, learned_scale] = parameters;
   TORCH_CHECK(settings.heads >= 1, "heads is ", settings.heads, "; expected at least 1");
   const bool early = settings.neighborhood->early_scaling;
-  check_inputs(inputs, *settings.neighborhood);
+  const Qkv inputs = checked_inputs(fields, *settings.neighborhood);
 
   const at::Tensor raw_query =
       early && present(learned_scale) ? scaled(inputs[0], *learned_scale, settings) : inputs[0];
   const at::Tensor query_weight = early ? weights[0] * std::exchange(settings.scale, 1.0) : weights[0];
-  const std::vector<at::Tensor> projected = project({{"query", raw_query, query_weight, biases[0]},
-                                                     {"key", inputs[1], weights[1], biases[1]},
-                                                     {"value", inputs[2], weights[2], biases[2]}});
+  const OptionalTensor late_scale = early ? std::nullopt : learned_scale;
+  const std::vector<Projection> first{{"query", raw_query, query_weight, biases[0]},
+                                      {"key", inputs[1], weights[1], biases[1]},
+                                      {"value", inputs[2], weights[2], biases[2]}};
+  Projection last{"the attention's result", {}, weights[3], biases[3]};
+  for (const Projection& projection : first) check_projection(projection, projection.field.sym_size(1));
+  check_projection(last, weights[2].sym_size(0));
+  TORCH_CHECK(weights[0].sym_size(0) == weights[1].sym_size(0), "the weights for query and key give ",
+              weights[0].sym_size(0), " and ", weights[1].sym_size(0), " channels; expected as many of each");
+  if (can_merge(parameters, settings))
+    return merged_layer(first[0], first[1], first[2], last, late_scale, settings);
+
+  const std::vector<at::Tensor> projected = project(first);
   at::Tensor query =
       present(query_gain) ? rms_normalized(projected[0], *query_gain, settings.heads) : projected[0];
   const at::Tensor key =
       present(key_gain) ? rms_normalized(projected[1], *key_gain, settings.heads) : projected[1];
-  if (!early && present(learned_scale)) query = scaled(query, *learned_scale, settings);
-  const at::Tensor mixed = attend_projected({query, key, projected[2]}, settings);
-  return project({{"the attention's result", mixed, weights[3], biases[3]}})[0];
+  if (present(late_scale)) query = scaled(query, *late_scale, settings);
+  last.field = attend_projected({query, key, projected[2]}, settings);
+  return project({last})[0];
 }
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {

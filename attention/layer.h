@@ -17,7 +17,7 @@ struct AttentionParameters {
 
 // Both draw the dropout seed themselves.
 at::Tensor attend_projected(const Qkv& projected, AttentionSettings settings);
-at::Tensor attention_layer(const Qkv& inputs, const AttentionParameters& parameters,
+at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
                            AttentionSettings settings);
 
 }  // namespace discosphere::detail

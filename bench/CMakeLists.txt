@@ -1,3 +1,4 @@
 add_executable(discosphere_bench main.cpp attention.cpp conv.cpp resample.cpp)
 target_link_libraries(discosphere_bench PRIVATE discosphere benchmark::benchmark nlohmann_json::nlohmann_json)
 target_compile_definitions(discosphere_bench PRIVATE WORKLOADS_FILE="${CMAKE_CURRENT_SOURCE_DIR}/workloads.json")
+target_compile_options(discosphere_bench PRIVATE ${glue_optimization})

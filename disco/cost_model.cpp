@@ -19,6 +19,8 @@ constexpr double kTranspose = 12;       // per vector
 constexpr double kCall = 120;           // setting up one register tile
 constexpr double kBand = 1e5;           // packing weights and waking threads
 
+constexpr int64_t kRowsInL1 = 56;  // eight vectors of each
+
 double real(int64_t count) { return static_cast<double>(count); }
 double vectors(int64_t count, int64_t multiple = 1) { return real(round_up(ceil_div(count, 16), multiple)); }
 
@@ -76,10 +78,16 @@ double CostModel::folded(int64_t ring) const {
   const double taps = real(footprint_.ring_taps(ring));
   const int64_t period = footprint_.target().nlon / footprint_.phases();
   const double pairs = real(mixing_.groups * mixing_.sources * mixing_.targets);
-  const double per_load = std::max(kUnalignedLoad, real(std::min<int64_t>(mixing_.targets, 3)) * 1.4);
-  const double loads = real(mixing_.groups * mixing_.sources * ceil_div(mixing_.targets, 3)) * taps;
-  const double apply = loads * per_load * vectors(period, 8) + pairs * taps * size / 16 * kProduct;
-  const double correlate = loads * per_load * vectors(period) + pairs * taps * 12;
+  const bool fits_l1 = mixing_.sources * std::ssize(footprint_.arcs(ring)) * footprint_.shift() <= kRowsInL1;
+  const double per_load =
+      std::max(kUnalignedLoad * (fits_l1 ? 1 : 2), real(std::min<int64_t>(mixing_.targets, 3)) * 1.4);
+  const double sweeps = real(mixing_.groups * mixing_.sources * ceil_div(mixing_.targets, 3)) * per_load;
+  // Starting a sweep over a phase's taps costs about one more, and the gradient takes them eight at a time.
+  const int64_t phases = footprint_.phases();
+  const double padded_taps = real(phases * round_up(ceil_div(footprint_.ring_taps(ring), phases), 8));
+  const double apply =
+      sweeps * (taps + real(phases)) * vectors(period, 8) + pairs * taps * size / 16 * kProduct;
+  const double correlate = sweeps * padded_taps * vectors(period) + pairs * taps * 12;
   const double transposes =
       16 * vectors(period) * kTranspose *
       (source_rings_per_ring_ * real(footprint_.shift()) * vectors(mixing_.groups * mixing_.sources) +

@@ -1,2 +1,3 @@
 add_executable(demo demo/data.cpp demo/main.cpp demo/npy.cpp demo/picture.cpp)
 target_link_libraries(demo PRIVATE discosphere::discosphere)
+target_compile_options(demo PRIVATE ${glue_optimization})

@@ -154,6 +154,13 @@ TEST(ConvKernel, AnyLongitudeRatioInBothCentrings) {
   }
 }
 
+TEST(ConvKernel, RingLengthsOfEveryRadix) {
+  for (const int64_t nlon : {2, 3, 8, 14, 25, 27, 32, 49, 64, 66, 90, 97, 128, 143}) {
+    const Grid grid = Grid::legendre_gauss(2, nlon);
+    check({grid, grid, "morlet", {2, 2}, 1.3}, {{2, 3}});
+  }
+}
+
 TEST(ConvKernel, EveryBasisSizeUpToSeveralRegisterTiles) {
   // Narrow hats miss a grid this small; dividing by their own mean would magnify rounding noise.
   for (const int64_t size : {1, 2, 3, 4, 5, 6, 7, 8, 10, 19, 90}) {

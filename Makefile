@@ -1,0 +1,62 @@
+# Each target does its own set-up; scripts/setup.sh says what that is.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# A file that includes LibTorch takes up to 2 GiB to compile.
+JOBS ?= $(shell awk '/MemTotal/ { n = int($$2 / 2e6); print (n < 1 ? 1 : n < cores ? n : cores) }' cores=$$(nproc) /proc/meminfo)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# The C++ build and the wheel's then share compiled files.
+export CCACHE_BASEDIR := $(CURDIR)
+CMAKE_FLAGS ?=
+ARGS ?=
+
+.PHONY: demo test python wheel bench lint format setup tools configure clean
+
+demo: configure
+	cmake --build build --target demo
+	build/examples/demo $(ARGS)
+
+test: configure python
+	cmake --build build
+	ctest --test-dir build --output-on-failure --no-tests=error --parallel $(JOBS)
+	python -m pytest
+
+# Leaves the package installed in .venv.
+python: wheel
+	python -m pip install --quiet --no-deps --force-reinstall dist/discosphere-*.whl
+
+wheel: tools
+	rm -f dist/discosphere-*.whl
+	CMAKE_ARGS="$(CMAKE_FLAGS)" python -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir dist .
+
+bench: configure
+	cmake --build build --target discosphere_bench
+	THP_MEM_ALLOC_ENABLE=1 build/bench/discosphere_bench $(ARGS)
+
+CLANG_VERSION := 22
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.cu' '*.cuh')
+
+lint: configure tools
+	clang-format-$(CLANG_VERSION) --dry-run --Werror $(SOURCES)
+	python -m ruff format --check .
+	python -m ruff check .
+	python -m mypy
+	python scripts/tidy.py clang-tidy-$(CLANG_VERSION) --jobs $(JOBS) $(ARGS)
+
+format: tools
+	clang-format-$(CLANG_VERSION) -i $(SOURCES)
+	python -m ruff check --fix-only --quiet .
+	python -m ruff format .
+
+setup:
+	scripts/setup.sh
+
+tools: setup
+	python -m pip install --quiet --requirement requirements-dev.txt
+
+configure: setup
+	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" -DDISCOSPHERE_TESTS=ON \
+	  -DDISCOSPHERE_EXAMPLES=ON -DDISCOSPHERE_BENCHMARKS=ON -DDISCOSPHERE_PYTHON=ON $(CMAKE_FLAGS)
+
+clean:
+	rm -rf build build-* dist
+
+-include gpu.mk

@@ -1,0 +1,80 @@
+"""Drives worker processes, and prints tables."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+Figures = dict[str, Any]
+MIB = 2**20
+
+
+def load_workloads() -> dict[str, Figures]:
+    path = Path(__file__).with_name("workloads.json")
+    return {workload["name"]: workload for workload in json.loads(path.read_text())}
+
+
+class Remote:
+    """A `worker.Worker` in its own process."""
+
+    def __init__(self, library: str, workload: Figures, device: str, python: str = sys.executable) -> None:
+        self.name = f"{library} on {workload['name']}"
+        self.process = subprocess.Popen(
+            [python, Path(__file__).with_name("worker.py"), library, json.dumps(workload), device],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"THP_MEM_ALLOC_ENABLE": "1"},
+        )
+
+    def __enter__(self) -> "Remote":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def __call__(self, method: str, **arguments: Any) -> Figures:
+        assert self.process.stdin
+        assert self.process.stdout
+        print(json.dumps({"method": method, "arguments": arguments}), file=self.process.stdin, flush=True)
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"{self.name} failed; its error is above")
+        figures: Figures = json.loads(line)
+        return figures
+
+
+def take_turns(
+    contestants: Mapping[str, Callable[[], Figures]], rounds: int, seconds: float
+) -> dict[str, Figures]:
+    """Median figures of each. They take turns, so that a noisy machine moves them together.
+
+    In each round, one that is quick runs again until it has had `seconds`.
+    """
+    laps: dict[str, list[Figures]] = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, measure in contestants.items():
+            spent = 0.0
+            while spent < seconds:
+                lap = measure()
+                if "forward" in lap:
+                    lap["step"] = lap["forward"] + lap["backward"]
+                laps[name].append(lap)
+                spent += lap.get("step", seconds)
+    return {
+        name: {key: statistics.median(lap[key] for lap in own) for key in own[0]}
+        for name, own in laps.items()
+    }
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """As Markdown."""
+    lines = [header, ["---"] * len(header), *rows]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    print()
+    for line in lines:
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)) + " |")

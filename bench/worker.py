@@ -1,0 +1,168 @@
+"""Measures one layer of one library, in a process of its own so that set-up and memory are its own.
+
+Reads one JSON request per line, {"method": ..., "arguments": {...}}, and answers each with one line.
+"""
+
+import importlib
+import importlib.metadata
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+Figures = dict[str, Any]
+
+
+def size_of(*tensors: torch.Tensor) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+class Worker:
+    def __init__(self, library: str, workload: dict[str, Any], device: str) -> None:
+        self.library = importlib.import_module(library)
+        self.ours = library == "discosphere"
+        self.workload, self.device = workload, torch.device(device)
+        self.random = np.random.default_rng(0)  # unlike PyTorch's, the same in every version
+        self.variants: dict[str, tuple[Any, list[torch.Tensor], torch.Tensor]] = {}
+
+        args = workload["args"]
+        self.inputs = [self.field(args["in_channels"], args["in_shape"])]
+        if "Attention" in workload["layer"] and args["in_shape"] != args["out_shape"]:
+            self.inputs = [self.field(args["in_channels"], args["out_shape"]), *self.inputs * 2]
+        for field in self.inputs:
+            field.requires_grad_()
+        self.grad = self.field(args.get("out_channels", args["in_channels"]), args["out_shape"])
+
+    def field(self, channels: int, shape: list[int]) -> torch.Tensor:
+        """In the layout that the library is fastest with."""
+        values = self.random.standard_normal((self.workload["batch"], *shape, channels), dtype=np.float32)
+        layout = torch.channels_last if self.ours else torch.contiguous_format
+        return torch.from_numpy(values).permute(0, 3, 1, 2).to(self.device).clone(memory_format=layout)
+
+    def build(self, **options: Any) -> Any:
+        return getattr(self.library, self.workload["layer"])(**self.workload["args"], **options).to(
+            self.device
+        )
+
+    def timed(self, work: Callable[[], Any]) -> tuple[float, Any]:
+        start = time.perf_counter()
+        result = work()
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        return time.perf_counter() - start, result
+
+    def memory(self, key: str) -> int:
+        """`key` is VmRSS for the present use, or VmHWM for the peak since that was last asked."""
+        if self.device.type == "cuda":
+            if key == "VmRSS":
+                torch.cuda.reset_peak_memory_stats(self.device)
+            return torch.cuda.max_memory_allocated(self.device)
+        if key == "VmRSS":
+            Path("/proc/self/clear_refs").write_text("5")
+        return 1024 * int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0])
+
+    def table_bytes(self) -> int:
+        return (
+            int(self.layer._table.nbytes) if hasattr(self.layer, "_table") else size_of(*self.layer.buffers())
+        )
+
+    def step(self, variant: str = "auto") -> tuple[Figures, list[torch.Tensor]]:
+        layer, inputs, grad = self.variants[variant]
+        busy = time.process_time()
+        forward, output = self.timed(lambda: layer(*inputs))
+        leaves = [*dict.fromkeys(inputs), *layer.parameters()]
+        backward, grads = self.timed(lambda: torch.autograd.grad(output, leaves, grad))
+        cores = (time.process_time() - busy) / (forward + backward)
+        return {"forward": forward, "backward": backward, "cores": cores}, [output.detach(), *grads]
+
+    def about(self) -> Figures:
+        name = self.library.__name__
+        compiled = self.library.disco.optimized_kernels_is_available()
+        if not compiled or (
+            self.device.type == "cuda" and not self.library.disco.cuda_kernels_is_available()
+        ):
+            raise RuntimeError(f"{name} has no compiled kernels for {self.device}; install a build that has")
+        wheel = importlib.metadata.distribution(name).read_text("WHEEL") or ""
+        return {
+            "version": self.library.__version__,
+            "build": wheel.partition("Tag: ")[2].partition("\n")[0],
+            "torch": torch.__version__,
+            "threads": torch.get_num_threads(),
+        }
+
+    def start(self, results: str | None = None) -> Figures:
+        """Builds the layer and takes the first step."""
+        torch.ones(1, requires_grad=True).clone().backward(torch.ones(1))  # PyTorch's own lazy set-up
+        set_up, self.layer = self.timed(self.build)
+        for _, parameter in sorted(self.layer.named_parameters()):
+            spread = parameter[0].numel() ** -0.5
+            parameter.data.copy_(torch.from_numpy(self.random.normal(0, spread, parameter.shape)))
+        self.variants["auto"] = self.layer, self.inputs, self.grad
+
+        tables, before = self.table_bytes(), self.memory("VmRSS")
+        first, tensors = self.step()
+        grown = self.memory("VmHWM") - before - (self.table_bytes() - tables) * (self.device.type == "cpu")
+        if results:
+            fields = 1 + len(set(self.inputs))
+            parameters = torch.cat([tensor.flatten() for tensor in tensors[fields:]])
+            torch.save([tensor.cpu() for tensor in (*tensors[:fields], parameters)], results)
+        return {
+            "set_up": set_up,
+            "first_step": first["forward"] + first["backward"],
+            "memory": max(grown - size_of(*tensors), 0),
+            "tables": self.table_bytes(),
+            "fields": size_of(*set(self.inputs), self.grad),
+        }
+
+    def time(self, variant: str = "auto") -> Figures:
+        """Variants: auto, direct, spectral, bfloat16 and one thread."""
+        if variant not in self.variants:
+            dtype = torch.bfloat16 if variant == "bfloat16" else torch.float32
+            layer = self.build(**({"algorithm": variant} if variant in ("direct", "spectral") else {}))
+            cast = {field: field.detach().to(dtype).requires_grad_() for field in self.inputs}
+            self.variants[variant] = (
+                layer.to(dtype),
+                [cast[field] for field in self.inputs],
+                self.grad.to(dtype),
+            )
+            self.step(variant)
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1 if variant == "one thread" else threads)
+        figures = self.step(variant)[0]
+        torch.set_num_threads(threads)
+        return figures
+
+    @torch.no_grad()
+    def floor(self) -> Figures:
+        """For a convolution's step: the larger of its channel mixing and its memory traffic, each alone."""
+        x, weight = self.inputs[0], self.layer.weight
+        planar = torch.randn(256, 256, 3, 3, device=self.device).contiguous(memory_format=torch.channels_last)
+        sample = torch.zeros(1, 90, 180, 256, device=self.device).permute(0, 3, 1, 2)
+        seconds = min(self.timed(lambda: torch.conv2d(sample, planar, padding=1))[0] for _ in range(2))
+        points = min(x[:, 0].numel(), self.grad[:, 0].numel())
+        mixing = 3 * points * weight.numel() * seconds / (sample[:, 0].numel() * planar.numel())
+        reads, writes = (x, x, self.grad), (x, self.grad)
+        traffic = self.timed(lambda: ([t.sum() for t in reads], [torch.full_like(t, 1) for t in writes]))[0]
+        figures = {"floor": max(mixing, traffic)}
+        if x.shape == self.grad.shape and weight.shape[1:] == (x.shape[1], 9):
+            planar = weight.unflatten(2, (3, 3)).contiguous(memory_format=torch.channels_last)
+            figures["planar"] = self.timed(lambda: torch.conv2d(x, planar, self.layer.bias, padding=1))[0]
+        return figures
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    worker = Worker(sys.argv[1], json.loads(sys.argv[2]), sys.argv[3])
+    for line in sys.stdin:
+        request = json.loads(line)
+        print(json.dumps(getattr(worker, request["method"])(**request["arguments"])), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+# The compiled half of the wheel. PyTorch brings the pybind11 headers.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+Python_add_library(_native MODULE WITH_SOABI native.cpp)
+target_link_libraries(_native PRIVATE discosphere)
+target_compile_options(_native PRIVATE ${glue_optimization})
+set_target_properties(_native PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+execute_process(COMMAND "${Python_EXECUTABLE}" -W ignore -c "import torch; print(torch.__version__)"
+  OUTPUT_VARIABLE torch_version OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+file(CONFIGURE OUTPUT build.json CONTENT [[{"version": "@PROJECT_VERSION@", "torch": "@torch_version@"}]])
+
+if(NOT SKBUILD)
+  return()
+endif()
+
+# The package imports PyTorch first, so it uses the LibTorch that is loaded and not the one it was built with.
+get_property(libraries DIRECTORY "${PROJECT_SOURCE_DIR}" PROPERTY BUILDSYSTEM_TARGETS)
+foreach(library IN LISTS libraries ITEMS _native)
+  get_target_property(type ${library} TYPE)
+  if(type MATCHES "SHARED|MODULE")
+    set_target_properties(${library} PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib")
+    install(TARGETS ${library} LIBRARY DESTINATION discosphere COMPONENT python)
+  endif()
+endforeach()
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/build.json" DESTINATION discosphere COMPONENT python)
+
+# A wheel cannot ask for the system's Highway, so it carries a copy.
+get_target_property(type hwy::hwy TYPE)
+if(type STREQUAL SHARED_LIBRARY)
+  get_target_property(highway hwy::hwy LOCATION)
+  file(REAL_PATH "${highway}" highway)
+  install(FILES "${highway}" DESTINATION discosphere RENAME "$<TARGET_SONAME_FILE_NAME:hwy::hwy>" COMPONENT python)
+endif()

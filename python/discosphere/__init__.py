@@ -1,0 +1,29 @@
+"""DISCO convolution and attention on the sphere, with the names and parameters of torch-harmonics."""
+
+from . import _library  # isort: skip  (first: it checks PyTorch's version before anything is loaded)
+from . import attention, disco, filter_basis, quadrature, resample
+from .attention import AttentionS2, NeighborhoodAttentionS2
+from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2
+from .filter_basis import FilterBasis
+from .quadrature import Grid
+from .resample import AvgPool1dS2, AvgPool2dS2, AvgPool3dS2, ResampleS2
+
+__version__ = _library.VERSION
+
+__all__ = [
+    "AttentionS2",
+    "AvgPool1dS2",
+    "AvgPool2dS2",
+    "AvgPool3dS2",
+    "DiscreteContinuousConvS2",
+    "DiscreteContinuousConvTransposeS2",
+    "FilterBasis",
+    "Grid",
+    "NeighborhoodAttentionS2",
+    "ResampleS2",
+    "attention",
+    "disco",
+    "filter_basis",
+    "quadrature",
+    "resample",
+]

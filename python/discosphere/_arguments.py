@@ -1,0 +1,67 @@
+"""Turns arguments as users write them into plain values. Their ranges are checked in C++."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+import torch
+
+from . import _native
+
+Integers = SupportsIndex | Iterable[SupportsIndex]
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        result = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}; expected an integer") from None
+    if abs(result) >= 2**62:
+        raise ValueError(f"{name} is {result}; expected a far smaller number")
+    return result
+
+
+def integers(name: str, value: Any) -> list[int]:
+    """From one integer or several."""
+    try:
+        items = [value] if isinstance(value, str) else list(value)
+    except TypeError:
+        items = [value]
+    return [integer(name if items[0] is value else f"an entry of {name}", item) for item in items]
+
+
+def number(name: str, value: Any) -> float:
+    try:
+        return float(value.__float__())
+    except (AttributeError, TypeError, ValueError, RuntimeError, OverflowError):
+        raise TypeError(f"{name} is {value!r}; expected a number") from None
+
+
+def optional_number(name: str, value: Any) -> float | None:
+    return None if value is None else number(name, value)
+
+
+def numbers(name: str, value: Any) -> list[float]:
+    try:
+        items = list(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}; expected a sequence of numbers") from None
+    return [number(f"an entry of {name}", item) for item in items]
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} is {value!r}; expected a name, as a string")
+    return value
+
+
+def convention_name(value: str | None) -> str:
+    return _native.DEFAULT_CONVENTION if value is None else text("convention", value)
+
+
+def wants_contiguous(memory_format: torch.memory_format) -> bool:
+    if memory_format not in (torch.channels_last, torch.channels_last_3d, torch.contiguous_format):
+        raise ValueError(
+            f"memory_format is {memory_format!r}; expected torch.channels_last or torch.contiguous_format"
+        )
+    return memory_format == torch.contiguous_format

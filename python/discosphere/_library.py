@@ -1,0 +1,47 @@
+"""Loads the compiled library, or says why it cannot be."""
+
+import json
+from pathlib import Path
+
+import torch
+
+_REBUILD = (
+    "To build discosphere against the PyTorch that you have, run in its source folder:\n"
+    "  pip install scikit-build-core\n"
+    "  pip install --no-build-isolation --no-deps --force-reinstall ."
+)
+
+try:
+    _build = json.loads(Path(__file__).with_name("build.json").read_text())
+except FileNotFoundError:
+    raise ImportError(
+        f"{Path(__file__).parent} holds discosphere's source, not a build. {_REBUILD}"
+    ) from None
+
+VERSION: str = _build["version"]
+BUILT_WITH_TORCH: str = _build["torch"]
+
+_needed = BUILT_WITH_TORCH.partition("+")[0]
+if torch.__version__.partition("+")[0] != _needed:
+    raise ImportError(
+        f"discosphere was built against PyTorch {BUILT_WITH_TORCH}, and this is PyTorch {torch.__version__}. "
+        f"Run `pip install torch=={_needed}`, or keep this PyTorch. {_REBUILD}"
+    )
+
+try:
+    from . import _native  # noqa: F401  (loading it registers the operators)
+except ImportError as error:
+    raise ImportError(
+        f"discosphere was built against PyTorch {BUILT_WITH_TORCH}, and does not load with this build of it, "
+        f"{torch.__version__}: {error}. {_REBUILD}"
+    ) from error
+
+
+def cuda_kernels_is_available() -> bool:
+    """Whether this build holds CUDA kernels. `torch.cuda.is_available()` says whether there is a GPU."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key("discosphere::disco_conv", "CUDA")
+
+
+def optimized_kernels_is_available() -> bool:
+    """Always true: there is no slow path to fall back on."""
+    return True

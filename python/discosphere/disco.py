@@ -1,0 +1,151 @@
+"""DISCO convolution, plain and transposed."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+
+from . import _native
+from ._arguments import Integers, convention_name, integer, optional_number, text
+from ._layer import GridLayer
+from ._library import cuda_kernels_is_available, optimized_kernels_is_available
+from .filter_basis import FilterBasis
+from .quadrature import Grid
+
+__all__ = [
+    "DiscreteContinuousConvS2",
+    "DiscreteContinuousConvTransposeS2",
+    "cuda_kernels_is_available",
+    "optimized_kernels_is_available",
+]
+
+
+def _layer_basis(kernel_shape: Integers | None, basis_type: str | FilterBasis) -> FilterBasis:
+    if isinstance(basis_type, FilterBasis):
+        if kernel_shape is not None:
+            raise ValueError(f"kernel_shape is {kernel_shape!r}; {basis_type} has its own, so leave it out")
+        return basis_type
+    if kernel_shape is None:
+        raise TypeError(f"kernel_shape is missing; basis_type {basis_type!r} needs one, such as (3, 4)")
+    return FilterBasis(basis_type, kernel_shape)
+
+
+class _Convolution(GridLayer):
+    _transposed: ClassVar[bool]
+    bias: torch.nn.Parameter | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        in_shape: Integers,
+        out_shape: Integers,
+        kernel_shape: Integers | None = None,
+        basis_type: str | FilterBasis = "piecewise linear",
+        basis_norm_mode: str | None = None,
+        groups: int = 1,
+        grid_in: str | Grid = "equiangular",
+        grid_out: str | Grid = "equiangular",
+        bias: bool = True,
+        theta_cutoff: float | None = None,
+        optimized_kernel: bool = True,
+        fused: bool = False,
+        *,
+        convention: str | None = None,
+        zero_support: str = "legacy",
+        algorithm: str = "auto",
+        memory_format: torch.memory_format = torch.channels_last,
+    ) -> None:
+        super().__init__(in_shape, out_shape, grid_in, grid_out, memory_format)
+        self.in_channels = integer("in_channels", in_channels)
+        self.out_channels = integer("out_channels", out_channels)
+        self.groups = integer("groups", groups)
+        _native.check_groups(self.in_channels, self.out_channels, self.groups)
+        self.groupsize = self.in_channels // self.groups
+        self.out_per_group = self.out_channels // self.groups
+        self.filter_basis = _layer_basis(kernel_shape, basis_type)
+        self.kernel_shape = self.filter_basis.kernel_shape if kernel_shape is None else kernel_shape
+        self.kernel_size = self.filter_basis.kernel_size
+        self.convention = convention_name(convention)
+        self.zero_support = text("zero_support", zero_support)
+        self.algorithm = text("algorithm", algorithm)
+        self.optimized_kernel, self.fused = optimized_kernel, fused
+
+        table, self.theta_cutoff, self.basis_norm_mode = _native.build_table(
+            self._in._native,
+            self._out._native,
+            self.filter_basis._native,
+            optional_number("theta_cutoff", theta_cutoff),
+            None if basis_norm_mode is None else text("basis_norm_mode", basis_norm_mode),
+            self.zero_support,
+            self.convention,
+            self._transposed,
+        )
+        self._hold(table)
+        self._plan()  # so that an impossible one is refused now
+
+        self.weight = torch.nn.Parameter(torch.empty(self.out_channels, self.groupsize, self.kernel_size))
+        self.register_parameter("bias", torch.nn.Parameter(torch.empty(self.out_channels)) if bias else None)
+        _Convolution.reset_parameters(self)
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.normal_(self.weight, std=1 / math.sqrt(self.groupsize * self.kernel_size))
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._laid_out(
+            torch.ops.discosphere.disco_conv(
+                x, self.weight, self.bias, self._spec, self._values, self.groups, self.algorithm
+            )
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, {self._grids_repr()}, {self.filter_basis}, "
+            f"basis_norm_mode={self.basis_norm_mode!r}, theta_cutoff={self.theta_cutoff:g}, "
+            f"groups={self.groups}, bias={self.bias is not None}, convention={self.convention!r}, "
+            f"zero_support={self.zero_support!r}\nplan: {self._plan()}"
+        )
+
+    def _plan(self) -> str:
+        return self._table.plan(self.in_channels, self.out_channels, self.groups, self.algorithm)
+
+    def _hold(self, table: _native.Table) -> None:
+        # Never a buffer: casting a module would round it, and data parallelism would broadcast it.
+        self._table = table
+        self._spec = table.spec
+        # A custom basis cannot be rebuilt from the spec, so its values go along, into exported programs too.
+        self._values: torch.Tensor | None = None
+        if self.filter_basis.basis_type == "custom" and (values := table.values()):
+            with torch.inference_mode(False):
+                self._values = torch.frombuffer(values, dtype=torch.float64)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        del state["_table"]
+        # As bytes, which `torch.load(map_location=...)` leaves on the CPU.
+        state["_values"] = b"" if self._values is None else bytes(self._table.values())
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._hold(_native.Table(state["_spec"], state["_values"]))
+
+
+class DiscreteContinuousConvS2(_Convolution):
+    """A convolution whose filters are centred on the output points.
+
+    Takes (batch, in_channels, *in_shape) and returns (batch, out_channels, *out_shape).
+    """
+
+    _transposed = False
+
+
+class DiscreteContinuousConvTransposeS2(_Convolution):
+    """A convolution whose filters are centred on the input points, which suits upsampling.
+
+    Takes (batch, in_channels, *in_shape) and returns (batch, out_channels, *out_shape).
+    """
+
+    _transposed = True

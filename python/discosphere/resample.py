@@ -1,0 +1,113 @@
+"""Changing resolution: interpolation between any two grids, and average pooling weighted by area."""
+
+import math
+from typing import ClassVar
+
+import torch
+
+from . import _native
+from ._arguments import Integers, integer, integers, text
+from ._layer import GridLayer, Layer
+from .quadrature import Grid, _wrap
+
+__all__ = ["AvgPool1dS2", "AvgPool2dS2", "AvgPool3dS2", "ResampleS2"]
+
+
+class ResampleS2(GridLayer):
+    """Interpolates the last two axes. Mode "bilinear-spherical" is for fields of angles."""
+
+    def __init__(
+        self,
+        nlat_in: int,
+        nlon_in: int,
+        nlat_out: int,
+        nlon_out: int,
+        grid_in: str | Grid = "equiangular",
+        grid_out: str | Grid = "equiangular",
+        mode: str = "bilinear",
+        *,
+        memory_format: torch.memory_format = torch.channels_last,
+    ) -> None:
+        in_shape = integer("nlat_in", nlat_in), integer("nlon_in", nlon_in)
+        out_shape = integer("nlat_out", nlat_out), integer("nlon_out", nlon_out)
+        super().__init__(in_shape, out_shape, grid_in, grid_out, memory_format)
+        self.mode = text("mode", mode)
+        self._spec = _native.interpolation_spec(self._in._native, self._out._native, self.mode)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.dim() < 2 or x.dim() == 4:
+            return self._laid_out(torch.ops.discosphere.resample(x, self._spec))
+        leading = x.shape[:-2]
+        field = x.reshape(math.prod(leading[:-1]), math.prod(leading[-1:]), *x.shape[-2:])
+        result = torch.ops.discosphere.resample(field, self._spec)
+        return self._laid_out(result.reshape(*leading, self.nlat_out, self.nlon_out))
+
+    def extra_repr(self) -> str:
+        return f"{self._grids_repr()}, mode={self.mode!r}"
+
+
+class _AvgPool(Layer):
+    _dimensions: ClassVar[int]
+
+    def __init__(
+        self,
+        kernel_size: Integers,
+        stride: Integers | None = None,
+        padding: Integers = 0,
+        grid: str | Grid | None = "equiangular",
+        *,
+        memory_format: torch.memory_format = torch.channels_last,
+    ) -> None:
+        super().__init__(memory_format)
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
+        self.padding = padding
+        self.grid = grid
+        self._spec = _native.pooling_spec(
+            self._dimensions,
+            integers("kernel_size", kernel_size),
+            integers("stride", self.stride),
+            integers("padding", padding),
+            grid._native if isinstance(grid, Grid) else None if grid is None else text("grid", grid),
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._laid_out(torch.ops.discosphere.avg_pool(x, self._spec))
+
+    def pooled_grid(self, grid: Grid) -> Grid:
+        """Where the output's points lie for an input on `grid`: what the next layer needs."""
+        if not isinstance(grid, Grid):
+            raise TypeError(f'grid is {grid!r}; expected a Grid, such as Grid("equiangular", nlat, nlon)')
+        return _wrap(_native.pooled_grid(self._spec, grid._native))
+
+    def extra_repr(self) -> str:
+        weights = f", grid={self.grid!r}" if self._dimensions > 1 else ""
+        return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}{weights}"
+
+
+class AvgPool1dS2(_AvgPool):
+    """Pools (batch, channels, lon) or (batch, channels, lat, lon) along longitude. Padding wraps around."""
+
+    _dimensions = 1
+
+    def __init__(
+        self,
+        kernel_size: Integers,
+        stride: Integers | None = None,
+        padding: Integers = 0,
+        *,
+        memory_format: torch.memory_format = torch.channels_last,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, None, memory_format=memory_format)
+
+
+class AvgPool2dS2(_AvgPool):
+    """Pools (batch, channels, lat, lon), weighted by the areas on `grid`, or equally for None."""
+
+    _dimensions = 2
+
+
+class AvgPool3dS2(_AvgPool):
+    """Pools (batch, channels, level, lat, lon), weighted by the areas on `grid`, or equally for None."""
+
+    _dimensions = 3

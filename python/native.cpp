@@ -1,0 +1,154 @@
+// discosphere._native: options in, specs out. Tensors never pass through here; they go to the registered
+// operators.
+#include <discosphere/attention/neighborhood.h>
+#include <discosphere/basis/stencil_cache.h>
+#include <discosphere/disco/plan.h>
+#include <discosphere/resample/interpolation.h>
+#include <discosphere/resample/pooling.h>
+#include <discosphere/runtime/cpu/instruction_set.h>
+#include <discosphere/runtime/threads.h>
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstring>
+
+namespace discosphere::detail {
+namespace {
+
+namespace py = pybind11;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using Numbers = std::vector<int64_t>;
+
+// Long arrays cross as copies of their bytes, so that neither side can outlive the other's memory.
+py::bytearray to_bytes(std::span<const double> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+std::vector<double> from_bytes(std::string_view bytes) {
+  std::vector<double> values(bytes.size() / sizeof(double));
+  if (!values.empty()) std::memcpy(values.data(), bytes.data(), values.size() * sizeof(double));
+  return values;
+}
+
+void bind_grid(py::module_& module) {
+  py::class_<Grid>(module, "Grid")
+      .def_static("named", &Grid::named)
+      .def_static("from_rings", &Grid::from_rings)
+      .def_property_readonly("name", &Grid::name)
+      .def_property_readonly("nlat", &Grid::nlat)
+      .def_property_readonly("nlon", &Grid::nlon)
+      .def_property_readonly("colatitudes", &Grid::colatitudes)
+      .def_property_readonly("weights", &Grid::weights)
+      .def_property_readonly("first_longitude", &Grid::first_longitude)
+      .def("equals", &Grid::operator==);
+}
+
+// `fill(u, phi, values)` gets three bytearrays of doubles, and writes into the last.
+FilterBasis custom_basis(int64_t size, const py::function& fill, const Numbers& isotropic) {
+  const auto call = [fill](std::span<const double> u, std::span<const double> phi, std::span<double> values) {
+    const py::gil_scoped_acquire gil;
+    const py::bytearray result = to_bytes(values);
+    fill(to_bytes(u), to_bytes(phi), result);
+    std::ranges::copy(from_bytes(result.cast<std::string_view>()), values.begin());
+  };
+  return FilterBasis::custom_batched(size, call, isotropic);
+}
+
+void bind_filter_basis(py::module_& module) {
+  py::class_<FilterBasis>(module, "FilterBasis")
+      .def_static("named", &FilterBasis::named)
+      .def_static("custom", &custom_basis)
+      .def_property_readonly("name", &FilterBasis::name)
+      .def_property_readonly("shape", &FilterBasis::shape)
+      .def_property_readonly("isotropic", &FilterBasis::isotropic)
+      .def("evaluate",
+           [](const FilterBasis& basis, const std::vector<double>& u, const std::vector<double>& phi,
+              std::string_view convention) { return basis.evaluate(u, phi, convention_named(convention)); });
+}
+
+// Keeps a table in the cache, where operators find it by its spec.
+struct Table {
+  std::shared_ptr<const Stencil> stencil;
+};
+
+std::tuple<Table, double, std::string_view> build_table(const Grid& in, const Grid& out,
+                                                        const FilterBasis& basis,
+                                                        std::optional<double> cutoff,
+                                                        const std::optional<std::string>& normalization,
+                                                        std::string_view zero_support,
+                                                        std::string_view convention, bool transposed) {
+  const StencilOptions options = resolve_stencil_options(
+      in, out, basis, cutoff,
+      normalization ? std::optional(normalization_named(*normalization)) : std::nullopt,
+      zero_support_named(zero_support), convention_named(convention), transposed);
+  return {{shared_stencil(options, torch_executor())}, options.cutoff, name_of(options.normalization)};
+}
+
+void bind_convolution(py::module_& module) {
+  py::class_<Table>(module, "Table")
+      .def(py::init([](std::string_view spec, std::string_view stored_values) {
+        return Table{shared_stencil(spec, from_bytes(stored_values), torch_executor())};
+      }))
+      .def_property_readonly("spec", [](const Table& table) { return table.stencil->spec; })
+      .def_property_readonly("nbytes", [](const Table& table) { return table.stencil->bytes(); })
+      .def("values", [](const Table& table) { return to_bytes(table.stencil->values); })
+      .def("plan",
+           [](const Table& table, int64_t in, int64_t out, int64_t groups, std::string_view algorithm) {
+             return describe(
+                 plan_for(*table.stencil, checked_mixing(in, out, groups), algorithm_named(algorithm)));
+           });
+  module.def("build_table", &build_table, WithoutGil());
+  module.def("check_groups",
+             [](int64_t in, int64_t out, int64_t groups) { checked_mixing(in, out, groups); });
+}
+
+void bind_attention(py::module_& module) {
+  py::class_<Neighborhood>(module, "Neighborhood")
+      .def_readonly("spec", &Neighborhood::spec)
+      .def_readonly("cutoff", &Neighborhood::cutoff)
+      .def("default_scale", &Neighborhood::default_scale);
+  module.def("local_neighborhood",
+             [](const Grid& in, const Grid& out, std::optional<double> cutoff, std::string_view convention) {
+               return *local_neighborhood(in, out, cutoff, convention_named(convention));
+             });
+  module.def("global_neighborhood", [](const Grid& in, const Grid& out, std::string_view convention) {
+    return *global_neighborhood(in, out, convention_named(convention));
+  });
+  module.def("check_attention_widths", &check_attention_widths);
+  module.def("check_scale", &check_scale);
+  module.def("check_dropout", &check_dropout);
+}
+
+PoolGrid pool_grid(const py::object& grid) {
+  if (grid.is_none()) return std::nullopt;
+  return py::isinstance<Grid>(grid) ? PoolGrid(grid.cast<Grid>()) : PoolGrid(grid.cast<std::string>());
+}
+
+void bind_resampling(py::module_& module) {
+  module.def("interpolation_spec", [](const Grid& in, const Grid& out, std::string_view mode) {
+    return interpolation_spec(in, out, resample_mode_named(mode));
+  });
+  module.def("pooling_spec", [](int64_t dimensions, const Numbers& size, const Numbers& stride,
+                                const Numbers& padding, const py::object& grid) {
+    return pooling_spec(dimensions, size, stride, padding, pool_grid(grid));
+  });
+  module.def("pooled_grid", [](std::string_view spec, const Grid& input) {
+    return shared_pooling(spec)->pooled_grid(input);
+  });
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE: the macro's expansion is not ours to change
+PYBIND11_MODULE(_native, module) {
+  bind_grid(module);
+  bind_filter_basis(module);
+  bind_convolution(module);
+  bind_attention(module);
+  bind_resampling(module);
+  module.attr("DEFAULT_CONVENTION") = name_of(kDefaultConvention);
+  module.def("instruction_set", [] { return instruction_sets().front().name; });
+}
+
+}  // namespace discosphere::detail

@@ -1,0 +1,24 @@
+import hypothesis
+import pytest
+import torch
+from support import LAYERS, randomized
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=LAYERS)
+def make_layer(request):
+    return LAYERS[request.param]
+
+
+@pytest.fixture
+def layer(make_layer):
+    return randomized(make_layer())

@@ -1,0 +1,74 @@
+"""Layers and comparisons that the tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import discosphere as ds
+
+ROOT = Path(__file__).resolve().parents[2]
+FINE, COARSE = (9, 12), (5, 6)
+
+
+def bumps(u, phi):
+    return torch.stack([1 - u**2, u * phi.cos(), u * phi.sin() + 0.3], dim=-1)
+
+
+def conv(**options):
+    options = {"kernel_shape": (2, 2), "basis_type": "morlet", "theta_cutoff": 0.9, **options}
+    return ds.DiscreteContinuousConvS2(4, 6, FINE, COARSE, **options)
+
+
+# Each takes one input of shape (batch, 4, *FINE).
+LAYERS = {
+    "conv": lambda: conv(groups=2, algorithm="direct"),
+    "spectral conv": lambda: conv(algorithm="spectral"),
+    "custom conv": lambda: conv(kernel_shape=None, basis_type=ds.FilterBasis.custom(3, bumps)),
+    "transposed conv": lambda: ds.DiscreteContinuousConvTransposeS2(4, 3, FINE, (11, 16), (3, 2)),
+    "neighborhood attention": lambda: ds.NeighborhoodAttentionS2(
+        4, FINE, FINE, num_heads=2, use_qknorm=True, theta_cutoff=0.6, k_channels=6, out_channels=2
+    ),
+    "one-head attention": lambda: ds.NeighborhoodAttentionS2(4, FINE, FINE, theta_cutoff=0.6, k_channels=5),
+    "global attention": lambda: ds.AttentionS2(
+        4, 2, FINE, FINE, scale=torch.nn.Parameter(torch.tensor(0.7)), out_channels=6
+    ),
+    "resample": lambda: ds.ResampleS2(*FINE, 6, 10, grid_in="legendre-gauss"),
+    "pool 1d": lambda: ds.AvgPool1dS2(3, 2, 1),
+    "pool 2d": lambda: ds.AvgPool2dS2((3, 2), grid=ds.Grid.from_rings(torch.linspace(0.1, 3, 9), None, 12)),
+}
+
+
+def field(batch=2, dtype=torch.float32):
+    return torch.randn(batch, 4, *FINE, dtype=dtype, requires_grad=True)
+
+
+def randomized(layer):
+    """Biases and gains start at zero, where they would go unchecked."""
+    with torch.no_grad():
+        for parameter in layer.parameters():
+            parameter.uniform_(-1, 1)
+    return layer
+
+
+def step(call, layer, x):
+    """The output, and the gradients of the input and of the parameters in one vector."""
+    output = call(x)
+    loss = (output * torch.linspace(-1, 2, output.numel()).view(output.shape)).sum()
+    grads = torch.autograd.grad(loss, [x, *layer.parameters()])
+    return output.detach(), torch.cat([grad.flatten() for grad in grads])
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    """Tensors or sequences of them, in relative norm. Fails on NaN."""
+    if not isinstance(expected, torch.Tensor):
+        for pair in zip(found, expected, strict=True):
+            assert_close(*pair, tolerance)
+        return
+    assert found.shape == expected.shape
+    assert (found.double() - expected.double()).norm() <= tolerance * expected.double().norm()
+
+
+def run_python(*arguments, cwd):
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True, timeout=600)

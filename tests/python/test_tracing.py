@@ -1,0 +1,90 @@
+"""opcheck, torch.compile and torch.export."""
+
+import pytest
+import torch
+from support import FINE, LAYERS, assert_close, field, randomized, run_python, step
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import discosphere as ds
+
+KERNELS = {"disco_conv", "attention", "project", "interpolate", "pool"}
+BACKWARD_KERNELS = {"disco_conv_backward", "attention_backward", "project_backward"}
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "discosphere":
+            self.calls.append((operator, args))
+        return operator(*args, **(kwargs or {}))
+
+
+class Everything(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(randomized(make()) for make in LAYERS.values())
+        self.levels = ds.AvgPool3dS2(2)
+
+    def forward(self, x):
+        outputs = [layer(x) for layer in self.layers] + [self.levels(x.unflatten(1, (2, 2)))]
+        return torch.cat([output.flatten(1) for output in outputs], 1)
+
+
+def test_every_kernel_passes_opcheck():
+    model = Everything()
+    with Recorder() as recorder:
+        step(model, model, field())
+    assert {operator.name().split("::")[1] for operator, _ in recorder.calls} == KERNELS | BACKWARD_KERNELS
+    for operator, args in recorder.calls:
+        # Higher derivatives of a projection do not go through project_backward, and tables are float64.
+        differentiable = operator is not torch.ops.discosphere.project_backward.default
+        leaves = torch.utils._pytree.tree_map_only(
+            torch.Tensor,
+            lambda t, on=differentiable: t.detach().requires_grad_(on and t.dtype == torch.float32),
+            args,
+        )
+        if operator is torch.ops.discosphere.attention_backward.default:
+            leaves[1][3:] = [saved.detach() for saved in leaves[1][3:]]
+        torch.library.opcheck(operator, leaves)
+
+
+def test_compiles_once_for_any_batch():
+    model = Everything()
+    compiled = torch.compile(model, fullgraph=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for batch in (2, 5):
+            x = field(batch)
+            torch._dynamo.mark_dynamic(x, 0)
+            assert_close(step(compiled, model, x), step(model, model, x))
+
+
+def test_compiled_dropout_is_drawn_anew_and_matches_eager():
+    layer, x = ds.AttentionS2(4, 2, FINE, FINE, drop_rate=0.3), field()
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    results = []
+    for call in (layer, compiled):
+        torch.manual_seed(1)
+        results.append(step(call, layer, x))
+    assert_close(*results)
+    assert not torch.equal(compiled(x), compiled(x))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_runs_in_a_new_process(tmp_path, strict):
+    model = Everything().eval()
+    program = torch.export.export(
+        model, (field().detach(),), dynamic_shapes=({0: torch.export.Dim("batch")},), strict=strict
+    )
+    torch.export.save(program, tmp_path / "model.pt2")
+    x = field(3).detach()
+    torch.save(x, tmp_path / "x.pt")
+    script = (
+        "import torch, discosphere\n"
+        "torch.save(torch.export.load('model.pt2').module()(torch.load('x.pt')), 'y.pt')"
+    )
+    result = run_python("-c", script, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert_close(torch.load(tmp_path / "y.pt"), model(x))
