@@ -25,15 +25,27 @@ include(cmake/LibTorch.cmake)
 include(cmake/Dependencies.cmake)
 add_compile_options(-Wall -Wextra)
 
+# Most of the time that a file takes goes into LibTorch's and nlohmann's headers. Files that are compiled as
+# one pay that once: all of a target's, or the listed ones.
+function(discosphere_compile_together target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  if(ARGN)
+    list(POP_FRONT ARGN group)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+    set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${group})
+  endif()
+endfunction()
+
 # Headers sit beside their sources; these links give them the prefix that they have once installed.
 set(include_root "${PROJECT_BINARY_DIR}/include")
 file(MAKE_DIRECTORY "${include_root}/discosphere")
-foreach(part attention basis disco resample runtime discosphere.h)
+foreach(part attention basis checkpoint disco resample runtime discosphere.h)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${part}" "${include_root}/discosphere/${part}" SYMBOLIC)
 endforeach()
 
 set(public_headers discosphere.h attention/attention.h
-  basis/convention.h basis/filter_basis.h basis/grid.h disco/algorithm.h disco/conv.h
+  basis/convention.h basis/filter_basis.h basis/grid.h
+  checkpoint/checkpoint.h checkpoint/layer_description.h checkpoint/saved_layer.h disco/algorithm.h disco/conv.h
   resample/pool_grid.h resample/resample.h resample/resample_mode.h)
 
 set(basis_sources
@@ -46,9 +58,12 @@ set(kernel_sources
   disco/cpu/folded.cpp disco/cpu/spectral.cpp disco/cpu/tiled.cpp
   resample/interpolation.cpp resample/pooling.cpp resample/separable_map.cpp resample/cpu/separable.cpp
   runtime/cpu/instruction_set.cpp runtime/scratch.cpp)
+set(checkpoint_sources
+  checkpoint/atomic_file.cpp checkpoint/fingerprint.cpp checkpoint/layer_record.cpp checkpoint/migration.cpp
+  checkpoint/model_file.cpp checkpoint/safetensors.cpp checkpoint/takeover.cpp)
 set(torch_sources
   attention/attention.cpp attention/autograd.cpp attention/blocks.cpp attention/layer.cpp attention/operators.cpp
-  attention/project.cpp attention/cpu/global.cpp
+  attention/project.cpp attention/cpu/global.cpp checkpoint/checkpoint.cpp
   disco/autograd.cpp disco/conv.cpp disco/operators.cpp
   resample/autograd.cpp resample/operators.cpp resample/resample.cpp
   runtime/tensors.cpp runtime/threads.cpp)
@@ -73,9 +88,10 @@ add_library(discosphere_kernels OBJECT ${kernel_sources})
 target_link_libraries(discosphere_kernels PRIVATE discosphere_basis discosphere_simd nlohmann_json::nlohmann_json)
 
 # Shared, because the operators register themselves when it loads.
-add_library(discosphere SHARED ${torch_sources} $<TARGET_OBJECTS:discosphere_kernels>)
+add_library(discosphere SHARED ${torch_sources} ${checkpoint_sources} $<TARGET_OBJECTS:discosphere_kernels>)
 add_library(discosphere::discosphere ALIAS discosphere)
-target_link_libraries(discosphere PUBLIC discosphere_basis discosphere::torch PRIVATE hwy::hwy)
+target_link_libraries(discosphere PUBLIC discosphere_basis discosphere::torch
+  PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
 # A program that only looks operators up by name uses none of our symbols, and --as-needed would drop us.
 target_link_options(discosphere INTERFACE
   "$<$<PLATFORM_ID:Linux>:LINKER:--push-state,--no-as-needed,$<TARGET_FILE:discosphere>,--pop-state>")
@@ -84,6 +100,12 @@ set_target_properties(discosphere PROPERTIES INSTALL_RPATH "$ORIGIN;${DISCOSPHER
 # These files only pass arguments along. Optimising LibTorch's templates further would just slow the build.
 set(glue_optimization "$<$<CONFIG:Release>:-O1>")
 target_compile_options(discosphere PRIVATE ${glue_optimization})
+discosphere_compile_together(discosphere modules
+  attention/attention.cpp checkpoint/checkpoint.cpp disco/conv.cpp resample/resample.cpp)
+discosphere_compile_together(discosphere autograd attention/autograd.cpp disco/autograd.cpp resample/autograd.cpp)
+discosphere_compile_together(discosphere attention attention/blocks.cpp attention/cpu/global.cpp attention/layer.cpp
+  runtime/tensors.cpp)
+discosphere_compile_together(discosphere checkpoint ${checkpoint_sources})
 
 # Only LibTorch's own OpenMP runtime may be loaded, so the flag is for the compiler and not the linker.
 set_source_files_properties(runtime/threads.cpp PROPERTIES COMPILE_OPTIONS -fopenmp)

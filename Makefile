@@ -8,13 +8,14 @@ export CCACHE_BASEDIR := $(CURDIR)
 CMAKE_FLAGS ?=
 ARGS ?=
 
-.PHONY: demo test python wheel bench lint format setup tools configure clean
+.PHONY: demo test python wheel bench fuzz lint format setup tools configure clean
 
 demo: configure
 	cmake --build build --target demo
 	build/examples/demo $(ARGS)
 
 test: configure python
+	python -m pip install --quiet --no-deps torch-harmonics==0.9.3 || echo "Tests beside torch-harmonics will be skipped."
 	cmake --build build
 	ctest --test-dir build --output-on-failure --no-tests=error --parallel $(JOBS)
 	python -m pytest
@@ -32,6 +33,14 @@ bench: configure
 	THP_MEM_ALLOC_ENABLE=1 build/bench/discosphere_bench $(ARGS)
 
 CLANG_VERSION := 22
+
+fuzz: setup
+	cmake -S . -B build-fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-$(CLANG_VERSION) -DDISCOSPHERE_TESTS=ON \
+	  -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
+	cmake --build build-fuzz --target fuzz_reader
+	mkdir -p build-fuzz/corpus
+	cd build-fuzz && tests/fuzz_reader -max_total_time=120 -malloc_limit_mb=256 -timeout=5 $(ARGS) corpus ../tests/fuzz/seeds
+
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.cu' '*.cuh')
 
 lint: configure tools

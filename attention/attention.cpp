@@ -91,6 +91,27 @@ at::Tensor AttentionCore::attend(const at::Tensor& query, const at::Tensor& key,
                           training ? options.dropout() : 0, std::nullopt});
 }
 
+LayerDescription AttentionCore::description() const {
+  LayerDescription layer{neighborhood_->spec,
+                         {{"in_channels", options.in_channels()},
+                          {"k_channels", k_weights.size(0)},
+                          {"out_channels", v_weights.size(0)},
+                          {"num_heads", options.num_heads()},
+                          {"use_qknorm", options.qk_norm()},
+                          {"bias", options.bias()}}};
+  if (!scale.defined()) layer.numbers["scale"] = initial_scale();
+  if (!scale.defined() && !options.scale()) layer.defaults.emplace_back("scale");
+  if (!options.cutoff()) layer.defaults.emplace_back("cutoff");
+  return layer;
+}
+
+void AttentionCore::switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& /*stencil*/) {
+  options.scale(initial_scale());
+  neighborhood_ = shared_neighborhood(spec);
+  options.convention(neighborhood_->convention);
+  if (local_) options.cutoff(neighborhood_->cutoff);
+}
+
 void AttentionCore::print(std::ostream& stream) const {
   stream << (local_ ? "discosphere::NeighborhoodAttention(" : "discosphere::Attention(")
          << options.in_channels() << ", " << options.in_grid() << " -> " << options.out_grid()

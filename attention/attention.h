@@ -7,9 +7,9 @@
 
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/grid.h>
+#include <discosphere/checkpoint/saved_layer.h>
 
 #include <torch/arg.h>
-#include <torch/nn/cloneable.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any.h>
 #include <torch/nn/pimpl.h>
@@ -69,7 +69,7 @@ namespace detail {
 struct Neighborhood;
 
 // What the two modules share.
-class AttentionCore {
+class AttentionCore : public SavedLayer {
  public:
   void reset_parameters();
 
@@ -89,6 +89,9 @@ class AttentionCore {
   double resolved_cutoff() const;
 
  private:
+  LayerDescription description() const override;
+  void switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) override;
+  at::Tensor rescaled_parameter() const override { return q_bias; }
   double initial_scale() const;
 
   bool local_;
@@ -97,7 +100,7 @@ class AttentionCore {
 
 }  // namespace detail
 
-class NeighborhoodAttentionImpl : public torch::nn::Cloneable<NeighborhoodAttentionImpl>,
+class NeighborhoodAttentionImpl : public detail::SavedModule<NeighborhoodAttentionImpl>,
                                   public detail::AttentionCore {
  public:
   explicit NeighborhoodAttentionImpl(AttentionOptions options);
@@ -115,7 +118,7 @@ class NeighborhoodAttentionImpl : public torch::nn::Cloneable<NeighborhoodAttent
 };
 TORCH_MODULE(NeighborhoodAttention);
 
-class AttentionImpl : public torch::nn::Cloneable<AttentionImpl>, public detail::AttentionCore {
+class AttentionImpl : public detail::SavedModule<AttentionImpl>, public detail::AttentionCore {
  public:
   explicit AttentionImpl(AttentionOptions options);
   // A missing key or value is the query.

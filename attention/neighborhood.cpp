@@ -39,7 +39,7 @@ Neighborhood neighborhood_from(const Json& fields, std::string_view spec) {
   const Grid in = grid_from_json(fields.at("in"));
   const Grid out = grid_from_json(fields.at("out"));
   const Convention convention = convention_named(fields.at("convention").get<std::string>());
-  if (fields.at("cutoff").is_null()) return {in, out, std::nullopt, 0, false, std::string(spec)};
+  if (fields.at("cutoff").is_null()) return {in, out, std::nullopt, 0, false, convention, std::string(spec)};
 
   const bool early = rules_of(convention).early_neighborhood;
   require(
@@ -54,7 +54,7 @@ Neighborhood neighborhood_from(const Json& fields, std::string_view spec) {
            "; the smallest cutoff that gives every point one is ",
            rounded_up(covering_radius(in, out) / kRadiusPerCutoff));
   }
-  return {in, out, std::move(footprint), cutoff, early, std::string(spec)};
+  return {in, out, std::move(footprint), cutoff, early, convention, std::string(spec)};
 }
 
 }  // namespace

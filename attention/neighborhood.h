@@ -17,6 +17,7 @@ struct Neighborhood {
   double cutoff;                       // 0 for global attention
   // Before torch-harmonics 0.9.1 the default scale came from all key channels, and applied before the bias.
   bool early_scaling;
+  Convention convention;
   std::string spec;  // the options string under which operators find this
 
   size_t bytes() const { return spec.size() + (footprint ? footprint->bytes() : 0); }

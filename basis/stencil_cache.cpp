@@ -28,10 +28,11 @@ std::string digest(std::span<const double> values) {
   return concat(std::hex, hash);
 }
 
-// `identity` stands in for the formulas of a custom basis.
-std::string spec_of(const StencilOptions& options, std::string_view identity) {
+// `identity` stands in for values that the options do not give.
+std::string spec_of(const StencilOptions& options, std::string_view identity, bool taken_over = false) {
   Json basis = {{"name", options.basis.name()}, {"shape", options.basis.shape()}};
   if (!identity.empty()) basis["digest"] = identity;
+  if (taken_over) basis["taken_over"] = true;
   return write_spec(kKind, {{"in", grid_to_json(options.in_grid)},
                             {"out", grid_to_json(options.out_grid)},
                             {"basis", basis},
@@ -56,23 +57,28 @@ int64_t basis_size(const Json& fields) {
   return size;
 }
 
+TableSource source_of(const Json& fields) {
+  if (fields.at("basis").contains("taken_over")) return TableSource::TakenOver;
+  return has_custom_basis(fields) ? TableSource::UserFunction : TableSource::Options;
+}
+
+StencilOptions options_from(const Json& fields) {
+  return resolve_stencil_options(
+      grid_from_json(fields.at("in")), grid_from_json(fields.at("out")), named_basis(fields),
+      fields.at("cutoff").get<double>(), normalization_named(fields.at("normalization").get<std::string>()),
+      zero_support_named(fields.at("zero_support").get<std::string>()),
+      convention_named(fields.at("convention").get<std::string>()), fields.at("transposed"));
+}
+
 Stencil stencil_from(const Json& fields, std::span<const double> stored, const Executor& executor) {
-  const Grid in = grid_from_json(fields.at("in"));
+  if (source_of(fields) == TableSource::Options) return build_stencil(options_from(fields), executor);
   const Grid out = grid_from_json(fields.at("out"));
-  const Convention convention = convention_named(fields.at("convention").get<std::string>());
-  const double cutoff = resolve_cutoff(fields.at("cutoff").get<double>(), out, convention);
-  if (!has_custom_basis(fields)) {
-    return build_stencil({in, out, named_basis(fields), cutoff,
-                          normalization_named(fields.at("normalization").get<std::string>()),
-                          zero_support_named(fields.at("zero_support").get<std::string>()), convention,
-                          fields.at("transposed")},
-                         executor);
-  }
-  Stencil stencil = empty_stencil(in, out, cutoff, basis_size(fields));
+  const double cutoff = resolve_cutoff(fields.at("cutoff").get<double>(), out, kDefaultConvention);
+  Stencil stencil = empty_stencil(grid_from_json(fields.at("in")), out, cutoff, basis_size(fields));
   const int64_t expected = stencil.forward.taps() * stencil.basis_size;
   require(std::ssize(stored) == expected && fields.at("basis").at("digest") == digest(stored), "table has ",
           stored.size(), " values and is not the one, of ", expected,
-          " values, that this custom basis was sampled into; pass the layer's own table, in float64");
+          " values, that the spec names; pass the layer's own table, in float64");
   stencil.values.assign(stored.begin(), stored.end());
   return stencil;
 }
@@ -106,13 +112,20 @@ std::shared_ptr<const Stencil> shared_stencil(std::string_view spec, std::span<c
   });
 }
 
+std::shared_ptr<const Stencil> taken_over_stencil(const StencilOptions& options,
+                                                  std::span<const double> values) {
+  return shared_stencil(spec_of(options, digest(values), /*taken_over=*/true), values, {});
+}
+
+StencilOptions stencil_options_in(std::string_view spec) { return read_spec(kKind, spec, options_from); }
+
 StencilShape stencil_shape(std::string_view spec) {
   static Cache<StencilShape> cache;
   return *cache.get(spec, [&] {
     return read_spec(kKind, spec, [](const Json& fields) {
       return std::make_shared<const StencilShape>(StencilShape{size_of(grid_from_json(fields.at("in"))),
                                                                size_of(grid_from_json(fields.at("out"))),
-                                                               basis_size(fields)});
+                                                               basis_size(fields), source_of(fields)});
     });
   });
 }

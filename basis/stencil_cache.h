@@ -11,15 +11,25 @@ namespace discosphere::detail {
 
 std::shared_ptr<const Stencil> shared_stencil(const StencilOptions& options, const Executor& executor);
 
-// A table of the user's own basis cannot be rebuilt from its spec, and is made from `stored_values`.
+// A table that its spec cannot rebuild is made from `stored_values`.
 std::shared_ptr<const Stencil> shared_stencil(std::string_view spec, std::span<const double> stored_values,
                                               const Executor& executor);
 
-// What a spec says about tensor shapes. Builds no table.
+// The table with these values on the options' footprint, where torch-harmonics computed them.
+std::shared_ptr<const Stencil> taken_over_stencil(const StencilOptions& options,
+                                                  std::span<const double> values);
+
+// For a spec with a built-in basis.
+StencilOptions stencil_options_in(std::string_view spec);
+
+enum class TableSource : uint8_t { Options, UserFunction, TakenOver };
+
+// What a spec says without its table being built.
 struct StencilShape {
   GridSize in;
   GridSize out;
   int64_t basis_size;
+  TableSource source;
 
   static constexpr size_t bytes() { return sizeof(StencilShape); }
 };

@@ -30,7 +30,7 @@ at::Tensor call_operator(const at::Tensor& input, const at::Tensor& weight, cons
   check_floating(input, "input");
   check_floating(weight, "weight");
   OptionalTensor table;
-  if (options.basis().name() == "custom") {
+  if (stencil_shape(stencil->spec).source != TableSource::Options) {
     // Keeps the table alive for the backward pass, which could not rebuild it.
     table = at::from_blob(
         const_cast<double*>(stencil->values.data()), {std::ssize(stencil->values)}, [stencil](void*) {},
@@ -55,7 +55,10 @@ at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight
 void DiscoConvCore::build(torch::nn::Module& module) {
   const std::vector<int64_t> shape = weight_shape(options);
   const StencilOptions resolved = stencil_options(options, transposed_);
-  stencil_ = shared_stencil(resolved, torch_executor());
+  // A clone keeps a table that came from a checkpoint.
+  if (!stencil_ || stencil_shape(stencil_->spec).source != TableSource::TakenOver) {
+    stencil_ = shared_stencil(resolved, torch_executor());
+  }
   plan_for(*stencil_, mixing_of(options), options.algorithm());  // so that an impossible one is refused now
   cutoff_ = resolved.cutoff;
   weight = module.register_parameter("weight", torch::empty(shape));
@@ -71,6 +74,29 @@ void DiscoConvCore::reset_parameters() {
 
 at::Tensor DiscoConvCore::convolve(const at::Tensor& input) const {
   return call_operator(input, weight, bias, options, stencil_);
+}
+
+LayerDescription DiscoConvCore::description() const {
+  LayerDescription layer{stencil_->spec,
+                         {{"in_channels", options.in_channels()},
+                          {"out_channels", options.out_channels()},
+                          {"groups", options.groups()},
+                          {"bias", bias.defined()}},
+                         {},
+                         stencil_};
+  if (!options.cutoff()) layer.defaults.emplace_back("cutoff");
+  if (!options.normalization()) layer.defaults.emplace_back("normalization");
+  return layer;
+}
+
+void DiscoConvCore::switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) {
+  stencil_ = stencil;
+  if (stencil_shape(spec).source != TableSource::Options) return;
+  const StencilOptions now = stencil_options_in(spec);
+  options.cutoff(now.cutoff)
+      .normalization(now.normalization)
+      .zero_support(now.zero_support)
+      .convention(now.convention);
 }
 
 void DiscoConvCore::print(std::ostream& stream) const {

@@ -7,10 +7,10 @@
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/filter_basis.h>
 #include <discosphere/basis/grid.h>
+#include <discosphere/checkpoint/saved_layer.h>
 #include <discosphere/disco/algorithm.h>
 
 #include <torch/arg.h>
-#include <torch/nn/cloneable.h>
 #include <torch/nn/pimpl.h>
 
 #include <memory>
@@ -52,10 +52,8 @@ at::Tensor disco_conv_transpose(const at::Tensor& input, const at::Tensor& weigh
 
 namespace detail {
 
-struct Stencil;
-
 // What the two modules share.
-class DiscoConvCore {
+class DiscoConvCore : public SavedLayer {
  public:
   void reset_parameters();
   // The cutoff in use, also where the options leave it to the default.
@@ -73,6 +71,10 @@ class DiscoConvCore {
   void print(std::ostream& stream) const;
 
  private:
+  LayerDescription description() const override;
+  void switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) override;
+  at::Tensor rescaled_parameter() const override { return weight; }
+
   bool transposed_;
   double cutoff_ = 0;
   // Not a buffer: casting a module would round it, and data parallelism would broadcast it.
@@ -82,7 +84,7 @@ class DiscoConvCore {
 }  // namespace detail
 
 // Filters are centred on the output points.
-class DiscoConvImpl : public torch::nn::Cloneable<DiscoConvImpl>, public detail::DiscoConvCore {
+class DiscoConvImpl : public detail::SavedModule<DiscoConvImpl>, public detail::DiscoConvCore {
  public:
   explicit DiscoConvImpl(DiscoConvOptions options);
   at::Tensor forward(const at::Tensor& input) { return convolve(input); }
@@ -92,7 +94,7 @@ class DiscoConvImpl : public torch::nn::Cloneable<DiscoConvImpl>, public detail:
 TORCH_MODULE(DiscoConv);
 
 // Filters are centred on the input points, which suits upsampling.
-class DiscoConvTransposeImpl : public torch::nn::Cloneable<DiscoConvTransposeImpl>,
+class DiscoConvTransposeImpl : public detail::SavedModule<DiscoConvTransposeImpl>,
                                public detail::DiscoConvCore {
  public:
   explicit DiscoConvTransposeImpl(DiscoConvOptions options);

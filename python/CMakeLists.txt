@@ -1,8 +1,9 @@
 # The compiled half of the wheel. PyTorch brings the pybind11 headers.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-Python_add_library(_native MODULE WITH_SOABI native.cpp)
+Python_add_library(_native MODULE WITH_SOABI native.cpp native_checkpoints.cpp)
 target_link_libraries(_native PRIVATE discosphere)
 target_compile_options(_native PRIVATE ${glue_optimization})
+discosphere_compile_together(_native)
 set_target_properties(_native PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 execute_process(COMMAND "${Python_EXECUTABLE}" -W ignore -c "import torch; print(torch.__version__)"

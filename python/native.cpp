@@ -1,5 +1,7 @@
 // discosphere._native: options in, specs out. Tensors never pass through here; they go to the registered
 // operators.
+#include "binding.h"
+
 #include <discosphere/attention/neighborhood.h>
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/disco/plan.h>
@@ -8,16 +10,11 @@
 #include <discosphere/runtime/cpu/instruction_set.h>
 #include <discosphere/runtime/threads.h>
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
 #include <cstring>
 
 namespace discosphere::detail {
 namespace {
 
-namespace py = pybind11;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
 using Numbers = std::vector<int64_t>;
 
 // Long arrays cross as copies of their bytes, so that neither side can outlive the other's memory.
@@ -67,11 +64,6 @@ void bind_filter_basis(py::module_& module) {
               std::string_view convention) { return basis.evaluate(u, phi, convention_named(convention)); });
 }
 
-// Keeps a table in the cache, where operators find it by its spec.
-struct Table {
-  std::shared_ptr<const Stencil> stencil;
-};
-
 std::tuple<Table, double, std::string_view> build_table(const Grid& in, const Grid& out,
                                                         const FilterBasis& basis,
                                                         std::optional<double> cutoff,
@@ -92,6 +84,10 @@ void bind_convolution(py::module_& module) {
       }))
       .def_property_readonly("spec", [](const Table& table) { return table.stencil->spec; })
       .def_property_readonly("nbytes", [](const Table& table) { return table.stencil->bytes(); })
+      .def_property_readonly("is_stored",
+                             [](const Table& table) {
+                               return stencil_shape(table.stencil->spec).source != TableSource::Options;
+                             })
       .def("values", [](const Table& table) { return to_bytes(table.stencil->values); })
       .def("plan",
            [](const Table& table, int64_t in, int64_t out, int64_t groups, std::string_view algorithm) {
@@ -147,6 +143,7 @@ PYBIND11_MODULE(_native, module) {
   bind_convolution(module);
   bind_attention(module);
   bind_resampling(module);
+  bind_checkpoints(module);
   module.attr("DEFAULT_CONVENTION") = name_of(kDefaultConvention);
   module.def("instruction_set", [] { return instruction_sets().front().name; });
 }

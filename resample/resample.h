@@ -3,12 +3,12 @@
 #pragma once
 
 #include <discosphere/basis/grid.h>
+#include <discosphere/checkpoint/saved_layer.h>
 #include <discosphere/resample/pool_grid.h>
 #include <discosphere/resample/resample_mode.h>
 
 #include <torch/arg.h>
 #include <torch/expanding_array.h>
-#include <torch/nn/cloneable.h>
 #include <torch/nn/pimpl.h>
 
 namespace discosphere {
@@ -24,7 +24,7 @@ struct ResampleOptions {
 
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options);
 
-class ResampleImpl : public torch::nn::Cloneable<ResampleImpl> {
+class ResampleImpl : public detail::SavedModule<ResampleImpl>, public detail::SavedLayer {
  public:
   explicit ResampleImpl(ResampleOptions options);
   ResampleImpl(Grid in_grid, Grid out_grid)
@@ -36,6 +36,8 @@ class ResampleImpl : public torch::nn::Cloneable<ResampleImpl> {
   ResampleOptions options;
 
  private:
+  detail::LayerDescription description() const override { return {spec_}; }
+
   std::string spec_;
 };
 TORCH_MODULE(Resample);
@@ -66,7 +68,7 @@ at::Tensor avg_pool2d(const at::Tensor& input, const AvgPool2dOptions& options);
 at::Tensor avg_pool3d(const at::Tensor& input, const AvgPool3dOptions& options);
 
 template <size_t D>
-class AvgPoolImpl : public torch::nn::Cloneable<AvgPoolImpl<D>> {
+class AvgPoolImpl : public detail::SavedModule<AvgPoolImpl<D>>, public detail::SavedLayer {
  public:
   explicit AvgPoolImpl(AvgPoolOptions<D> options);
   explicit AvgPoolImpl(torch::ExpandingArray<D> kernel_size) : AvgPoolImpl(AvgPoolOptions<D>(kernel_size)) {}
@@ -79,6 +81,8 @@ class AvgPoolImpl : public torch::nn::Cloneable<AvgPoolImpl<D>> {
   AvgPoolOptions<D> options;
 
  private:
+  detail::LayerDescription description() const override { return {spec_}; }
+
   std::string spec_;
 };
 

@@ -26,12 +26,29 @@ endif()
 
 # Operators and modules. Optimising these files would only slow the build.
 add_executable(layer_tests
-  layers/attention_test.cpp layers/cases_test.cpp layers/conv_test.cpp layers/resample_test.cpp
-  layers/runtime_test.cpp layers/support.cpp)
+  layers/attention_test.cpp layers/cases_test.cpp layers/checkpoint_test.cpp layers/conv_test.cpp
+  layers/resample_test.cpp layers/runtime_test.cpp layers/support.cpp)
 target_compile_options(layer_tests PRIVATE -O0)
-target_compile_definitions(layer_tests PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases")
+target_compile_definitions(layer_tests PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases"
+  TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+discosphere_compile_together(layer_tests)
 target_link_libraries(layer_tests PRIVATE discosphere oracle GTest::gtest nlohmann_json::nlohmann_json)
 add_test(NAME layers COMMAND layer_tests)
 
 add_test(NAME installed_package COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}"
   "-DCOMPILER=${CMAKE_CXX_COMPILER}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package/run.cmake")
+
+# Only Clang has libFuzzer. Other compilers still compile the target, so that it stays in step.
+add_library(fuzz_target OBJECT fuzz/reader.cpp)
+target_link_libraries(fuzz_target PRIVATE discosphere_basis)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  set(fuzzed_sources ${basis_sources} ${checkpoint_sources} attention/neighborhood.cpp resample/interpolation.cpp
+    resample/separable_map.cpp tests/fuzz/reader.cpp)
+  list(TRANSFORM fuzzed_sources PREPEND "${PROJECT_SOURCE_DIR}/")
+  set(fuzzer -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+  add_executable(fuzz_reader EXCLUDE_FROM_ALL ${fuzzed_sources})
+  target_include_directories(fuzz_reader PRIVATE "${include_root}")
+  target_compile_options(fuzz_reader PRIVATE ${fuzzer} -O1 -g1)
+  target_link_options(fuzz_reader PRIVATE ${fuzzer})
+  target_link_libraries(fuzz_reader PRIVATE nlohmann_json::nlohmann_json)
+endif()

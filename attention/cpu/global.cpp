@@ -16,7 +16,7 @@ class PaddedHeads {
       : heads_(heads), width_(std::max(inputs[0].size(1), inputs[2].size(1)) / heads) {}
 
   at::Tensor pad(const at::Tensor& field) const {
-    const at::Tensor rows = split_heads(field, heads_);
+    at::Tensor rows = split_heads(field, heads_);
     if (rows.size(3) == width_ && rows.stride(3) == 1) return rows;
     return at::constant_pad_nd(rows, {0, width_ - rows.size(3)}).contiguous();
   }

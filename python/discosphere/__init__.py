@@ -2,6 +2,8 @@
 
 from . import _library  # isort: skip  (first: it checks PyTorch's version before anything is loaded)
 from . import attention, disco, filter_basis, quadrature, resample
+from ._checkpoint import load, migrate, save
+from ._convert import convert
 from .attention import AttentionS2, NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2
 from .filter_basis import FilterBasis
@@ -22,8 +24,12 @@ __all__ = [
     "NeighborhoodAttentionS2",
     "ResampleS2",
     "attention",
+    "convert",
     "disco",
     "filter_basis",
+    "load",
+    "migrate",
     "quadrature",
     "resample",
+    "save",
 ]

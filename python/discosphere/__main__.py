@@ -1,4 +1,4 @@
-"""`python -m discosphere`: what is installed, and whether it computes correctly on each device."""
+"""Without a command, prints what is installed and checks that it computes correctly on each device."""
 
 import argparse
 import platform
@@ -6,7 +6,7 @@ import sys
 
 import torch
 
-from . import _library, _native, _self_check
+from . import _commands, _library, _native, _self_check
 
 _TOLERANCE = 1e-4
 
@@ -32,8 +32,7 @@ def _passes(device: torch.device) -> bool:
     return passed
 
 
-def main() -> int:
-    argparse.ArgumentParser(prog="python -m discosphere", description=__doc__).parse_args()
+def _report() -> int:
     print(f"discosphere {_library.VERSION}, built against PyTorch {_library.BUILT_WITH_TORCH}")
     print(f"PyTorch {torch.__version__}, Python {platform.python_version()}, {platform.machine()}")
     print(f"instruction set: {_native.instruction_set()}; threads: {torch.get_num_threads()}")
@@ -43,6 +42,31 @@ def main() -> int:
     devices = [torch.device("cpu"), *(torch.device("cuda", index) for index in range(gpus))]
     failures = [device for device in devices if not _passes(device)]
     return 1 if failures else 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m discosphere", description=__doc__)
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name, run, purpose in (
+        ("list", _commands.list_layers, "list a checkpoint's layers and conventions"),
+        ("verify", _commands.verify, "check that a checkpoint is whole"),
+        ("to-safetensors", _commands.to_safetensors, "turn a pickled checkpoint into safetensors"),
+    ):
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.set_defaults(run=run)
+        command.add_argument("path", metavar="FILE")
+        command.add_argument("--key", help="where a pickle holds the model, if that is not evident")
+        if name == "to-safetensors":
+            command.add_argument("output", metavar="NEW_FILE")
+    arguments = vars(parser.parse_args())
+    if not arguments:
+        return _report()
+    try:
+        arguments.pop("run")(**arguments)
+    except (OSError, ValueError) as error:
+        print(f"{arguments['path']}: {error}", file=sys.stderr)
+        return 1
+    return 0
 
 
 if __name__ == "__main__":

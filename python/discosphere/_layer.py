@@ -1,7 +1,10 @@
 """What all layers share."""
 
+from typing import ClassVar
+
 import torch
 
+from . import _native
 from ._arguments import Integers, wants_contiguous
 from .quadrature import Grid, _layer_grid
 
@@ -9,12 +12,23 @@ from .quadrature import Grid, _layer_grid
 class Layer(torch.nn.Module):
     """Operators return channels-last memory; a layer can be asked for the other layout."""
 
+    _spec: str
+    # The parameter that a migration rescales.
+    _rescaled: ClassVar[str] = ""
+
     def __init__(self, memory_format: torch.memory_format) -> None:
         super().__init__()
         self._contiguous = wants_contiguous(memory_format)
 
     def _laid_out(self, output: torch.Tensor) -> torch.Tensor:
         return output.contiguous() if self._contiguous else output
+
+    def _description(self) -> _native.LayerDescription:
+        """For checkpoints. The C++ modules give the same."""
+        return _native.LayerDescription(self._spec, {}, [], None)
+
+    def _migrate_to(self, spec: str) -> None:
+        self._spec = spec
 
 
 class GridLayer(Layer):

@@ -30,6 +30,7 @@ class FilterBasis:
 class Table:
     spec: str
     nbytes: int
+    is_stored: bool
     def __init__(self, spec: str, stored_values: bytes, /) -> None: ...
     def values(self) -> bytearray: ...
     def plan(self, in_channels: int, out_channels: int, groups: int, algorithm: str, /) -> str: ...
@@ -39,6 +40,50 @@ class Neighborhood:
     cutoff: float
     def default_scale(self, key_channels: int, heads: int, /) -> float: ...
 
+_Memory = tuple[int, int]
+_Shapes = dict[str, list[int]]
+
+class LayerDescription:
+    def __init__(
+        self, spec: str, numbers: dict[str, float], defaults: list[str], table: Table | None, /
+    ) -> None: ...
+
+class ModelFile:
+    has_checksum: bool
+    shapes: _Shapes
+    records: dict[str, str]
+    def __init__(self, path: bytes, /) -> None: ...
+    def type_of(self, name: str, /) -> str: ...
+    def read(self, name: str, to: _Memory, /) -> None: ...
+
+def is_pickle(start: bytes, /) -> bool: ...
+def write_model(
+    path: bytes, tensors: dict[str, tuple[str, list[int], _Memory]], layers: dict[str, LayerDescription], /
+) -> None: ...
+def plan_load(
+    file: ModelFile | None,
+    saved: _Shapes,
+    shapes: _Shapes,
+    layers: dict[str, LayerDescription],
+    convention: str | None,
+    /,
+) -> tuple[dict[str, str], dict[str, Table]]: ...
+def take_over(
+    candidates: list[tuple[Grid, Grid, float | None]],
+    basis: FilterBasis,
+    convention: str,
+    transposed: bool,
+    parts: list[_Memory],
+    /,
+) -> tuple[Table, int, str] | None: ...
+def plan_migration(
+    name: str,
+    layer: LayerDescription,
+    convention: str | None,
+    zero_support: str | None,
+    owns_weights: bool,
+    /,
+) -> tuple[str, str, list[float]]: ...
 def build_table(
     grid_in: Grid,
     grid_out: Grid,

@@ -1,5 +1,7 @@
 """Attention on the sphere, over a disk around each query or over all points."""
 
+import json
+
 import torch
 
 from . import _native
@@ -38,6 +40,8 @@ class _Attention(GridLayer):
     k_norm_weights: torch.nn.Parameter | None
     convention: str
     drop_rate = 0.0
+    _defaults: tuple[str, ...] = ()
+    _rescaled = "q_bias"
 
     def _set_widths(
         self, in_channels: int, k_channels: int | None, out_channels: int | None, heads: int
@@ -77,6 +81,21 @@ class _Attention(GridLayer):
 
     def _biases(self) -> list[torch.Tensor | None]:
         return [self.q_bias, self.k_bias, self.v_bias, self.proj_bias]
+
+    def _description(self) -> _native.LayerDescription:
+        widths = ("in_channels", "k_channels", "out_channels", "num_heads")
+        numbers: dict[str, float] = {name: getattr(self, name) for name in widths}
+        numbers |= {"use_qknorm": self.q_norm_weights is not None, "bias": self.q_bias is not None}
+        if "scale" not in self.state_dict():
+            scale = self._default_scale if self.scale is None else self.scale
+            values = scale.flatten().tolist() if isinstance(scale, torch.Tensor) else [scale]
+            numbers |= {
+                f"scale[{i}]" if len(values) > 1 else "scale": value for i, value in enumerate(values)
+            }
+        return _native.LayerDescription(self._spec, numbers, list(self._defaults), None)
+
+    def _migrate_to(self, spec: str) -> None:
+        self._spec, self.convention, self._defaults = spec, json.loads(spec)["convention"], ()
 
     def reset_parameters(self) -> None:
         """Leaves a learned scale as it is: its starting value is the caller's."""
@@ -147,6 +166,8 @@ class NeighborhoodAttentionS2(_Attention):
         )
         self._set_neighborhood(neighborhood)
         self.theta_cutoff = neighborhood.cutoff
+        given = {"cutoff": theta_cutoff, "scale": scale}
+        self._defaults = tuple(option for option, value in given.items() if value is None)
         self._add_weights()
         self.scale = self._default_scale if scale is None else _checked_scale(scale)
         self._add_offsets(bias, use_qknorm)

@@ -1,5 +1,6 @@
 """DISCO convolution, plain and transposed."""
 
+import json
 import math
 from typing import Any, ClassVar
 
@@ -32,6 +33,7 @@ def _layer_basis(kernel_shape: Integers | None, basis_type: str | FilterBasis) -
 
 class _Convolution(GridLayer):
     _transposed: ClassVar[bool]
+    _rescaled = "weight"
     bias: torch.nn.Parameter | None
 
     def __init__(
@@ -71,6 +73,8 @@ class _Convolution(GridLayer):
         self.algorithm = text("algorithm", algorithm)
         self.optimized_kernel, self.fused = optimized_kernel, fused
 
+        given = {"cutoff": theta_cutoff, "normalization": basis_norm_mode}
+        self._defaults = [option for option, value in given.items() if value is None]
         table, self.theta_cutoff, self.basis_norm_mode = _native.build_table(
             self._in._native,
             self._out._native,
@@ -105,7 +109,8 @@ class _Convolution(GridLayer):
             f"{self.in_channels}, {self.out_channels}, {self._grids_repr()}, {self.filter_basis}, "
             f"basis_norm_mode={self.basis_norm_mode!r}, theta_cutoff={self.theta_cutoff:g}, "
             f"groups={self.groups}, bias={self.bias is not None}, convention={self.convention!r}, "
-            f"zero_support={self.zero_support!r}\nplan: {self._plan()}"
+            f"zero_support={self.zero_support!r}"
+            f"{'' if self._values is None else ', with a stored table'}\nplan: {self._plan()}"
         )
 
     def _plan(self) -> str:
@@ -115,11 +120,22 @@ class _Convolution(GridLayer):
         # Never a buffer: casting a module would round it, and data parallelism would broadcast it.
         self._table = table
         self._spec = table.spec
-        # A custom basis cannot be rebuilt from the spec, so its values go along, into exported programs too.
+        # Values that the spec cannot rebuild go along with each call, into exported programs too.
         self._values: torch.Tensor | None = None
-        if self.filter_basis.basis_type == "custom" and (values := table.values()):
+        if table.is_stored and (values := table.values()):
             with torch.inference_mode(False):
                 self._values = torch.frombuffer(values, dtype=torch.float64)
+
+    def _description(self) -> _native.LayerDescription:
+        numbers = {"in_channels": self.in_channels, "out_channels": self.out_channels, "groups": self.groups}
+        return _native.LayerDescription(
+            self._spec, {**numbers, "bias": self.bias is not None}, self._defaults, self._table
+        )
+
+    def _migrate_to(self, spec: str) -> None:
+        self._hold(_native.Table(spec, b""))
+        fields = json.loads(spec)
+        self.convention, self.zero_support, self._defaults = fields["convention"], fields["zero_support"], []
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()

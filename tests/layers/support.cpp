@@ -1,5 +1,8 @@
 #include "support.h"
 
+#include <discosphere/checkpoint/model_file.h>
+#include <discosphere/runtime/require.h>
+
 #include <malloc.h>
 
 #include <fstream>
@@ -95,6 +98,16 @@ void expect_derivatives(const Function& function, const Tensors& inputs, int ord
     return 0.1 * torch::cat(parts);
   };
   expect_derivatives(joined, inputs, order - 1);
+}
+
+std::map<std::string, Tensor> read_tensors(const std::string& path) {
+  const ds::detail::ModelFile file(path);
+  std::map<std::string, Tensor> tensors;
+  for (const auto& [name, shape] : file.contents().shapes) {
+    ds::detail::require(file.entry(name).type == "F32", name, " is not float32");
+    file.read(name, (tensors[name] = torch::empty(shape)).data_ptr());
+  }
+  return tensors;
 }
 
 size_t peak_memory_of(const std::function<void()>& work) {

@@ -36,6 +36,9 @@ std::string printed(const Layer& layer) {
   return text.str();
 }
 
+// All tensors of a safetensors file of float32.
+std::map<std::string, Tensor> read_tensors(const std::string& path);
+
 // The most memory that the process held during `work`, beyond what it held before.
 size_t peak_memory_of(const std::function<void()>& work);
 

@@ -36,7 +36,9 @@ LAYERS = {
     ),
     "resample": lambda: ds.ResampleS2(*FINE, 6, 10, grid_in="legendre-gauss"),
     "pool 1d": lambda: ds.AvgPool1dS2(3, 2, 1),
-    "pool 2d": lambda: ds.AvgPool2dS2((3, 2), grid=ds.Grid.from_rings(torch.linspace(0.1, 3, 9), None, 12)),
+    "pool 2d": lambda: ds.AvgPool2dS2(
+        (3, 2), grid=ds.Grid.from_rings([0.1 + 0.36 * n for n in range(9)], None, 12)
+    ),
 }
 
 

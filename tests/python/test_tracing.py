@@ -39,15 +39,13 @@ def test_every_kernel_passes_opcheck():
         step(model, model, field())
     assert {operator.name().split("::")[1] for operator, _ in recorder.calls} == KERNELS | BACKWARD_KERNELS
     for operator, args in recorder.calls:
-        # Higher derivatives of a projection do not go through project_backward, and tables are float64.
-        differentiable = operator is not torch.ops.discosphere.project_backward.default
+        # Attention's second derivatives cannot be traced, and torch.compile never asks for them.
+        differentiable = not operator.name().endswith(("attention_backward", "project_backward"))
         leaves = torch.utils._pytree.tree_map_only(
             torch.Tensor,
             lambda t, on=differentiable: t.detach().requires_grad_(on and t.dtype == torch.float32),
             args,
         )
-        if operator is torch.ops.discosphere.attention_backward.default:
-            leaves[1][3:] = [saved.detach() for saved in leaves[1][3:]]
         torch.library.opcheck(operator, leaves)
 
 

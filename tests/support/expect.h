@@ -50,7 +50,11 @@ inline testing::AssertionResult refuses(const std::function<void()>& action,
 }
 
 inline void on_every_instruction_set(const std::function<void()>& check) {
-  for (const auto& set : discosphere::detail::instruction_sets()) {
+  auto sets = discosphere::detail::instruction_sets();
+#ifdef DISCOSPHERE_POISON_SCRATCH
+  if (sets.size() > 1) sets.pop_back();  // under sanitizers, the scalar fallback alone would take minutes
+#endif
+  for (const auto& set : sets) {
     SCOPED_TRACE(set.name);
     discosphere::detail::force_instruction_set(set.id);
     check();

@@ -30,6 +30,8 @@ inline ds::DiscoConvOptions conv_options(const Json& args) {
       .groups(args.value("groups", 1))
       .bias(args.value("bias", true));
   if (has(args, "theta_cutoff")) options.cutoff(args["theta_cutoff"].get<double>());
+  options.zero_support(ds::zero_support_named(args.value("zero_support", "legacy")))
+      .convention(ds::convention_named(args.value("convention", "torch-harmonics-0.9.3")));
   if (has(args, "basis_norm_mode")) {
     options.normalization(ds::normalization_named(args["basis_norm_mode"].get<std::string>()));
   }

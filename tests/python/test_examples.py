@@ -1,4 +1,4 @@
-"""The C++ demo, on files as NumPy writes them."""
+"""The C++ examples. The demo gets files as NumPy writes them."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from support import ROOT
+from support import ROOT, run_python
 
 DEMO = Path(os.environ.get("DISCOSPHERE_DEMO", ROOT / "build" / "examples" / "demo"))
 pytestmark = pytest.mark.skipif(not DEMO.exists(), reason=f"{DEMO} is not built; `make test` builds it")
@@ -73,3 +73,12 @@ def test_bad_files_are_explained(tmp_path, array, cut, message):
     result = run(tmp_path, "--input", path)
     assert result.returncode == 1
     assert message in result.stderr
+
+
+def test_a_model_trained_in_python_is_served_in_cpp(tmp_path):
+    trained = run_python(ROOT / "examples" / "serve" / "train.py", cwd=tmp_path)
+    served = subprocess.run(
+        [DEMO.with_name("serve")], cwd=tmp_path, capture_output=True, text=True, timeout=600
+    )
+    assert (trained.returncode, served.returncode) == (0, 0), trained.stderr + served.stderr
+    assert float(served.stdout.split()[-1]) == pytest.approx(float(trained.stdout.split()[-1]), rel=2e-5)

@@ -1,0 +1,163 @@
+#include <discosphere/checkpoint/checkpoint.h>
+
+#include <discosphere/basis/stencil.h>
+#include <discosphere/checkpoint/layer_record.h>
+#include <discosphere/checkpoint/migration.h>
+#include <discosphere/checkpoint/model_file.h>
+#include <discosphere/checkpoint/saved_layer.h>
+#include <discosphere/runtime/names.h>
+
+#include <set>
+
+namespace discosphere {
+namespace detail {
+namespace {
+
+constexpr std::array<Named<at::ScalarType>, 16> kTypes{{{"BOOL", at::kBool},
+                                                        {"U8", at::kByte},
+                                                        {"I8", at::kChar},
+                                                        {"F8_E4M3", at::kFloat8_e4m3fn},
+                                                        {"F8_E5M2", at::kFloat8_e5m2},
+                                                        {"U16", at::kUInt16},
+                                                        {"I16", at::kShort},
+                                                        {"F16", at::kHalf},
+                                                        {"BF16", at::kBFloat16},
+                                                        {"U32", at::kUInt32},
+                                                        {"I32", at::kInt},
+                                                        {"F32", at::kFloat},
+                                                        {"U64", at::kUInt64},
+                                                        {"I64", at::kLong},
+                                                        {"F64", at::kDouble},
+                                                        {"C64", at::kComplexFloat}}};
+
+constexpr const char* kRecordKey = "discosphere_record";
+constexpr const char* kTableKey = "discosphere_table";
+
+// A model's tensors and spherical layers, under the names that Python would give them.
+template <class Layer>
+struct Parts {
+  std::map<std::string, at::Tensor> tensors;
+  std::map<std::string, Layer*> layers;
+
+  template <class Module>
+  explicit Parts(Module& model) {
+    for (const auto& named : {model.named_parameters(), model.named_buffers()}) {
+      for (const auto& item : named) {
+        if (!item.value().defined()) continue;
+        require(!item.value().is_meta(), "tensor \"", item.key(),
+                "\" is on the meta device; give the model memory first");
+        tensors[item.key()] = item.value();
+      }
+    }
+    if (auto* layer = dynamic_cast<Layer*>(&model)) layers[""] = layer;
+    for (const auto& item : model.named_modules("", /*include_self=*/false)) {
+      if (auto* layer = dynamic_cast<Layer*>(item.value().get())) layers[item.key()] = layer;
+    }
+  }
+
+  LayerDescriptions descriptions() const {
+    LayerDescriptions all;
+    for (const auto& [name, layer] : layers) all[name] = layer->description();
+    return all;
+  }
+};
+
+void load_parts(const Parts<SavedLayer>& parts, const ModelFile& file, std::optional<Convention> convention) {
+  Shapes shapes;
+  for (const auto& [name, tensor] : parts.tensors) shapes[name] = tensor.sizes().vec();
+  const LoadPlan plan = plan_load(file.contents(), shapes, parts.descriptions(), convention);
+  std::map<std::string, at::Tensor> values;
+  for (const auto& [name, source] : plan.sources) {
+    const TensorEntry& entry = file.entry(source);
+    const at::Tensor& value = values[name] =
+        at::empty(entry.shape, value_named(kTypes, "tensor type", entry.type));
+    const at::ScalarType type = parts.tensors.at(name).scalar_type();
+    require(at::canCast(value.scalar_type(), type), "tensor \"", name, "\" has the type ",
+            value.scalar_type(), " in the file and ", type, " in the model. Build the model as it was saved");
+    file.read(source, value.mutable_data_ptr());
+  }
+  const at::NoGradGuard no_grad;
+  for (const auto& [name, value] : values) parts.tensors.at(name).copy_(value);
+  for (const auto& [name, table] : plan.tables) parts.layers.at(name)->switch_to(table->spec, table);
+}
+
+}  // namespace
+
+void save_layer(const SavedLayer& layer, const torch::nn::Module& module,
+                torch::serialize::OutputArchive& archive) {
+  const LayerDescription description = layer.description();
+  const std::span<const double> table = table_to_store(description);
+  archive.write(kRecordKey, c10::IValue(record_of(description)));
+  archive.write(kTableKey, at::tensor(at::ArrayRef<double>(table.data(), table.size()), at::kDouble),
+                /*is_buffer=*/true);
+  module.Module::save(archive);
+}
+
+void load_layer(SavedLayer& layer, torch::nn::Module& module, torch::serialize::InputArchive& archive) {
+  c10::IValue record;
+  at::Tensor table;
+  require(archive.try_read(kRecordKey, record) && record.isString() &&
+              archive.try_read(kTableKey, table, /*is_buffer=*/true),
+          "the archive has no discosphere layer where the model has a ", module.name(),
+          ". Build the model as it was saved");
+  table = table.to(at::kCPU, at::kDouble).contiguous();
+  const auto stencil =
+      check_against_record(module.name(), layer.description(), record.toStringRef(),
+                           {table.const_data_ptr<double>(), static_cast<size_t>(table.numel())});
+  module.Module::load(archive);
+  if (stencil) layer.switch_to(stencil->spec, stencil);
+}
+
+}  // namespace detail
+
+void save(const torch::nn::Module& model, const std::filesystem::path& path) {
+  detail::Parts<const detail::SavedLayer> parts(model);
+  std::map<std::string, detail::TensorBytes> bytes;
+  for (auto& [name, tensor] : parts.tensors) {
+    const auto* type =
+        std::ranges::find(detail::kTypes, tensor.scalar_type(), &detail::Named<at::ScalarType>::value);
+    detail::require(type != detail::kTypes.end() && tensor.layout() == at::kStrided, "tensor \"", name,
+                    "\" is ", tensor.toString(),
+                    ", which safetensors cannot hold; make it dense, and of another type");
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
+    bytes[name] = {std::string(type->name),
+                   tensor.sizes().vec(),
+                   {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()}};
+  }
+  write_model(path, bytes, parts.descriptions());
+}
+
+void load(torch::nn::Module& model, const std::filesystem::path& path, std::optional<Convention> convention) {
+  try {
+    load_parts(detail::Parts<detail::SavedLayer>(model), detail::ModelFile(path), convention);
+  } catch (const std::invalid_argument& error) {
+    detail::refuse("cannot load ", path, ": ", error.what());
+  }
+}
+
+std::vector<std::string> migrate(torch::nn::Module& model, std::optional<Convention> convention,
+                                 std::optional<ZeroSupport> zero_support) {
+  const detail::Parts<detail::SavedLayer> parts(model);
+  const at::NoGradGuard no_grad;
+  std::vector<std::string> obstacles;
+  std::set<const detail::SavedLayer*> seen;
+  for (const auto& [name, layer] : parts.layers) {
+    if (!seen.insert(layer).second) continue;
+    const at::Tensor parameter = layer->rescaled_parameter();
+    // A layer that stands under several names brings its parameters along each time.
+    const auto uses = std::ranges::count_if(parts.tensors, [&](const auto& entry) {
+      return parameter.defined() && entry.second.is_alias_of(parameter);
+    });
+    const auto names =
+        std::ranges::count(parts.layers, layer, [](const auto& entry) { return entry.second; });
+    const detail::Migration migration =
+        plan_migration(name, layer->description(), convention, zero_support, uses <= names);
+    if (!migration.obstacle.empty()) obstacles.push_back(migration.obstacle);
+    if (migration.spec.empty()) continue;
+    if (parameter.defined()) parameter.copy_(parameter.cpu() * at::tensor(migration.factors, at::kDouble));
+    layer->switch_to(migration.spec, migration.stencil);
+  }
+  return obstacles;
+}
+
+}  // namespace discosphere

@@ -1,0 +1,204 @@
+#include <discosphere/checkpoint/model_file.h>
+
+#include <discosphere/basis/spec.h>
+#include <discosphere/checkpoint/crc32.h>
+#include <discosphere/checkpoint/layer_record.h>
+
+#include <fstream>
+#include <functional>
+
+namespace discosphere::detail {
+namespace {
+
+const std::string kOurs = "discosphere.";
+const std::string kVersionKey = "discosphere.version";
+const std::string kChecksumKey = "discosphere.crc32";
+const std::string kRecordPrefix = "discosphere.layer.";
+const std::string kTablePrefix = "__table__.";
+const std::string kVersion = "1";
+
+// Covers the metadata, and each tensor's name, type, shape and bytes, in the order of their names.
+// `add_data(crc, tensor)` continues a CRC over a tensor's bytes.
+template <class Tensors, class AddData>
+std::string checksum(const Metadata& metadata, const Tensors& tensors, const AddData& add_data) {
+  uint32_t crc = 0;
+  for (const auto& [key, value] : metadata) {
+    if (key != kChecksumKey) crc = crc32(crc, concat(key, '\n', value, '\n'));
+  }
+  for (const auto& [name, tensor] : tensors) {
+    crc = crc32(crc, concat(name, '\n', tensor.type, '\n', Json(tensor.shape).dump(), '\n'));
+    crc = add_data(crc, tensor);
+  }
+  return std::to_string(crc);
+}
+
+void verify(const SafetensorsReader& reader) {
+  const auto value = [&](const std::string& key) {
+    return reader.metadata().contains(key) ? reader.metadata().at(key).substr(0, 20) : "missing";
+  };
+  require(value(kVersionKey) == kVersion, "its format version is ", value(kVersionKey),
+          ", and this discosphere reads version ", kVersion,
+          "; upgrade discosphere, unless the file is damaged");
+  std::string piece;
+  const std::string found =
+      checksum(reader.metadata(), reader.tensors(), [&](uint32_t crc, const TensorEntry& entry) {
+        for (uint64_t done = 0; done < entry.bytes; done += piece.size()) {
+          piece.resize(std::min<uint64_t>(entry.bytes - done, 1 << 20));
+          reader.read(entry.begin + done, piece.size(), piece.data());
+          crc = crc32(crc, piece);
+        }
+        return crc;
+      });
+  require(found == value(kChecksumKey), "its checksum is ", found, " and was ", value(kChecksumKey),
+          " when it was saved; the file is damaged, so copy or save it again");
+}
+
+std::unique_ptr<std::istream> opened(const std::filesystem::path& path) {
+  // Opening a pipe would wait for a writer.
+  auto stream = std::make_unique<std::ifstream>();
+  if (std::filesystem::is_regular_file(path)) stream->open(path, std::ios::binary);
+  require(stream->is_open(), "there is no such file, or it cannot be read; check the path");
+  return stream;
+}
+
+// Takes the parts out of names that PyTorch's wrappers put in. "module." goes only if every name has it,
+// since a model may have a child of that name.
+class PlainNames {
+ public:
+  template <class Layers>
+  PlainNames(const Shapes& shapes, const Layers& layers) {
+    std::vector<std::string> names;
+    for (const auto& entry : shapes) names.push_back(unwrapped(entry.first));
+    for (const auto& entry : layers) names.push_back(unwrapped(entry.first));
+    const auto is_wrapped = [&](const std::string& name) {
+      return std::string_view(name).substr(skipped_).starts_with(kModule);
+    };
+    while (!names.empty() && std::ranges::all_of(names, is_wrapped)) skipped_ += kModule.size();
+  }
+
+  // From plain names to the given ones.
+  template <class Map>
+  std::map<std::string, std::string> index(const Map& map) const {
+    std::map<std::string, std::string> given;
+    for (const auto& entry : map) {
+      const auto [place, fresh] = given.try_emplace(unwrapped(entry.first).substr(skipped_), entry.first);
+      require(fresh, '"', entry.first, "\" and \"", place->second,
+              "\" name the same thing; keep one of them");
+    }
+    return given;
+  }
+
+ private:
+  static constexpr std::string_view kModule = "module.";
+
+  // Ends in a dot, unless it is empty.
+  static std::string unwrapped(const std::string& name) {
+    std::string plain;
+    std::istringstream parts(name);
+    for (std::string part; std::getline(parts, part, '.');) {
+      if (part != "_orig_mod" && part != "_checkpoint_wrapped_module") plain += part + '.';
+    }
+    return plain;
+  }
+
+  size_t skipped_ = 0;
+};
+
+// The given names of those in `some` that `others` lacks.
+std::string missing_from(const std::map<std::string, std::string>& others,
+                         const std::map<std::string, std::string>& some) {
+  constexpr int kShown = 5;
+  std::string text;
+  int count = 0;
+  for (const auto& [plain, name] : some) {
+    if (!others.contains(plain) && ++count <= kShown) text += concat(count > 1 ? ", \"" : "\"", name, '"');
+  }
+  return count > kShown ? concat(text, " and ", count - kShown, " more") : text;
+}
+
+}  // namespace
+
+void write_model(const std::filesystem::path& path, std::map<std::string, TensorBytes> tensors,
+                 const LayerDescriptions& layers) {
+  for (const auto& entry : tensors) {
+    require(!entry.first.starts_with(kTablePrefix), "a tensor is named \"", entry.first,
+            "\", which is reserved; rename it");
+  }
+  Metadata metadata{{"format", "pt"}, {kVersionKey, kVersion}};
+  for (const auto& [name, layer] : layers) {
+    metadata[kRecordPrefix + name] = record_of(layer);
+    if (const std::span<const double> table = table_to_store(layer); !table.empty()) {
+      tensors[kTablePrefix + name] = {
+          "F64", {std::ssize(table)}, {reinterpret_cast<const char*>(table.data()), table.size_bytes()}};
+    }
+  }
+  const std::string sum = checksum(
+      metadata, tensors, [](uint32_t crc, const TensorBytes& tensor) { return crc32(crc, tensor.data); });
+  metadata[kChecksumKey] = sum;
+  write_safetensors(path, tensors, metadata);
+}
+
+ModelFile::ModelFile(const std::filesystem::path& path) : ModelFile(opened(path)) {}
+
+ModelFile::ModelFile(std::unique_ptr<std::istream> stream)
+    : reader_(std::move(stream)),
+      has_checksum_(std::ranges::any_of(reader_.metadata(),
+                                        [](const auto& entry) { return entry.first.starts_with(kOurs); })) {
+  if (has_checksum_) verify(reader_);
+  for (const auto& [key, value] : reader_.metadata()) {
+    if (key.starts_with(kRecordPrefix)) contents_.records[key.substr(kRecordPrefix.size())] = value;
+  }
+  for (const auto& [name, entry] : reader_.tensors()) {
+    if (has_checksum_ && name.starts_with(kTablePrefix) && entry.type == "F64") {
+      std::vector<double>& table = contents_.tables[name.substr(kTablePrefix.size())];
+      table.resize(entry.bytes / sizeof(double));
+      read(name, table.data());
+    } else {
+      contents_.shapes[name] = entry.shape;
+    }
+  }
+}
+
+LoadPlan plan_load(const Contents& file, const Shapes& shapes, const LayerDescriptions& layers,
+                   std::optional<Convention> trained_with) {
+  const PlainNames in_file(file.shapes, file.records);
+  const PlainNames in_model(shapes, layers);
+  const auto saved_layers = in_file.index(file.records);
+  const auto live_layers = in_model.index(layers);
+  const auto saved = in_file.index(file.shapes);
+  const auto live = in_model.index(shapes);
+  LoadPlan plan;
+
+  // Options explain a mismatch better than shapes do, so layers come first.
+  for (const auto& [plain, name] : live_layers) {
+    if (!saved_layers.contains(plain)) continue;
+    const std::string& saved_name = saved_layers.at(plain);
+    const auto stored = file.tables.find(saved_name);
+    auto table =
+        check_against_record(name, layers.at(name), file.records.at(saved_name),
+                             stored == file.tables.end() ? std::span<const double>() : stored->second);
+    if (table) plan.tables[name] = std::move(table);
+  }
+  for (const auto& [what, names] :
+       {std::pair{"the file has no tensor ", missing_from(saved, live)},
+        {"the model has no tensor ", missing_from(live, saved)},
+        {"the model has no discosphere layer ", missing_from(live_layers, saved_layers)}}) {
+    require(names.empty(), what, names, ". Build the model as it was saved");
+  }
+  for (const auto& [plain, name] : live) {
+    const std::string& source = plan.sources[name] = saved.at(plain);
+    if (file.shapes.at(source) == shapes.at(name)) continue;
+    refuse("tensor \"", name, "\" has the shape ", Json(file.shapes.at(source)), " in the file and ",
+           Json(shapes.at(name)), " in the model. Build the model as it was saved");
+  }
+  for (const auto& [plain, name] : live_layers) {
+    if (saved_layers.contains(plain)) continue;
+    // Without weights to give it away, a layer that a file with records lacks was not in the saved model.
+    require(file.records.empty() || !layers.at(name).numbers.empty(), "the file has no ", layer_title(name),
+            ". Build the model as it was saved");
+    check_against_releases(name, layers.at(name), trained_with);
+  }
+  return plan;
+}
+
+}  // namespace discosphere::detail

@@ -1,0 +1,53 @@
+// A saved model, on plain bytes: what C++ and Python share. docs/saved-models.md describes the format.
+#pragma once
+
+#include <discosphere/basis/convention.h>
+#include <discosphere/checkpoint/layer_description.h>
+#include <discosphere/checkpoint/safetensors.h>
+
+#include <optional>
+
+namespace discosphere::detail {
+
+using Shapes = std::map<std::string, std::vector<int64_t>>;
+
+void write_model(const std::filesystem::path& path, std::map<std::string, TensorBytes> tensors,
+                 const LayerDescriptions& layers);
+
+// What a file holds, less the tensors' values.
+struct Contents {
+  Shapes shapes;
+  std::map<std::string, std::string> records;         // by layer; none in a file from elsewhere
+  std::map<std::string, std::vector<double>> tables;  // by layer, those that are stored
+};
+
+// A safetensors file, ours or not. Opening it verifies its checksum, if it has one.
+class ModelFile {
+ public:
+  explicit ModelFile(const std::filesystem::path& path);
+  explicit ModelFile(std::unique_ptr<std::istream> stream);
+
+  bool has_checksum() const { return has_checksum_; }
+  const Contents& contents() const { return contents_; }
+  const TensorEntry& entry(const std::string& name) const { return reader_.tensors().at(name); }
+  void read(const std::string& name, void* to) const {
+    reader_.read(entry(name).begin, entry(name).bytes, to);
+  }
+
+ private:
+  SafetensorsReader reader_;
+  bool has_checksum_;
+  Contents contents_;
+};
+
+// All keys are the model's names.
+struct LoadPlan {
+  std::map<std::string, std::string> sources;                    // each tensor's name in the file
+  std::map<std::string, std::shared_ptr<const Stencil>> tables;  // for layers to use from now on
+};
+
+// Makes every check, so that nothing is changed before all have passed.
+LoadPlan plan_load(const Contents& file, const Shapes& shapes, const LayerDescriptions& layers,
+                   std::optional<Convention> trained_with);
+
+}  // namespace discosphere::detail

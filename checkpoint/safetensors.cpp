@@ -1,0 +1,173 @@
+#include <discosphere/checkpoint/safetensors.h>
+
+#include <discosphere/basis/spec.h>
+#include <discosphere/checkpoint/atomic_file.h>
+#include <discosphere/runtime/names.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace discosphere::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "files are read without swapping bytes");
+
+constexpr uint64_t kMaxHeaderBytes = uint64_t{32} << 20;
+constexpr int64_t kMaxJsonValues = int64_t{1} << 21;  // over 130,000 tensors
+constexpr int64_t kMaxJsonDepth = 16;
+constexpr const char* kMetadataKey = "__metadata__";
+constexpr const char* kRemedy = "; the file is damaged, so copy or save it again";
+
+constexpr std::array<Named<uint64_t>, 16> kTypeBytes{{{"BOOL", 1},
+                                                      {"U8", 1},
+                                                      {"I8", 1},
+                                                      {"F8_E4M3", 1},
+                                                      {"F8_E5M2", 1},
+                                                      {"U16", 2},
+                                                      {"I16", 2},
+                                                      {"F16", 2},
+                                                      {"BF16", 2},
+                                                      {"U32", 4},
+                                                      {"I32", 4},
+                                                      {"F32", 4},
+                                                      {"U64", 8},
+                                                      {"I64", 8},
+                                                      {"F64", 8},
+                                                      {"C64", 8}}};
+
+uint64_t bytes_of_type(const std::string& type) { return value_named(kTypeBytes, "tensor type", type); }
+
+uint64_t count_from(const Json& number, const std::string& name) {
+  require(number.is_number_unsigned() && number.get<uint64_t>() < uint64_t{1} << 62, "tensor \"", name,
+          "\" has a size or offset that is negative, fractional or huge", kRemedy);
+  return number;
+}
+
+TensorEntry entry_from(const std::string& name, const Json& fields) {
+  const Json& offsets = fields.at("data_offsets");
+  require(offsets.size() == 2 && fields.at("shape").is_array(), "tensor \"", name,
+          "\" lacks a shape or a pair of offsets", kRemedy);
+  TensorEntry entry{
+      fields.at("dtype"), {}, count_from(offsets.at(0), name), bytes_of_type(fields.at("dtype"))};
+  uint64_t bound = entry.bytes;  // also of an empty tensor, whose strides must not overflow
+  for (const Json& number : fields.at("shape")) {
+    const uint64_t extent = count_from(number, name);
+    require(extent < (uint64_t{1} << 62) / bound, "tensor \"", name, "\" has an impossibly large shape",
+            kRemedy);
+    bound *= std::max<uint64_t>(extent, 1);
+    entry.bytes *= extent;
+    entry.shape.push_back(static_cast<int64_t>(extent));
+  }
+  require(entry.begin + entry.bytes == count_from(offsets.at(1), name), "tensor \"", name, "\" takes ",
+          entry.bytes, " bytes, and its offsets are ", offsets.dump(), kRemedy);
+  return entry;
+}
+
+void check_coverage(const std::map<std::string, TensorEntry>& tensors, uint64_t data_bytes) {
+  std::vector<std::tuple<uint64_t, uint64_t, std::string_view>> spans;
+  for (const auto& [name, entry] : tensors) spans.emplace_back(entry.begin, entry.bytes, name);
+  std::ranges::sort(spans);
+  uint64_t end = 0;
+  for (const auto& [begin, bytes, name] : spans) {
+    require(begin == end, "tensor \"", name, "\" starts at byte ", begin, " and the one before it ends at ",
+            end, ", so they ", begin < end ? "overlap" : "leave a gap", kRemedy);
+    end += bytes;
+  }
+  require(end == data_bytes, "the header describes ", end, " bytes of data and there are ", data_bytes,
+          end > data_bytes ? ", so it is truncated" : "", kRemedy);
+}
+
+}  // namespace
+
+bool is_pickle(std::string_view start) {
+  return start.starts_with("PK\x03\x04") ||
+         (start.starts_with('\x80') && start.size() > 8 && start[8] != '{');
+}
+
+void check_json_size(std::string_view text) {
+  int64_t depth = 0;
+  int64_t values = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '\\') ++i;
+    if (letter == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (letter == ']' || letter == '}') --depth;
+    if (letter == '[' || letter == '{') ++depth;
+    if (letter == '[' || letter == '{' || letter == ',') ++values;
+    if (depth > kMaxJsonDepth || values > kMaxJsonValues) {
+      refuse("the header has more than ", kMaxJsonValues, " values or ", kMaxJsonDepth, " levels", kRemedy);
+    }
+  }
+}
+
+SafetensorsReader::SafetensorsReader(std::unique_ptr<std::istream> stream) : stream_(std::move(stream)) {
+  const auto size =
+      static_cast<uint64_t>(std::max<std::streamoff>(stream_->seekg(0, std::ios::end).tellg(), 0));
+  std::string start(std::min<uint64_t>(size, 9), ' ');
+  read(0, start.size(), start.data());
+  require(!is_pickle(start),
+          "it is a pickle, from torch.save, and C++ reads safetensors; convert it with "
+          "`python -m discosphere to-safetensors FILE NEW_FILE`");
+  require(!start.starts_with("version h"),
+          "it is a Git LFS pointer and not the file itself; run `git lfs pull`");
+  require(start.size() == 9 && start[8] == '{',
+          "it does not start as a safetensors file does; check the path, or copy the file again");
+  uint64_t header_bytes = 0;
+  read(0, 8, &header_bytes);
+  require(header_bytes <= std::min(size - 8, kMaxHeaderBytes), "its header claims ", header_bytes,
+          " bytes, in a file of ", size, " and with a limit of ", kMaxHeaderBytes, kRemedy);
+  std::string text(header_bytes, ' ');
+  read(8, header_bytes, text.data());
+  data_start_ = 8 + header_bytes;
+  check_json_size(text);
+  try {
+    const Json header = Json::parse(text);
+    for (const auto& [name, fields] : header.items()) {
+      if (name != kMetadataKey) {
+        tensors_[name] = entry_from(name, fields);
+      } else if (!fields.is_null()) {
+        metadata_ = fields.get<Metadata>();
+      }
+    }
+  } catch (const Json::exception& error) {
+    refuse("its header is not valid (", std::string_view(error.what()).substr(0, 200), ')', kRemedy);
+  }
+  check_coverage(tensors_, size - data_start_);
+}
+
+void SafetensorsReader::read(uint64_t begin, uint64_t bytes, void* to) const {
+  stream_->seekg(static_cast<std::streamoff>(data_start_ + begin));
+  stream_->read(static_cast<char*>(to), static_cast<std::streamsize>(bytes));
+  require(!stream_->fail(), "reading ", bytes, " bytes at ", data_start_ + begin, " failed", kRemedy);
+}
+
+void write_safetensors(const std::filesystem::path& path, const std::map<std::string, TensorBytes>& tensors,
+                       const Metadata& metadata) {
+  require(!tensors.contains(kMetadataKey), "a tensor is named ", kMetadataKey, "; rename it");
+  Json header = {{kMetadataKey, metadata}};
+  std::vector<std::string_view> pieces(2);
+  uint64_t end = 0;
+  for (const uint64_t width : {8, 4, 2, 1}) {  // widest first, which aligns them all
+    for (const auto& [name, tensor] : tensors) {
+      if (bytes_of_type(tensor.type) != width) continue;
+      header[name] = {
+          {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.data.size()}}};
+      end += tensor.data.size();
+      pieces.push_back(tensor.data);
+    }
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const uint64_t length = text.size();
+  require(length <= kMaxHeaderBytes && std::ssize(tensors) <= kMaxJsonValues / 16, "the model has ",
+          tensors.size(), " tensors and needs a header of ", length,
+          " bytes, too much to read back; save it in parts");
+  pieces[0] = {reinterpret_cast<const char*>(&length), sizeof(length)};
+  pieces[1] = text;
+  write_atomically(path, pieces);
+}
+
+}  // namespace discosphere::detail

@@ -1,0 +1,135 @@
+"""Tensors to and from safetensors files, and from the pickles that torch.save writes."""
+
+import os
+import pickle
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from . import _native
+
+Path = str | os.PathLike[str]
+State = dict[str, torch.Tensor]
+
+_TYPES = {
+    "BOOL": torch.bool,
+    "U8": torch.uint8,
+    "I8": torch.int8,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "U16": torch.uint16,
+    "I16": torch.int16,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "U32": torch.uint32,
+    "I32": torch.int32,
+    "F32": torch.float32,
+    "U64": torch.uint64,
+    "I64": torch.int64,
+    "F64": torch.float64,
+    "C64": torch.complex64,
+}
+_TYPE_NAMES = {dtype: name for name, dtype in _TYPES.items()}
+# Where training scripts and frameworks put the model, beside optimizer state and counters.
+_STATE_KEYS = ("model_state", "state_dict", "model_state_dict", "model", "module")
+
+
+def memory_of(tensor: torch.Tensor) -> tuple[int, int]:
+    """For a contiguous CPU tensor, which must outlive the use of the result."""
+    return tensor.data_ptr(), tensor.nbytes
+
+
+def write(path: Path, state: Mapping[str, Any], layers: dict[str, _native.LayerDescription]) -> None:
+    dense = {}
+    for name, tensor in state.items():
+        if not isinstance(tensor, torch.Tensor) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            raise ValueError(
+                f'"{name}" is a {type(tensor).__name__}; safetensors holds plain tensors only, '
+                "so gather it or save it apart"
+            )
+        if tensor.is_meta or tensor.layout != torch.strided or tensor.dtype not in _TYPE_NAMES:
+            raise ValueError(
+                f'tensor "{name}" is {tensor.layout} {tensor.dtype} on {tensor.device}; '
+                f"expected a dense tensor with values, of one of the types {', '.join(_TYPES)}"
+            )
+        dense[name] = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    parts = {name: (_TYPE_NAMES[t.dtype], list(t.shape), memory_of(t)) for name, t in dense.items()}
+    _native.write_model(os.fsencode(path), parts, layers)
+
+
+def is_pickle(path: Path) -> bool:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError("it is not a file; give the path of the checkpoint itself")
+    with open(path, "rb") as file:
+        return _native.is_pickle(file.read(9))
+
+
+def read_tensors(file: _native.ModelFile) -> State:
+    state = {}
+    for name, shape in file.shapes.items():
+        state[name] = torch.empty(shape, dtype=_TYPES[file.type_of(name)], device="cpu")
+        file.read(name, memory_of(state[name]))
+    return state
+
+
+class _Inert:
+    """Stands in for every class and function that a pickle names and PyTorch does not vouch for, such as a
+    run's configuration. Nothing is imported, and nothing runs."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _unpickle(path: Path) -> Any:
+    try:
+        foreign = []
+        if zipfile.is_zipfile(path):
+            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        # A class of its own for each, because PyTorch lists them by class.
+        with (
+            torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in foreign]),
+            open(path, "rb") as file,
+        ):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise ValueError(
+            "it is damaged, or PyTorch cannot read it without running code from it, as happens with the format "
+            "from before PyTorch 1.6. "
+            "If you trust it, load it yourself and save its state_dict alone"
+        ) from error
+    except Exception as error:  # damage shows as almost any error
+        raise ValueError(
+            f"PyTorch cannot read it ({error}); the file is damaged, so copy or save it again"
+        ) from error
+
+
+def _states_in(saved: Any, prefix: str = "") -> dict[str, State]:
+    """Every mapping from names to tensors, by its keys joined with "/"."""
+    if not isinstance(saved, Mapping) or not saved or prefix.count("/") > 3:
+        return {}
+    if all(isinstance(name, str) and isinstance(value, torch.Tensor) for name, value in saved.items()):
+        return {prefix.removesuffix("/"): dict(saved)}
+    found = {}
+    for key, value in saved.items():
+        if isinstance(key, str):  # optimizers keep their tensors under numbers
+            found |= _states_in(value, f"{prefix}{key}/")
+    return found
+
+
+def read_pickle(path: Path, key: str | None) -> State:
+    states = _states_in(_unpickle(path))
+    if not states:
+        raise ValueError("it holds no state_dict; save model.state_dict(), and not the model itself")
+    if key is None:
+        usual = [name for name in states if all(part in _STATE_KEYS for part in name.split("/"))]
+        if len(choices := usual or list(states)) > 1:
+            raise ValueError(f"it holds several sets of tensors; choose one of {choices} as key")
+        key = choices[0]
+    if key not in states:
+        raise ValueError(f"key is {key!r}; expected one of {list(states)}")
+    return states[key]

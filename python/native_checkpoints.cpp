@@ -1,0 +1,117 @@
+// Checkpoints for discosphere._native. A tensor's memory crosses as the address of a dense CPU tensor, which
+// the caller keeps alive: PyTorch's tensors offer no buffer.
+#include "binding.h"
+
+#include <discosphere/basis/stencil_cache.h>
+#include <discosphere/checkpoint/migration.h>
+#include <discosphere/checkpoint/model_file.h>
+#include <discosphere/checkpoint/takeover.h>
+#include <discosphere/runtime/threads.h>
+
+#include <bit>
+
+namespace discosphere::detail {
+namespace {
+
+using Name = std::optional<std::string>;
+using Memory = std::pair<uintptr_t, size_t>;  // address and bytes
+
+std::string_view bytes_at(Memory memory) { return {std::bit_cast<const char*>(memory.first), memory.second}; }
+
+std::span<const double> doubles_at(Memory memory) {
+  return {std::bit_cast<const double*>(memory.first), memory.second / sizeof(double)};
+}
+
+template <class Enum>
+std::optional<Enum> maybe(Enum (*named)(std::string_view), const Name& name) {
+  return name ? std::optional(named(*name)) : std::nullopt;
+}
+
+void write(const std::string& path,
+           const std::map<std::string, std::tuple<std::string, std::vector<int64_t>, Memory>>& tensors,
+           const LayerDescriptions& layers) {
+  std::map<std::string, TensorBytes> all;
+  for (const auto& [name, tensor] : tensors)
+    all[name] = {std::get<0>(tensor), std::get<1>(tensor), bytes_at(std::get<2>(tensor))};
+  write_model(path, all, layers);
+}
+
+// `file` is absent for a pickle, whose tensors have the shapes `saved`.
+std::pair<std::map<std::string, std::string>, std::map<std::string, Table>> plan(
+    const ModelFile* file, const Shapes& saved, const Shapes& shapes, const LayerDescriptions& layers,
+    const Name& convention) {
+  const Contents pickle{saved, {}, {}};
+  const LoadPlan plan =
+      plan_load(file ? file->contents() : pickle, shapes, layers, maybe(convention_named, convention));
+  std::map<std::string, Table> tables;
+  for (const auto& [name, stencil] : plan.tables) tables[name] = {stencil};
+  return {plan.sources, tables};
+}
+
+// Each candidate is two grids and a cutoff. Finds the first that gives this table. If none does, the first
+// whose disks hold it takes it over.
+std::optional<std::tuple<Table, size_t, std::string_view>> take_over(
+    const std::vector<std::tuple<Grid, Grid, std::optional<double>>>& candidates, const FilterBasis& basis,
+    std::string_view convention, bool transposed, const std::array<Memory, 4>& parts) {
+  const ForeignTable foreign{doubles_at(parts[0]), doubles_at(parts[1]), doubles_at(parts[2]),
+                             doubles_at(parts[3])};
+  std::optional<std::tuple<Table, size_t, std::string_view>> taken;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    const auto& [in, out, cutoff] = candidates[i];
+    StencilOptions options = resolve_stencil_options(
+        in, out, basis, cutoff, std::nullopt, ZeroSupport::Legacy, convention_named(convention), transposed);
+    const auto values = values_on_taps(options, foreign);
+    if (!values) continue;
+    if (!taken) taken = {{taken_over_stencil(options, *values)}, i, name_of(options.normalization)};
+    if (basis.name() == "custom") break;
+    for (int mode = 0; mode <= static_cast<int>(Normalization::None); ++mode) {
+      options.normalization = static_cast<Normalization>(mode);
+      if (rebuilds(options, *values, torch_executor()))
+        return {{{shared_stencil(options, torch_executor())}, i, name_of(options.normalization)}};
+    }
+  }
+  return taken;
+}
+
+}  // namespace
+
+void bind_checkpoints(py::module_& module) {
+  py::class_<LayerDescription>(module, "LayerDescription")
+      .def(py::init([](std::string spec, std::map<std::string, double> numbers,
+                       std::vector<std::string> defaults, const Table* table) {
+        return LayerDescription{std::move(spec), std::move(numbers), std::move(defaults),
+                                table ? table->stencil : nullptr};
+      }));
+  py::class_<ModelFile>(module, "ModelFile")
+      .def(py::init([](const std::string& path) { return std::make_unique<ModelFile>(path); }), WithoutGil())
+      .def_property_readonly("has_checksum", &ModelFile::has_checksum)
+      .def_property_readonly("shapes", [](const ModelFile& file) { return file.contents().shapes; })
+      .def_property_readonly("records", [](const ModelFile& file) { return file.contents().records; })
+      .def("type_of", [](const ModelFile& file, const std::string& name) { return file.entry(name).type; })
+      .def("read", [](const ModelFile& file, const std::string& name, Memory to) {
+        require(to.second == file.entry(name).bytes, "tensor \"", name, "\" takes ", file.entry(name).bytes,
+                " bytes, not ", to.second);
+        file.read(name, std::bit_cast<void*>(to.first));
+      });
+  module.def("is_pickle", &is_pickle);
+  module.def("write_model", &write, WithoutGil());
+  module.def("plan_load", &plan, WithoutGil());
+  module.def("take_over", &take_over, WithoutGil());
+  module.def("plan_migration", [](const std::string& name, const LayerDescription& layer,
+                                  const Name& convention, const Name& zero_support, bool owns_weights) {
+    const Migration migration = plan_migration(name, layer, maybe(convention_named, convention),
+                                               maybe(zero_support_named, zero_support), owns_weights);
+    return std::tuple(migration.obstacle, migration.spec, migration.factors);
+  });
+
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const std::system_error& error) {
+      PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code().value(), error.what()).ptr());
+    }
+  });
+}
+
+}  // namespace discosphere::detail

@@ -1,0 +1,185 @@
+#include "../support/layer_args.h"
+#include "support.h"
+
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/serialize.h>
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <fstream>
+
+namespace {
+
+using namespace support;
+namespace fs = std::filesystem;
+using torch::nn::Sequential;
+
+const fs::path kFrozen = fs::path(TESTS_FOLDER) / "frozen";
+
+void bumps(double u, double phi, std::span<double> values) {
+  std::ranges::copy(std::array{1 - u * u, u * std::cos(phi), u * std::sin(phi) + 0.3}, values.begin());
+}
+
+Json frozen_layers() { return Json::parse(std::ifstream(kFrozen / "network.json")); }
+
+template <size_t D>
+ds::AvgPoolOptions<D> pool_options(const Json& args) {
+  return ds::AvgPoolOptions<D>(args["kernel_size"].get<int64_t>())
+      .stride(1)
+      .padding(args["padding"].get<int64_t>());
+}
+
+Sequential network(const Json& layers, ds::Algorithm algorithm = ds::Algorithm::Auto) {
+  Sequential model;
+  for (const Json& entry : layers) {
+    const std::string layer = entry["layer"];
+    const Json& args = entry["args"];
+    if (layer.starts_with("Discrete")) {
+      ds::DiscoConvOptions options = conv_options(args).algorithm(algorithm);
+      if (entry.contains("custom")) options.basis(ds::FilterBasis::custom(3, bumps));
+      if (layer == "DiscreteContinuousConvS2") model->push_back(ds::DiscoConv(options));
+      if (layer == "DiscreteContinuousConvTransposeS2") model->push_back(ds::DiscoConvTranspose(options));
+    }
+    if (layer == "NeighborhoodAttentionS2")
+      model->push_back(ds::NeighborhoodAttention(attention_options(args)));
+    if (layer == "AttentionS2") model->push_back(ds::Attention(attention_options(args)));
+    if (layer == "ResampleS2") model->push_back(ds::Resample(grid_of(args, "in"), grid_of(args, "out")));
+    if (layer == "AvgPool1dS2") model->push_back(ds::AvgPool1d(pool_options<1>(args)));
+    if (layer == "AvgPool2dS2") model->push_back(ds::AvgPool2d(pool_options<2>(args)));
+    if (layer == "AvgPool3dS2") model->push_back(ds::AvgPool3d(pool_options<3>(args)));
+  }
+  return model;
+}
+
+// Whether each layer gives its frozen output. A layer that keeps the shape adds its result to its input.
+testing::AssertionResult gives_frozen_outputs(const Sequential& model) {
+  const auto frozen = read_tensors(kFrozen / "activations.safetensors");
+  const Json layers = frozen_layers();
+  Tensor x = frozen.at("input");
+  auto layer = model.ptr()->begin();
+  for (size_t i = 0; i < layers.size(); ++i, ++layer) {
+    const Tensor y =
+        layers[i]["layer"] == "AvgPool3dS2" ? layer->forward(x.unsqueeze(1)).squeeze(1) : layer->forward(x);
+    if (auto result = near(y, frozen.at(std::to_string(i)), 2e-5); !result)
+      return result << " in layer " << i;
+    x = y.sizes() == x.sizes() ? x + y : y;
+  }
+  return testing::AssertionSuccess();
+}
+
+std::string bytes_in(const fs::path& path) {
+  return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+}
+
+class Checkpoint : public testing::Test {
+ protected:
+  void SetUp() override { fs::create_directories(folder); }
+  void TearDown() override { fs::remove_all(folder); }
+
+  const fs::path folder = fs::temp_directory_path() / ("discosphere-test-" + std::to_string(getpid()));
+  const fs::path path = folder / "model.safetensors";
+};
+
+TEST_F(Checkpoint, TheNetworkFrozenFromPythonGivesItsOutputsOnEveryPath) {
+  for (const auto algorithm : {ds::Algorithm::Auto, ds::Algorithm::Direct, ds::Algorithm::Spectral}) {
+    const Sequential model = network(frozen_layers(), algorithm);
+    EXPECT_FALSE(gives_frozen_outputs(model));
+    ds::load(*model, kFrozen / "network.safetensors");
+    on_every_instruction_set([&] { EXPECT_TRUE(gives_frozen_outputs(model)); });
+    EXPECT_TRUE(gives_frozen_outputs(
+        Sequential(std::dynamic_pointer_cast<torch::nn::SequentialImpl>(model->clone()))));
+  }
+}
+
+// The Python tests load the file that this leaves in the build folder.
+TEST_F(Checkpoint, SavedFilesAndArchivesLoadAgain) {
+  const Sequential model = network(frozen_layers());
+  ds::load(*model, kFrozen / "network.safetensors");
+  ds::save(*model, fs::path(BUILD_FOLDER) / "saved-from-cpp.safetensors");
+  const Sequential loaded = network(frozen_layers());
+  ds::load(*loaded, fs::path(BUILD_FOLDER) / "saved-from-cpp.safetensors");
+  EXPECT_TRUE(gives_frozen_outputs(loaded));
+
+  torch::save(model, path.string());
+  Sequential archived = network(frozen_layers());
+  torch::load(archived, path.string());
+  EXPECT_TRUE(gives_frozen_outputs(archived));
+}
+
+TEST_F(Checkpoint, AChangedOptionIsNamedAndTheModelIsLeftAlone) {
+  Json layers = frozen_layers();
+  torch::save(network(layers), path.string());
+  layers[2]["args"]["basis_norm_mode"] = "nodal";
+  Sequential model = network(layers);
+  const Tensor before = model->parameters()[0].clone();
+  EXPECT_REFUSED(ds::load(*model, kFrozen / "network.safetensors"), "layer \"2\"",
+                 "basis_norm_mode is \"mean\" in the file and \"nodal\" in the model");
+  EXPECT_TRUE(before.equal(model->parameters()[0]));
+  EXPECT_REFUSED(torch::load(model, path.string()), "DiscoConv",
+                 "basis_norm_mode is \"mean\" in the file and \"nodal\" in the model");
+}
+
+TEST_F(Checkpoint, FilesFromElsewhereNeedTheirConventionAndPicklesTheCommand) {
+  const Grid grid = Grid::equiangular(6, 8);
+  const ds::DiscoConvOptions options = ds::DiscoConvOptions(1, 1, grid, grid).bias(false);
+  const std::string header =
+      R"({"module.weight": {"dtype": "F16", "shape": [1, 1, 5], "data_offsets": [0, 10]}})";
+  std::ofstream(path) << char(header.size()) << std::string(7, '\0') << header << std::string(10, '\x3c');
+  ds::DiscoConv current(options);
+  EXPECT_REFUSED(ds::load(*current, path), "which release",
+                 "basis_norm_mode is \"mean\" in torch-harmonics-0.9.0");
+  EXPECT_REFUSED(ds::load(*current, path, ds::Convention::TorchHarmonics_0_8_0),
+                 "Build it with that convention");
+  ds::DiscoConv old(ds::DiscoConvOptions(options).convention(ds::Convention::TorchHarmonics_0_8_0));
+  ds::load(*old, path, ds::Convention::TorchHarmonics_0_8_0);
+  EXPECT_TRUE(old->weight.eq(1 + 0x3c / 1024.0).all().item<bool>());
+
+  torch::save(current, path.string());
+  EXPECT_REFUSED(ds::load(*current, path), "pickle", "python -m discosphere to-safetensors");
+  EXPECT_REFUSED(ds::load(*current, folder), "no such file");
+}
+
+TEST_F(Checkpoint, AFullDiskOrACrashLeavesTheOldFileWhole) {
+  const Sequential model = network(frozen_layers());
+  std::ofstream(path) << "the old file";
+  const auto save_with_little_room = [&](sighandler_t on_overflow) {
+    const rlimit little{4096, 4096};
+    setrlimit(RLIMIT_FSIZE, &little);
+    std::ignore = std::signal(SIGXFSZ, on_overflow);
+    _exit(refuses([&] { ds::save(*model, path); }, {"cannot write", "unchanged"}) ? 0 : 1);
+  };
+  EXPECT_EXIT(save_with_little_room(SIG_IGN), testing::ExitedWithCode(0), "");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+  EXPECT_EXIT(save_with_little_room([](int) { std::ignore = std::raise(SIGKILL); }),
+              testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EQ(bytes_in(path), "the old file");
+}
+
+TEST_F(Checkpoint, MigrationKeepsTheOutputsOrTheOldConvention) {
+  const Grid grid = Grid::legendre_gauss(8, 12);
+  const auto old = ds::Convention::TorchHarmonics_0_8_0;
+  const auto options =
+      ds::DiscoConvOptions(4, 4, grid, grid).basis(ds::FilterBasis::zernike(3)).convention(old);
+  const ds::DiscoConv rescaled(ds::DiscoConvOptions(options).normalization(ds::Normalization::Support));
+  const ds::DiscoConv stuck(ds::DiscoConvOptions(options).normalization(ds::Normalization::None));
+  const ds::NeighborhoodAttention attention(ds::AttentionOptions(4, grid, grid).num_heads(2).convention(old));
+  attention.ptr()->q_bias.detach().normal_();
+  Sequential model(rescaled, attention, stuck, ds::DiscoConv(options));
+  model->to(at::kDouble);
+  const Tensor x = random_field(1, 4, grid);
+  const Tensor output = model->forward(x);
+  const Tensor weight = rescaled->weight.clone();
+
+  const std::vector<std::string> left = ds::migrate(*model, ds::kDefaultConvention);
+  ASSERT_EQ(left.size(), 1U);
+  EXPECT_TRUE(left[0].starts_with("layer \"2\" keeps convention \"torch-harmonics-0.8.0\"")) << left[0];
+  EXPECT_EQ(stuck->options.convention(), old);
+  EXPECT_EQ(rescaled->options.convention(), ds::kDefaultConvention);
+  EXPECT_EQ(attention->options.convention(), ds::kDefaultConvention);
+  EXPECT_FALSE(near(rescaled->weight, weight, 0.01));
+  EXPECT_TRUE(near(model->forward(x), output, 1e-6));
+  EXPECT_TRUE(near(model->clone()->as<Sequential>()->forward(x), output, 1e-6));
+}
+
+}  // namespace

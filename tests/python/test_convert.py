@@ -1,0 +1,134 @@
+"""Beside a live torch-harmonics."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from support import assert_close, randomized, step
+
+import discosphere as ds
+
+th = pytest.importorskip(
+    "torch_harmonics", reason="torch-harmonics does not import", exc_type=(ImportError, OSError)
+)
+pytestmark = pytest.mark.filterwarnings("error:discosphere left", "ignore:The 'morlet' basis")
+
+FINE, COARSE = (12, 24), (6, 12)
+# Their hats' edges fall on points of this grid, and rounding decides which of those count.
+ROUNDING_DEPENDENT = {"kernel_shape": (3, 4), "basis_norm_mode": "support", "theta_cutoff": 0.7}
+CALLS = [
+    (
+        "DiscreteContinuousConvS2",
+        (4, 6, FINE, COARSE, (3, 3), "morlet", "mean", 2, "equiangular", "legendre-gauss"),
+        {},
+    ),
+    ("DiscreteContinuousConvS2", (4, 2, FINE, FINE, 3, "zernike"), {"bias": False, "grid_in": "lobatto"}),
+    (
+        "DiscreteContinuousConvTransposeS2",
+        (4, 3, FINE, (23, 48), (2, 2), "harmonic", "geometric"),
+        {"theta_cutoff": 0.5},
+    ),
+    (
+        "NeighborhoodAttentionS2",
+        (4, FINE, FINE, "lobatto", "lobatto", 2),
+        {"use_qknorm": True, "theta_cutoff": 0.5},
+    ),
+    (
+        "NeighborhoodAttentionS2",
+        (4, FINE, FINE),
+        {"scale": torch.nn.Parameter(torch.tensor(0.4)), "bias": False},
+    ),
+    ("AttentionS2", (4, 2, FINE, FINE, "legendre-gauss", "legendre-gauss"), {"k_channels": 8}),
+    ("ResampleS2", (*FINE, 7, 10, "legendre-gauss"), {"mode": "bilinear-spherical"}),
+]
+
+
+def field():
+    return torch.randn(2, 4, *FINE, requires_grad=True)
+
+
+def converted(theirs):
+    """Also checks that the outputs and gradients stay."""
+    x = field()
+    expected = step(theirs, theirs, x)
+    ours = ds.convert(theirs)
+    assert not any(type(part).__module__.startswith("torch_harmonics") for part in ours.modules())
+    assert_close(step(ours, ours, x), expected, 2e-5)
+    return ours
+
+
+@pytest.mark.parametrize(("name", "args", "options"), CALLS)
+def test_states_load_strictly_in_both_directions(name, args, options):
+    ours, theirs = (getattr(library, name)(*args, **copy.deepcopy(options)) for library in (ds, th))
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    x = field()
+    for source, target in ((ours, theirs), (theirs, ours)):
+        target.load_state_dict(randomized(source).state_dict(), strict=True)
+        assert_close(step(ours, ours, x), step(theirs, theirs, x), 2e-5)
+
+
+@pytest.mark.parametrize(("name", "args", "options"), CALLS)
+def test_a_converted_layer_keeps_its_parameters_and_saves_as_one_built_here(tmp_path, name, args, options):
+    theirs = randomized(getattr(th, name)(*args, **options))
+    ours = converted(theirs)
+    assert list(map(id, ours.parameters())) == list(map(id, theirs.parameters()))
+    assert "stored table" not in repr(ours)
+    ds.save(ours, tmp_path / "model")
+    ds.load(getattr(ds, name)(*args, **options), tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", ["DiscreteContinuousConvS2", "DiscreteContinuousConvTransposeS2"])
+def test_a_table_that_rounding_decided_is_taken_over_and_travels_in_checkpoints(tmp_path, name):
+    ours = converted(getattr(th, name)(4, 3, FINE, FINE, **ROUNDING_DEPENDENT))
+    rebuilt, x = getattr(ds, name)(4, 3, FINE, FINE, **ROUNDING_DEPENDENT), field()
+    rebuilt.load_state_dict(ours.state_dict())
+    assert (rebuilt(x) - ours(x)).norm() > 1e-4 * ours(x).norm()
+    ds.save(ours, tmp_path / "model")
+    ds.load(rebuilt, tmp_path / "model")
+    assert torch.equal(rebuilt(x), ours(x))
+    assert torch.equal(pickle.loads(pickle.dumps(rebuilt))(x), ours(x))
+
+
+def test_a_custom_basis_is_taken_over(monkeypatch):
+    class Tilted(th.filter_basis.ZernikeFilterBasis):
+        def compute_support_vals(self, *args, **options):
+            places, values = super().compute_support_vals(*args, **options)
+            return places, values.exp()
+
+    monkeypatch.setattr("torch_harmonics.disco.convolution.get_filter_basis", lambda **_: Tilted(2))
+    ours = converted(th.DiscreteContinuousConvS2(4, 3, FINE, COARSE, 2, grid_out="legendre-gauss"))
+    assert ours.filter_basis.basis_type == "custom"
+    x = field()
+    assert torch.equal(pickle.loads(pickle.dumps(ours))(x), ours(x))
+
+
+def test_sharing_hooks_buffers_and_the_random_state_survive():
+    shared, frozen = (th.DiscreteContinuousConvS2(4, 4, FINE, FINE, 3) for _ in range(2))
+    shared.register_forward_hook(lambda module, inputs, output: output.tanh())
+    weight = frozen.weight.detach()
+    del frozen.weight
+    frozen.register_buffer("weight", weight)
+    model = torch.nn.Sequential(shared, torch.nn.Sequential(frozen.eval(), shared))
+    random_state, keys = torch.get_rng_state(), list(model.state_dict())
+    ds.convert(copy.deepcopy(model))
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert converted(model) is model
+    assert list(model.state_dict()) == keys
+    assert model[0] is model[1][1]
+    assert model[1][0].weight is weight
+    assert (model[0].training, model[1][0].training) == (True, False)
+
+
+def test_what_cannot_be_reproduced_stays_and_is_reported():
+    class Doubled(th.DiscreteContinuousConvS2):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    edited = th.NeighborhoodAttentionS2(4, FINE, FINE)
+    edited.quad_weights[3] *= 2
+    model = torch.nn.Sequential(Doubled(4, 4, FINE, FINE, 3), edited, th.ResampleS2(*FINE, *COARSE))
+    with pytest.warns(UserWarning, match="discosphere left") as report:
+        ds.convert(model)
+    assert [str(line.message).split('"')[1] for line in report] == ["0", "1"]
+    assert [type(layer) for layer in model] == [Doubled, th.NeighborhoodAttentionS2, ds.ResampleS2]

@@ -1,0 +1,83 @@
+"""Files saved by an earlier build. If one of these tests fails, saved models have changed: fix the code."""
+
+import hashlib
+
+import frozen
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import ROOT, assert_close
+
+import discosphere as ds
+
+WEIGHTS = frozen.FOLDER / "network.safetensors"
+SAVED = load_file(frozen.FOLDER / "activations.safetensors")
+no_gpu = not (torch.cuda.is_available() and ds.disco.cuda_kernels_is_available())
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(no_gpu, reason="there is no GPU"))]
+
+
+def assert_frozen_outputs(model, device="cpu"):
+    found = [y.cpu() for y in frozen.activations(model.to(device), SAVED["input"].to(device))]
+    assert_close(found, [SAVED[str(i)] for i in range(len(SAVED) - 1)], 2e-5)
+
+
+def test_the_files_are_the_ones_that_were_frozen():
+    files = [WEIGHTS, frozen.FOLDER / "activations.safetensors", frozen.FOLDER / "network.json"]
+    assert (
+        hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == "31fb33f08730cb84"
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("algorithm", ["auto", "direct", "spectral"])
+def test_the_network_gives_its_outputs(algorithm, device):
+    model = frozen.network(algorithm=algorithm)
+    ds.load(model, WEIGHTS)
+    assert_frozen_outputs(model, device)
+
+
+def test_the_network_uses_every_layer():
+    assert {entry["layer"] for entry in frozen.layer_list()} == {
+        name for name in ds.__all__ if name.endswith("S2")
+    }
+
+
+def test_a_file_saved_from_cpp_gives_the_same_outputs():
+    path = ROOT / "build" / "saved-from-cpp.safetensors"
+    if not path.exists():
+        pytest.skip("the C++ tests write this file, and have not run; `make test` runs them first")
+    model = frozen.network()
+    ds.load(model, path)
+    assert_frozen_outputs(model)
+
+
+def planted(find, change):
+    """The network with one layer's options changed."""
+    layers = frozen.layer_list()
+    (args, *_) = [entry["args"] for entry in layers if find.items() <= entry["args"].items()]
+    args.update(change)
+    return frozen.network(layers)
+
+
+@pytest.mark.parametrize(
+    ("find", "change"),
+    [
+        ({"zero_support": "exclude", "basis_norm_mode": "mean"}, {"zero_support": "legacy"}),
+        ({"zero_support": "legacy", "basis_norm_mode": "mean"}, {"zero_support": "exclude"}),
+        ({"zero_support": "include", "basis_norm_mode": "mean"}, {"zero_support": "exclude"}),
+        ({"zero_support": "include", "basis_norm_mode": "support"}, {"zero_support": "legacy"}),
+        ({"zero_support": "legacy", "basis_norm_mode": "support"}, {"zero_support": "include"}),
+        ({"zero_support": "exclude", "basis_norm_mode": "support"}, {"zero_support": "include"}),
+        ({"basis_type": "zernike"}, {"basis_norm_mode": "nodal"}),
+    ],
+    ids=str,
+)
+def test_a_planted_change_in_normalisation_is_caught_by_the_load_and_by_the_outputs(find, change):
+    model, right = planted(find, change), frozen.network()
+    with pytest.raises(ValueError, match=f'{next(iter(change))} is ".*" in the file and ".*" in the model'):
+        ds.load(model, WEIGHTS)
+    ds.load(right, WEIGHTS)
+    model.load_state_dict(right.state_dict())
+    model[-1] = right[-1]  # its table came from the file
+    with pytest.raises(AssertionError):
+        assert_frozen_outputs(model)
