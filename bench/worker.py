@@ -46,9 +46,8 @@ class Worker:
         return torch.from_numpy(values).permute(0, 3, 1, 2).to(self.device).clone(memory_format=layout)
 
     def build(self, **options: Any) -> Any:
-        return getattr(self.library, self.workload["layer"])(**self.workload["args"], **options).to(
-            self.device
-        )
+        args = {key: tuple(v) if isinstance(v, list) else v for key, v in self.workload["args"].items()}
+        return getattr(self.library, self.workload["layer"])(**args, **options).to(self.device)
 
     def timed(self, work: Callable[[], Any]) -> tuple[float, Any]:
         start = time.perf_counter()
