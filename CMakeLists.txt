@@ -5,7 +5,7 @@ option(DISCOSPHERE_TESTS "Build the tests" OFF)
 option(DISCOSPHERE_SANITIZED_TESTS "With the tests, also run the kernels under ASan and UBSan" ON)
 option(DISCOSPHERE_EXAMPLES "Build the demo" OFF)
 option(DISCOSPHERE_BENCHMARKS "Build the benchmarks" OFF)
-option(DISCOSPHERE_PYTHON "Build the Python extension; pip turns this on" ${SKBUILD})
+option(DISCOSPHERE_PYTHON "Build the Python extension; pip turns this on" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -7,6 +7,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CCACHE_BASEDIR := $(CURDIR)
 CMAKE_FLAGS ?=
 ARGS ?=
+WITH_PYTHON := OFF
 
 .PHONY: demo test python wheel bench fuzz lint format setup tools configure clean
 
@@ -43,6 +44,7 @@ fuzz: setup
 
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.cu' '*.cuh')
 
+lint: WITH_PYTHON := ON
 lint: configure tools
 	clang-format-$(CLANG_VERSION) --dry-run --Werror $(SOURCES)
 	python -m ruff format --check .
@@ -63,7 +65,7 @@ tools: setup
 
 configure: setup
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" -DDISCOSPHERE_TESTS=ON \
-	  -DDISCOSPHERE_EXAMPLES=ON -DDISCOSPHERE_BENCHMARKS=ON -DDISCOSPHERE_PYTHON=ON $(CMAKE_FLAGS)
+	  -DDISCOSPHERE_EXAMPLES=ON -DDISCOSPHERE_BENCHMARKS=ON -DDISCOSPHERE_PYTHON=$(WITH_PYTHON) $(CMAKE_FLAGS)
 
 clean:
 	rm -rf build build-* dist

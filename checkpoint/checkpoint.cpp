@@ -75,6 +75,8 @@ void load_parts(const Parts<SavedLayer>& parts, const ModelFile& file, std::opti
     require(at::canCast(value.scalar_type(), type), "tensor \"", name, "\" has the type ",
             value.scalar_type(), " in the file and ", type, " in the model. Build the model as it was saved");
     file.read(source, value.mutable_data_ptr());
+    require(type != at::kHalf || value.to(type).isinf().equal(value.to(at::kDouble).isinf()), "tensor \"",
+            name, "\" has values too large for float16; load it into a float32 or bfloat16 model");
   }
   const at::NoGradGuard no_grad;
   for (const auto& [name, value] : values) parts.tensors.at(name).copy_(value);

@@ -108,8 +108,11 @@ std::string difference(const Json& saved, const Json& live, std::string_view whe
 LayerDescription built_under(LayerDescription layer, Convention convention) {
   const auto is_default = [&](const char* option) { return std::ranges::count(layer.defaults, option) > 0; };
   const Json spec = Json::parse(layer.spec);
-  if (!spec.contains("convention") || spec["cutoff"].is_null() || spec["convention"] == name_of(convention))
-    return layer;
+  require(spec.value("mode", "") != "bilinear-spherical" || convention >= Convention::TorchHarmonics_0_9_3,
+          "mode \"bilinear-spherical\" had another formula before torch-harmonics 0.9.3, which discosphere "
+          "does not have");
+  if (!spec.contains("convention") || spec["cutoff"].is_null()) return layer;
+  if (!table_to_store(layer).empty() && spec["convention"] == name_of(convention)) return layer;
   const auto cutoff = is_default("cutoff") ? std::nullopt : std::optional(spec["cutoff"].get<double>());
   if (!layer.stencil) {
     const auto neighborhood =
@@ -127,10 +130,18 @@ LayerDescription built_under(LayerDescription layer, Convention convention) {
   layer.stencil = shared_stencil(
       resolve_stencil_options(old.in_grid, old.out_grid, old.basis, cutoff,
                               is_default("normalization") ? std::nullopt : std::optional(old.normalization),
-                              old.zero_support, convention, old.transposed),
+                              ZeroSupport::Legacy, convention, old.transposed),
       {});
   layer.spec = layer.stencil->spec;
   return layer;
+}
+
+// torch-harmonics counts or drops the points on an anisotropic hat's edge as its rounding falls.
+bool decided_by_rounding(const LayerDescription& layer) {
+  if (!layer.stencil || !table_to_store(layer).empty()) return false;
+  const StencilOptions options = stencil_options_in(layer.spec);
+  return options.basis.name() == "piecewise linear" && options.basis.shape().at(1) > 1 &&
+         (options.normalization == Normalization::Support || options.normalization == Normalization::Modal);
 }
 
 std::string difference_from_release(const LayerDescription& layer, Convention release) {
@@ -185,10 +196,14 @@ std::shared_ptr<const Stencil> check_against_record(const std::string& name, con
 
 void check_against_releases(const std::string& name, const LayerDescription& layer,
                             std::optional<Convention> trained_with) {
+  require(!decided_by_rounding(layer), layer_title(name),
+          " has anisotropic hats under \"support\" or \"modal\", whose table "
+          "torch-harmonics decides by rounding. Load the weights into the torch-harmonics model, then "
+          "convert and save that");
   if (trained_with) {
     const std::string problem = difference_from_release(layer, *trained_with);
     require(problem.empty(), layer_title(name), " would not compute what it did in ", name_of(*trained_with),
-            ": ", problem, ". Build it with that convention");
+            ": ", problem, ". Build it with that convention, and with zero_support \"legacy\"");
     return;
   }
   for (auto release = static_cast<int>(kDefaultConvention); release >= 0; --release) {

@@ -88,6 +88,7 @@ void bind_convolution(py::module_& module) {
                              [](const Table& table) {
                                return stencil_shape(table.stencil->spec).source != TableSource::Options;
                              })
+      .def("__deepcopy__", [](const Table& table, const py::object& /*memo*/) { return table; })
       .def("values", [](const Table& table) { return to_bytes(table.stencil->values); })
       .def("plan",
            [](const Table& table, int64_t in, int64_t out, int64_t groups, std::string_view algorithm) {

@@ -10,7 +10,9 @@ cd "$(dirname "$0")/.."
 if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
   packages=(libhwy-dev nlohmann-json3-dev libgtest-dev libbenchmark-dev ccache git "$@")
   command -v c++ >/dev/null || packages+=(g++)
-  "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv python3-dev)
+  "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
+  "${PYTHON:-python3}" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
+    packages+=(python3-dev)
   missing=()
   for package in "${packages[@]}"; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")

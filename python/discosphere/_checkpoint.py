@@ -1,12 +1,14 @@
 """Saved models that cannot change silently. The checks themselves are shared with C++."""
 
 import os
+import warnings
 from collections import Counter
 
 import torch
 
 from . import _files, _native
 from ._arguments import text
+from ._convert import is_foreign_layer
 from ._layer import Layer
 from .disco import _Convolution
 
@@ -14,13 +16,33 @@ from .disco import _Convolution
 def _layers(model: torch.nn.Module) -> dict[str, Layer]:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
+    if foreign := [name for name, part in model.named_modules() if is_foreign_layer(part)]:
+        warnings.warn(
+            f"the layers {foreign} are torch-harmonics' own, so discosphere cannot record, check or migrate "
+            "what they compute; call discosphere.convert(model) first",
+            stacklevel=3,
+        )
     return {
         name: part for name, part in model.named_modules(remove_duplicate=False) if isinstance(part, Layer)
     }
 
 
-def _descriptions(model: torch.nn.Module) -> dict[str, _native.LayerDescription]:
-    return {name: layer._description() for name, layer in _layers(model).items()}
+def _descriptions(layers: dict[str, Layer]) -> dict[str, _native.LayerDescription]:
+    return {name: layer._description() for name, layer in layers.items()}
+
+
+def _check_fit(name: str, saved: torch.Tensor, live: torch.Tensor) -> None:
+    if live.is_meta:
+        raise ValueError(f'tensor "{name}" is on the meta device; call model.to_empty(device=...) first')
+    if not torch.can_cast(saved.dtype, live.dtype):
+        raise ValueError(
+            f'tensor "{name}" has the type {saved.dtype} in the file and {live.dtype} in the model. '
+            "Build the model as it was saved"
+        )
+    if live.dtype == torch.float16 and not saved.half().isinf().equal(saved.double().isinf()):
+        raise ValueError(
+            f'tensor "{name}" has values too large for float16; load it into a float32 or bfloat16 model'
+        )
 
 
 def _optional_text(name: str, value: str | None) -> str | None:
@@ -32,7 +54,7 @@ def save(model: torch.nn.Module, path: _files.Path) -> None:
 
     If it fails, an earlier file at `path` is still whole.
     """
-    layers = _descriptions(model)
+    layers = _descriptions(_layers(model))
     _files.write(path, model.state_dict(), layers)
 
 
@@ -45,7 +67,7 @@ def load(
     `convention` states which release trained weights that come without that information. `key` says where a
     pickle holds the model, if that is not evident.
     """
-    layers = _descriptions(model)
+    layers = _layers(model)
     current = {name: value for name, value in model.state_dict().items() if isinstance(value, torch.Tensor)}
     try:
         file = None if _files.is_pickle(path) else _native.ModelFile(os.fsencode(path))
@@ -54,18 +76,10 @@ def load(
         saved = _files.read_tensors(file) if file else _files.read_pickle(path, key)
         shapes = ({name: list(tensor.shape) for name, tensor in state.items()} for state in (saved, current))
         sources, tables = _native.plan_load(
-            file, next(shapes), next(shapes), layers, _optional_text("convention", convention)
+            file, next(shapes), next(shapes), _descriptions(layers), _optional_text("convention", convention)
         )
         for name, tensor in current.items():
-            if tensor.is_meta:
-                raise ValueError(
-                    f'tensor "{name}" is on the meta device; call model.to_empty(device=...) first'
-                )
-            if not torch.can_cast(found := saved[sources[name]].dtype, tensor.dtype):
-                raise ValueError(
-                    f'tensor "{name}" has the type {found} in the file and {tensor.dtype} in the model. '
-                    "Build the model as it was saved"
-                )
+            _check_fit(name, saved[sources[name]], tensor)
     except ValueError as error:
         raise ValueError(f'cannot load "{os.fspath(path)}": {error}') from error.__cause__
 
@@ -79,7 +93,7 @@ def load(
         for name, tensor in current.items():
             tensor.copy_(backup[name])
         raise
-    for name, layer in _layers(model).items():
+    for name, layer in layers.items():
         if name in tables and isinstance(layer, _Convolution):
             layer._hold(tables[name])
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 from typing import Any
 
 from . import _files, _native
@@ -48,14 +47,7 @@ def verify(path: str, key: str | None) -> None:
         checked = _native.ModelFile(os.fsencode(path)).has_checksum
     else:
         _files.read_pickle(path, key)
-        if checked := zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                # torch.save can be told to leave its checksums out.
-                checked = all(member.CRC or not member.file_size for member in archive.infolist())
-                if checked and (damaged := archive.testzip()):
-                    raise ValueError(
-                        f"the checksum of {damaged} is wrong; the file is damaged, so copy or save it again"
-                    )
+        checked = _files.verify_pickle(path)
     print(
         "ok: the checksum matches" if checked else "well formed, but it has no checksum to verify its values"
     )

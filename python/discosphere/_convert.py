@@ -4,11 +4,14 @@ Their layers do not record their grids or normalisation. So those are found by t
 accepted only once it has given the original's output on random data.
 """
 
+import contextlib
 import copy
 import itertools
+import math
 import re
 import sys
 import warnings
+import weakref
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -40,6 +43,12 @@ _TOLERANCE = 1e-4
 
 def _is_theirs(cls: type) -> bool:
     return cls.__module__.partition(".")[0] == "torch_harmonics"
+
+
+def is_foreign_layer(module: torch.nn.Module) -> bool:
+    """Also for subclasses and the distributed layers."""
+    kinds = "DiscreteContinuousConv|AttentionS2|ResampleS2"
+    return any(_is_theirs(cls) and re.search(kinds, cls.__name__) for cls in type(module).__mro__)
 
 
 def _convention() -> str:
@@ -119,6 +128,22 @@ def _convolutions(old: Any, **options: Any) -> Iterator[GridLayer]:
         **options,
     )
     layer._hold(table)
+    # An option that equals its default may well have been left to it, and another release's may differ.
+    _, default_cutoff, default_normalization = _native.build_table(
+        grid_in._native,
+        grid_out._native,
+        FilterBasis("zernike", 1)._native,
+        None,
+        None,
+        "legacy",
+        _convention(),
+        cls._transposed,
+    )
+    same = {
+        "cutoff": math.isclose(layer.theta_cutoff, default_cutoff),
+        "normalization": normalization == default_normalization,
+    }
+    layer._defaults = [option for option in same if same[option]]
     yield layer
 
 
@@ -132,23 +157,26 @@ def _attentions(old: Any, **options: Any) -> Iterator[GridLayer]:
         "use_qknorm": getattr(old, "q_norm_weights", None) is not None,
         "convention": _convention(),
     }
-    local = type(old).__name__ == "NeighborhoodAttentionS2"
-    # The output's rings do not enter global attention.
-    everywhere = ((first, second, None) for first, second in _grid_pairs(old) if first.name == second.name)
-    for first, second, cutoff in _geometries(old) if local else everywhere:
-        options |= {
-            "in_shape": first.shape,
-            "out_shape": second.shape,
-            "grid_in": first.name,
-            "grid_out": second.name,
-        }
-        if not local:
-            yield AttentionS2(drop_rate=old.drop_rate, **options)
-            continue
+    options |= {"in_shape": (old.nlat_in, old.nlon_in), "out_shape": (old.nlat_out, old.nlon_out)}
+    if type(old).__name__ == "AttentionS2":
+        # Random data would average out over the sphere, so the weights tell the one grid that matters.
+        theirs = old.log_quad_weights.to("cpu", torch.float64).view(old.nlat_in, -1)[:, 0]
+        for name in _GRIDS:
+            if (Grid(name, old.nlat_in, 1).weights.log() - theirs).std() < _TOLERANCE:
+                yield AttentionS2(grid_in=name, grid_out=name, drop_rate=old.drop_rate, **options)
+        return
+    for first, second, cutoff in _geometries(old):
         try:
-            layer = NeighborhoodAttentionS2(theta_cutoff=cutoff, **options)
+            layer = NeighborhoodAttentionS2(
+                grid_in=first.name, grid_out=second.name, theta_cutoff=cutoff, **options
+            )
         except ValueError:  # on these grids, some point has no neighbour
             continue
+        if isinstance(layer.scale, float) and math.isclose(layer.scale, layer._default_scale):
+            layer._defaults += ("scale",)
+        with contextlib.suppress(ValueError):  # then the default was not in use
+            default = _native.local_neighborhood(first._native, second._native, None, _convention())
+            layer._defaults += ("cutoff",) if math.isclose(layer.theta_cutoff, default.cutoff) else ()
         yield layer
 
 
@@ -184,6 +212,13 @@ def _take_state(new: torch.nn.Module, old: torch.nn.Module) -> None:
     new.training = old.training
 
 
+def _take_hooks(new: torch.nn.Module, old: torch.nn.Module) -> None:
+    vars(new).update({name: hooks for name, hooks in vars(old).items() if "_hook" in name})
+    for hook in new._load_state_dict_pre_hooks.values():
+        if getattr(hook, "with_module", False):
+            vars(hook)["module"] = weakref.ref(new)
+
+
 def _probe(old: Any) -> tuple[torch.nn.Module, list[torch.Tensor], torch.Tensor]:
     """A float32 CPU twin with random weights, since real ones may be zero; its inputs; and its output."""
     twin = copy.copy(old)
@@ -209,6 +244,7 @@ def _probe(old: Any) -> tuple[torch.nn.Module, list[torch.Tensor], torch.Tensor]
                 1, old.weight.shape[1] * old.groups if hasattr(old, "weight") else 2, old.nlat_in, old.nlon_in
             )
         ]
+    inputs = [field.float() for field in inputs]
     return twin, inputs, twin.forward(*inputs)
 
 
@@ -225,7 +261,7 @@ def _replacement(old: torch.nn.Module, memory_format: torch.memory_format) -> Gr
         found = torch.func.functional_call(new.eval(), weights, tuple(inputs))
         if (found - expected).abs().max() <= _TOLERANCE * expected.abs().max():
             _take_state(new, old)
-            vars(new).update({name: hooks for name, hooks in vars(old).items() if "_hook" in name})
+            _take_hooks(new, old)
             return new
     raise ValueError("on no known grid does discosphere give its output")
 
@@ -241,10 +277,7 @@ def convert(model: _Model, *, memory_format: torch.memory_format = torch.channel
     wants_contiguous(memory_format)
     replacements: dict[torch.nn.Module, Any] = {}
     for name, old in model.named_modules():
-        if not any(
-            _is_theirs(cls) and re.search("DiscreteContinuous|AttentionS2|ResampleS2", cls.__name__)
-            for cls in type(old).__mro__
-        ):
+        if not is_foreign_layer(old):
             continue
         try:
             with (

@@ -3,6 +3,7 @@
 import os
 import pickle
 import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -85,26 +86,46 @@ class _Inert:
         pass
 
 
+def _stand_in(name: str) -> type:
+    """A class for each name, because PyTorch lists them by class. It fills only real containers."""
+    if name.lower().endswith(("dict", "deque")):
+        container = list if name.endswith("deque") else OrderedDict
+        return type("Container", (), {"__new__": lambda *_: container()})
+    return type("Inert", (_Inert,), {})
+
+
+def verify_pickle(path: Path) -> bool:
+    """Whether it has checksums, which torch.load does not look at. Raises if one is wrong."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        if not all(member.CRC or not member.file_size for member in archive.infolist()):
+            return False  # torch.save can be told to leave them out
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
+    return True
+
+
 def _unpickle(path: Path) -> Any:
     try:
-        foreign = []
-        if zipfile.is_zipfile(path):
-            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        # A class of its own for each, because PyTorch lists them by class.
+        verify_pickle(path)
+        foreign = (
+            torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+        )
         with (
-            torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in foreign]),
+            torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]),
             open(path, "rb") as file,
         ):
             return torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        reason = str(error.__context__ or error).partition("\n")[0].partition(". ")[0]
         raise ValueError(
-            "it is damaged, or PyTorch cannot read it without running code from it, as happens with the format "
-            "from before PyTorch 1.6. "
-            "If you trust it, load it yourself and save its state_dict alone"
+            f"PyTorch cannot read it without running code from it ({reason}). "
+            "If you trust it, load it yourself and save its state_dict alone, with torch.save's defaults"
         ) from error
     except Exception as error:  # damage shows as almost any error
         raise ValueError(
-            f"PyTorch cannot read it ({error}); the file is damaged, so copy or save it again"
+            f"it cannot be read ({error}); the file is damaged, so copy or save it again"
         ) from error
 
 
@@ -114,6 +135,10 @@ def _states_in(saved: Any, prefix: str = "") -> dict[str, State]:
         return {}
     if all(isinstance(name, str) and isinstance(value, torch.Tensor) for name, value in saved.items()):
         return {prefix.removesuffix("/"): dict(saved)}
+    if extra := [name for name in saved if str(name).endswith("_extra_state")]:
+        raise ValueError(
+            f'"{extra[0]}" is not a tensor; restore it yourself, and save the state_dict without it'
+        )
     found = {}
     for key, value in saved.items():
         if isinstance(key, str):  # optimizers keep their tensors under numbers

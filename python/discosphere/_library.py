@@ -7,7 +7,7 @@ import torch
 
 _REBUILD = (
     "To build discosphere against the PyTorch that you have, run in its source folder:\n"
-    "  pip install scikit-build-core\n"
+    "  pip install scikit-build-core cmake ninja\n"
     "  pip install --no-build-isolation --no-deps --force-reinstall ."
 )
 

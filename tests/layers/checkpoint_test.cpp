@@ -83,7 +83,7 @@ class Checkpoint : public testing::Test {
 
 TEST_F(Checkpoint, TheNetworkFrozenFromPythonGivesItsOutputsOnEveryPath) {
   for (const auto algorithm : {ds::Algorithm::Auto, ds::Algorithm::Direct, ds::Algorithm::Spectral}) {
-    const Sequential model = network(frozen_layers(), algorithm);
+    Sequential model = network(frozen_layers(), algorithm);
     EXPECT_FALSE(gives_frozen_outputs(model));
     ds::load(*model, kFrozen / "network.safetensors");
     on_every_instruction_set([&] { EXPECT_TRUE(gives_frozen_outputs(model)); });
@@ -94,10 +94,10 @@ TEST_F(Checkpoint, TheNetworkFrozenFromPythonGivesItsOutputsOnEveryPath) {
 
 // The Python tests load the file that this leaves in the build folder.
 TEST_F(Checkpoint, SavedFilesAndArchivesLoadAgain) {
-  const Sequential model = network(frozen_layers());
+  Sequential model = network(frozen_layers());
   ds::load(*model, kFrozen / "network.safetensors");
   ds::save(*model, fs::path(BUILD_FOLDER) / "saved-from-cpp.safetensors");
-  const Sequential loaded = network(frozen_layers());
+  Sequential loaded = network(frozen_layers());
   ds::load(*loaded, fs::path(BUILD_FOLDER) / "saved-from-cpp.safetensors");
   EXPECT_TRUE(gives_frozen_outputs(loaded));
 
@@ -141,7 +141,7 @@ TEST_F(Checkpoint, FilesFromElsewhereNeedTheirConventionAndPicklesTheCommand) {
 }
 
 TEST_F(Checkpoint, AFullDiskOrACrashLeavesTheOldFileWhole) {
-  const Sequential model = network(frozen_layers());
+  Sequential model = network(frozen_layers());
   std::ofstream(path) << "the old file";
   const auto save_with_little_room = [&](sighandler_t on_overflow) {
     const rlimit little{4096, 4096};

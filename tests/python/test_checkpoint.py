@@ -189,6 +189,8 @@ def beside_training_state(key):
         "loss": np.float64(0.5),
         "config": argparse.Namespace(out=Path("runs")),
         "mean": np.ones(3),
+        "history": collections.defaultdict(list, loss=[1.0]),
+        "recent": collections.deque([1, 2]),
     }
     return lambda state, path: torch.save({"optimizer": optimizer.state_dict(), key: state, **extras}, path)
 
@@ -237,6 +239,31 @@ def test_no_convention_is_needed_where_all_releases_agree(path):
     assert_refused(attention(), path, "scale is 0.5 in torch-harmonics-0.9.0")
 
 
+@pytest.mark.parametrize(
+    ("make", "convention", "message"),
+    [
+        (
+            lambda: hats(basis_norm_mode="mean", zero_support="exclude"),
+            NEW,
+            'zero_support is "legacy" in torch',
+        ),
+        (lambda: hats(basis_norm_mode="modal"), NEW, "decides by rounding.*convert"),
+        (lambda: ds.ResampleS2(*FINE, *COARSE, mode="bilinear-spherical"), OLD, "another formula"),
+    ],
+)
+def test_what_a_release_computed_differently_is_refused(path, make, convention, message):
+    model = torch.nn.Sequential(make(), torch.nn.Linear(1, 1))
+    torch.save(model.state_dict(), path)
+    assert_refused(model, path, message, convention=convention)
+
+
+def test_values_that_overflow_the_models_type_are_refused(path):
+    layer = conv()
+    layer.weight.data[0, 0, 0] = 1e6
+    ds.save(layer, path)
+    assert_refused(conv().half(), path, "too large for float16")
+
+
 def test_a_key_chooses_among_several_models(path):
     first, second = conv(), conv()
     torch.save({"student": first.state_dict(), "teacher": second.state_dict()}, path)
@@ -282,6 +309,7 @@ def test_the_commands(path, monkeypatch, capsys):
         file.write_bytes(file.read_bytes().replace(values, values[::-1]))
         status, output = run("verify", file)
         assert (status, "checksum" in output) == (1, True)
+        assert_refused(model, file, "checksum", convention=OLD)
     assert run("list", path.with_name("missing"))[0] == 1
 
 

@@ -132,3 +132,21 @@ def test_what_cannot_be_reproduced_stays_and_is_reported():
         ds.convert(model)
     assert [str(line.message).split('"')[1] for line in report] == ["0", "1"]
     assert [type(layer) for layer in model] == [Doubled, th.NeighborhoodAttentionS2, ds.ResampleS2]
+
+
+@pytest.mark.parametrize("name", ["DiscreteContinuousConvS2", "NeighborhoodAttentionS2"])
+def test_loading_into_a_converted_layer_still_minds_the_releases_defaults(tmp_path, name):
+    args = (4, 4, FINE, FINE, 3) if "Conv" in name else (4, FINE, FINE)
+    theirs = getattr(th, name)(*args, grid_in="lobatto", grid_out="lobatto")
+    torch.save(theirs.state_dict(), tmp_path / "old.pt")
+    with pytest.warns(UserWarning, match="cannot record, check or migrate"):
+        ds.load(theirs, tmp_path / "old.pt")
+    ours = ds.convert(theirs)
+    ds.load(ours, tmp_path / "old.pt", "torch-harmonics-0.9.3")
+    with pytest.raises(ValueError, match="theta_cutoff is .* in torch-harmonics-0.9.1"):
+        ds.load(ours, tmp_path / "old.pt", "torch-harmonics-0.9.1")
+
+
+def test_global_attention_keeps_a_grid_that_random_data_would_not_show():
+    theirs = th.AttentionS2(2, 1, (256, 512), (4, 8), "legendre-gauss")
+    assert ds.convert(theirs).grid_in == "legendre-gauss"

@@ -77,7 +77,7 @@ BROKEN = {
     "format version is 2.*upgrade": joined({"__metadata__": {"discosphere.version": "2"}}),
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
     "does not start as a safetensors file": b"<!DOCTYPE html>",
-    "PyTorch cannot read it": b"PK\x03\x04" + bytes(50),
+    "it cannot be read": b"PK\x03\x04" + bytes(50),
 }
 
 

@@ -20,6 +20,11 @@ def test_a_deep_copy_has_its_own_parameters(layer):
     assert_close(step(twin, twin, x), expected, 0)
 
 
+def test_a_parametrized_convolution_can_be_copied():
+    layer, x = torch.nn.utils.parametrizations.spectral_norm(LAYERS["conv"]()).eval(), field()
+    assert torch.equal(copy.deepcopy(layer)(x), layer(x))
+
+
 def test_pickled_layers_run_in_a_new_process(tmp_path):
     layers, x = [randomized(make()) for make in LAYERS.values()], field()
     (tmp_path / "layers.pkl").write_bytes(pickle.dumps((layers, x)))
