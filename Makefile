@@ -5,6 +5,7 @@ JOBS ?= $(shell awk '/MemTotal/ { n = int($$2 / 2e6); print (n < 1 ? 1 : n < cor
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # The C++ build and the wheel's then share compiled files.
 export CCACHE_BASEDIR := $(CURDIR)
+export CXX := $(if $(filter default,$(origin CXX)),c++,$(CXX))
 CMAKE_FLAGS ?=
 ARGS ?=
 WITH_PYTHON := OFF

@@ -16,7 +16,7 @@ from remote import MIB, Figures, Remote, load_workloads, print_table, take_turns
 
 TOLERANCE = 1e-4
 GPU_TOLERANCE = 5e-3  # torch-harmonics' convolutions use TF32 by default
-CONV_VARIANTS = ["direct", "spectral", "bfloat16", "one thread"]
+CONV_VARIANTS = ["auto", "direct", "spectral", "bfloat16", "one thread"]
 
 
 def largest_difference(first: str, second: str) -> float:
@@ -36,12 +36,12 @@ def measure(workload: Figures, options: argparse.Namespace) -> Figures:
         result["ours"] |= ours("start", results=f"{folder}/ours.pt")
         result["peer"] |= peer("start", results=f"{folder}/peer.pt")
         result["difference"] = largest_difference(f"{folder}/ours.pt", f"{folder}/peer.pt")
-        contestants = {"ours": partial(ours, "time"), "peer": partial(peer, "time")}
+        sides = {"ours": partial(ours, "time"), "peer": partial(peer, "time")}
+        for name, figures in take_turns(sides, options.rounds, seconds=10).items():
+            result[name] |= figures
         if options.variants and "Conv" in workload["layer"]:
-            contestants |= {variant: partial(ours, "time", variant=variant) for variant in CONV_VARIANTS}
-            contestants["floor"] = partial(ours, "floor")
-        for name, figures in take_turns(contestants, options.rounds, seconds=0.4).items():
-            result[name] = result.get(name, {}) | figures
+            variants = {variant: partial(ours, "time", variant=variant) for variant in CONV_VARIANTS}
+            result |= take_turns(variants | {"floor": partial(ours, "floor")}, options.rounds, seconds=15)
     return result
 
 
@@ -75,7 +75,7 @@ def print_comparison(results: list[Figures]) -> None:
     print_table(
         [
             "workload",
-            "set-up, s",
+            "set-up, ms",
             "with first step ×",
             "step, MiB",
             "in + out, MiB",
@@ -85,7 +85,7 @@ def print_comparison(results: list[Figures]) -> None:
         [
             [
                 result["name"],
-                both(result, "set_up", 1, 2),
+                both(result, "set_up", 1e-3),
                 f"{start(result['peer']) / start(result['ours']):.1f}",
                 both(result, "memory", MIB),
                 f"{result['ours']['fields'] / MIB:.0f}",
@@ -106,8 +106,8 @@ def print_comparison(results: list[Figures]) -> None:
 
 def print_variants(results: list[Figures]) -> None:
     def row(result: Figures) -> list[str]:
-        auto, floor = result["ours"]["step"], result["floor"]
-        direct, spectral, bfloat16, one_thread = (result[variant]["step"] for variant in CONV_VARIANTS)
+        floor = result["floor"]
+        auto, direct, spectral, bfloat16, one_thread = (result[variant]["step"] for variant in CONV_VARIANTS)
         times = [f"{1e3 * seconds:.0f}" for seconds in (auto, direct, spectral)]
         ratios = [auto / min(direct, spectral), bfloat16 / auto, one_thread / auto, auto / floor["floor"]]
         planar = f"{auto / floor['planar']:.2f}" if "planar" in floor else ""

@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -51,20 +52,17 @@ class Remote:
 def take_turns(
     contestants: Mapping[str, Callable[[], Figures]], rounds: int, seconds: float
 ) -> dict[str, Figures]:
-    """Median figures of each. They take turns, so that a noisy machine moves them together.
+    """Median figures of each, over at least `rounds` rounds and `seconds`.
 
-    In each round, one that is quick runs again until it has had `seconds`.
+    They take turns, so that a noisy machine moves them together.
     """
     laps: dict[str, list[Figures]] = {name: [] for name in contestants}
-    for _ in range(rounds):
+    end = time.monotonic() + seconds
+    while rounds > 0 or time.monotonic() < end:
+        rounds -= 1
         for name, measure in contestants.items():
-            spent = 0.0
-            while spent < seconds:
-                lap = measure()
-                if "forward" in lap:
-                    lap["step"] = lap["forward"] + lap["backward"]
-                laps[name].append(lap)
-                spent += lap.get("step", seconds)
+            time.sleep(0.02)  # until the last one's threads have stopped spinning
+            laps[name].append(measure())
     return {
         name: {key: statistics.median(lap[key] for lap in own) for key in own[0]}
         for name, own in laps.items()

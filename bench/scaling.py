@@ -24,9 +24,7 @@ def on_grid(name: str, nlat: int) -> Figures:
 def growth(title: str, small: Figures, large: Figures, device: str) -> list[str]:
     with Remote("discosphere", small, device) as first, Remote("discosphere", large, device) as second:
         starts = first("start"), second("start")
-        times = take_turns(
-            {"small": partial(first, "time"), "large": partial(second, "time")}, 5, seconds=0.3
-        )
+        times = take_turns({"small": partial(first, "time"), "large": partial(second, "time")}, 3, seconds=6)
     sizes = [workload["batch"] * math.prod(workload["args"]["in_shape"]) for workload in (small, large)]
     memory = [start["memory"] + start["tables"] + 2 * start["fields"] for start in starts]
     ratios = sizes[1] / sizes[0], times["large"]["step"] / times["small"]["step"], memory[1] / memory[0]
@@ -36,7 +34,7 @@ def growth(title: str, small: Figures, large: Figures, device: str) -> list[str]
 def whole_layer(title: str, workload: Figures, device: str) -> list[str]:
     with Remote("discosphere", workload, device) as layer:
         start = layer("start")
-        times = take_turns({"layer": partial(layer, "time")}, 3, seconds=0.3)["layer"]
+        times = take_turns({"layer": partial(layer, "time")}, 1, seconds=10)["layer"]
     seconds = (f"{value:.2f}" for value in (start["set_up"], times["forward"], times["backward"]))
     return [title, *seconds, *(f"{start[key] / MIB:.0f}" for key in ("memory", "fields", "tables"))]
 

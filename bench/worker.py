@@ -78,7 +78,10 @@ class Worker:
         leaves = [*dict.fromkeys(inputs), *layer.parameters()]
         backward, grads = self.timed(lambda: torch.autograd.grad(output, leaves, grad))
         cores = (time.process_time() - busy) / (forward + backward)
-        return {"forward": forward, "backward": backward, "cores": cores}, [output.detach(), *grads]
+        return {"forward": forward, "backward": backward, "step": forward + backward, "cores": cores}, [
+            output.detach(),
+            *grads,
+        ]
 
     def about(self) -> Figures:
         name = self.library.__name__
@@ -113,7 +116,7 @@ class Worker:
             torch.save([tensor.cpu() for tensor in (*tensors[:fields], parameters)], results)
         return {
             "set_up": set_up,
-            "first_step": first["forward"] + first["backward"],
+            "first_step": first["step"],
             "memory": max(grown - size_of(*tensors), 0),
             "tables": self.table_bytes(),
             "fields": size_of(*set(self.inputs), self.grad),
