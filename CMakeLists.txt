@@ -63,7 +63,7 @@ set(checkpoint_sources
   checkpoint/model_file.cpp checkpoint/safetensors.cpp checkpoint/takeover.cpp)
 set(torch_sources
   attention/attention.cpp attention/autograd.cpp attention/blocks.cpp attention/layer.cpp attention/operators.cpp
-  attention/project.cpp attention/cpu/global.cpp checkpoint/checkpoint.cpp
+  attention/arguments.cpp attention/project.cpp attention/cpu/global.cpp checkpoint/checkpoint.cpp
   disco/autograd.cpp disco/conv.cpp disco/operators.cpp
   resample/autograd.cpp resample/operators.cpp resample/resample.cpp
   runtime/tensors.cpp runtime/threads.cpp)
@@ -104,7 +104,7 @@ discosphere_compile_together(discosphere modules
   attention/attention.cpp checkpoint/checkpoint.cpp disco/conv.cpp resample/resample.cpp)
 discosphere_compile_together(discosphere autograd attention/autograd.cpp disco/autograd.cpp resample/autograd.cpp)
 discosphere_compile_together(discosphere attention attention/blocks.cpp attention/cpu/global.cpp attention/layer.cpp
-  runtime/tensors.cpp)
+  attention/arguments.cpp runtime/tensors.cpp)
 discosphere_compile_together(discosphere checkpoint ${checkpoint_sources})
 
 # Only LibTorch's own OpenMP runtime may be loaded, so the flag is for the compiler and not the linker.
@@ -116,6 +116,7 @@ if(NOT torch_openmp)
 endif()
 target_link_libraries(discosphere PRIVATE ${torch_openmp})
 
+include(cmake/Cuda.cmake)
 include(cmake/Install.cmake)
 
 if(DISCOSPHERE_PYTHON)

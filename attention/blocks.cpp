@@ -17,7 +17,6 @@ namespace {
 
 constexpr int64_t kPoints = 2;  // the axis of points in split heads
 constexpr int64_t kLocalBlockQueries = 64;
-constexpr int64_t kGlobalBlockScores = int64_t{1} << 21;
 
 struct Block {
   Range queries;
@@ -73,31 +72,22 @@ Block local_block(const Neighborhood& neighborhood, int64_t ring, Range points,
           {}};
 }
 
-// Each weight's fate is a hash (SplitMix64) of the seed and its position, so the backward pass finds the
-// same ones dropped without a stored mask.
-at::Tensor dropout_factors(const AttentionSettings& settings, int64_t batch, Range queries, int64_t keys,
-                           const at::TensorOptions& options) {
-  const at::Tensor kept = at::empty({batch, settings.heads, queries.size(), keys}, at::kFloat);
+at::Tensor mark_kept_on_cpu(const AttentionSettings& settings, int64_t batch, const DropoutBlock& block) {
+  const at::Tensor kept = at::empty({batch, settings.heads, block.queries, block.keys}, at::kFloat);
   auto* const data = kept.mutable_data_ptr<float>();
-  const auto seed = static_cast<uint64_t>(settings.seed->item<int64_t>());
-  const auto threshold = static_cast<uint64_t>(std::ldexp(settings.dropout, 53));
-  const int64_t all_queries = size_of(settings.neighborhood->out_grid).points();
-  for_ranges(torch_executor(), kept.numel() / keys, [&](Range rows) {
+  const auto seed = settings.seed.value_or(at::Tensor()).item<int64_t>();
+  for_ranges(torch_executor(), kept.numel() / block.keys, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t start =
-          (row / queries.size() * all_queries + queries.begin + row % queries.size()) * keys;
-      for (int64_t key = 0; key < keys; ++key) {
-        uint64_t hash = seed + static_cast<uint64_t>(start + key) * 0x9e3779b97f4a7c15;
-        hash = (hash ^ (hash >> 30)) * 0xbf58476d1ce4e5b9;
-        hash = (hash ^ (hash >> 27)) * 0x94d049bb133111eb;
-        data[row * keys + key] = static_cast<float>(((hash ^ (hash >> 31)) >> 11) >= threshold);
+      const int64_t start = block.row_start(row);
+      for (int64_t key = 0; key < block.keys; ++key) {
+        data[row * block.keys + key] = static_cast<float>(block.keeps(seed, start + key));
       }
     }
   });
-  return kept.to(options).mul_(settings.dropout < 1 ? 1 / (1 - settings.dropout) : 0);
+  return kept;
 }
 
-void for_each_block(const AttentionSettings& settings, const at::Tensor& like,
+void for_each_block(const AttentionSettings& settings, const GlobalBlocks& global, const at::Tensor& like,
                     const std::function<void(const Block&)>& visit) {
   const Neighborhood& neighborhood = *settings.neighborhood;
   const GridSize out = size_of(neighborhood.out_grid);
@@ -111,13 +101,19 @@ void for_each_block(const AttentionSettings& settings, const at::Tensor& like,
     }
     return;
   }
-  Block block{{}, {}, log_weights(neighborhood.in_grid, like.options()), {}};
+  Block block;
+  block.bias =
+      global.log_weights.defined() ? global.log_weights : log_weights(neighborhood.in_grid, like.options());
   const int64_t keys = block.bias.numel();
-  const int64_t step = std::max<int64_t>(kGlobalBlockScores / (like.size(0) * settings.heads * keys), 1);
+  const int64_t step = std::max<int64_t>(global.scores / (like.size(0) * settings.heads * keys), 1);
   for (int64_t q = 0; q < out.points(); q += step) {
     block.queries = {q, std::min(q + step, out.points())};
-    if (settings.dropout > 0)
-      block.keep = dropout_factors(settings, like.size(0), block.queries, keys, like.options());
+    if (settings.dropout > 0) {
+      const DropoutBlock weights{settings.dropout, out.points(), q, block.queries.size(), keys};
+      const at::Tensor kept =
+          global.mark_kept ? global.mark_kept(weights) : mark_kept_on_cpu(settings, like.size(0), weights);
+      block.keep = kept.to(like.options()).mul_(settings.dropout < 1 ? 1 / (1 - settings.dropout) : 0);
+    }
     visit(block);
   }
 }
@@ -161,12 +157,13 @@ at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options) {
       .to(options);
 }
 
-std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings) {
+std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
+                                                    const GlobalBlocks& global) {
   const Qkv rows = summable_rows(inputs, settings.heads);
   const at::Tensor output =
       rows[0].new_empty({rows[0].size(0), settings.heads, rows[0].size(kPoints), rows[2].size(3)});
   const at::Tensor log_sum = rows[0].new_empty({rows[0].size(0), settings.heads, rows[0].size(kPoints), 1});
-  for_each_block(settings, rows[0], [&](const Block& block) {
+  for_each_block(settings, global, rows[0], [&](const Block& block) {
     const Qkv part = block.of(rows);
     const at::Tensor scores = scores_of(part, block, settings.scale);
     const at::Tensor weights = scores.softmax(-1);
@@ -178,11 +175,12 @@ std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const Att
   return {join_heads(output, grid), join_heads(log_sum, grid)};
 }
 
-Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings) {
+Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings,
+                        const GlobalBlocks& global) {
   const Qkv rows = summable_rows(inputs, settings.heads);
   const at::Tensor grad = summable_rows(grad_output, settings.heads);
   const Qkv sums{at::zeros_like(rows[0]), at::zeros_like(rows[1]), at::zeros_like(rows[2])};
-  for_each_block(settings, grad, [&](const Block& block) {
+  for_each_block(settings, global, grad, [&](const Block& block) {
     const Qkv shares = block_gradients(block.of_queries(grad), block.of(rows), block, settings.scale);
     for (size_t i = 0; i < 3; ++i) block.add(i, shares[i], sums[i]);
   });
@@ -206,7 +204,7 @@ std::array<at::Tensor, 4> second_derivatives_in_blocks(const at::Tensor& grad_ou
   std::array<at::Tensor, 4> sums{at::zeros_like(rows[0]), at::zeros_like(rows[1]), at::zeros_like(rows[2]),
                                  at::zeros_like(grad)};
 
-  for_each_block(settings, grad, [&](const Block& block) {
+  for_each_block(settings, {}, grad, [&](const Block& block) {
     // Each slice is a node of its own, so these are partial derivatives even if the inputs are one tensor.
     const auto variable = [&](const at::Tensor& slice) {
       return differentiable && slice.requires_grad() ? slice : slice.detach().requires_grad_();

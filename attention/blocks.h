@@ -2,10 +2,12 @@
 // exists. It serves where the fused kernels cannot: dropout, and derivatives beyond the first.
 #pragma once
 
+#include <discosphere/attention/dropout.h>
 #include <discosphere/attention/neighborhood.h>
 #include <discosphere/attention/operators.h>
 
 #include <array>
+#include <functional>
 
 namespace discosphere::detail {
 
@@ -27,10 +29,20 @@ at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options);
 // Fields in the order query, key, value.
 using Qkv = std::array<at::Tensor, 3>;
 
-// (output, log_sum)
-std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings);
+// What a GPU sets for global attention, to fill the device and never wait for the host.
+struct GlobalBlocks {
+  int64_t scores = int64_t{1} << 21;  // per block
+  at::Tensor log_weights;             // computed if undefined
+  // Returns (batch, heads, queries, keys) float32 ones and zeros. If absent, the CPU makes them.
+  std::function<at::Tensor(const DropoutBlock&)> mark_kept;
+};
 
-Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings);
+// (output, log_sum)
+std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
+                                                    const GlobalBlocks& global = {});
+
+Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings,
+                        const GlobalBlocks& global = {});
 
 // The derivatives of ⟨gradients, tangents⟩ by query, key, value and grad_output. Undefined tangents count
 // as zero. Under grad mode the results are differentiable in turn.

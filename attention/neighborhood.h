@@ -3,6 +3,7 @@
 
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/footprint.h>
+#include <discosphere/runtime/attachments.h>
 
 #include <memory>
 #include <optional>
@@ -19,6 +20,8 @@ struct Neighborhood {
   bool early_scaling;
   Convention convention;
   std::string spec;  // the options string under which operators find this
+
+  std::unique_ptr<Attachments> attachments = std::make_unique<Attachments>();  // tables on GPUs
 
   size_t bytes() const { return spec.size() + (footprint ? footprint->bytes() : 0); }
   double default_scale(int64_t key_channels, int64_t heads) const;

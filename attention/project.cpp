@@ -34,6 +34,8 @@ std::vector<c10::SymInt> output_shape(const at::Tensor& input, const c10::SymInt
   return {input.sym_size(0), width, input.sym_size(2), input.sym_size(3)};
 }
 
+}  // namespace
+
 variable_list project_meta(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                            c10::SymIntArrayRef widths) {
   check_projection(input, weight, widths);
@@ -44,7 +46,6 @@ variable_list project_meta(const at::Tensor& input, const at::Tensor& weight, co
   return outputs;
 }
 
-// The gradients of input, weight and bias. One that is not wanted is empty.
 TensorTriple project_backward_meta(at::TensorList grads, const at::Tensor& input, const at::Tensor& weight,
                                    bool for_input, bool for_parameters) {
   std::vector<c10::SymInt> widths;
@@ -63,6 +64,8 @@ TensorTriple project_backward_meta(at::TensorList grads, const at::Tensor& input
   return {for_input ? empty_field(input.sym_sizes(), input.options()) : empty(false, {}),
           empty(for_parameters, weight.sym_sizes()), empty(for_parameters, weight.sym_sizes().slice(0, 1))};
 }
+
+namespace {
 
 variable_list project_cpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                           c10::SymIntArrayRef widths) {
@@ -159,6 +162,7 @@ TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.impl("project", c10::kCPU, project_cpu);
   library.impl("project", c10::DispatchKey::Autograd, project_autograd);
   library.impl("project", c10::DispatchKey::AutocastCPU, project_autocast);
+  library.impl("project", c10::DispatchKey::AutocastCUDA, project_autocast);
   library.impl("project_backward", c10::kMeta, project_backward_meta);
   library.impl("project_backward", c10::kCPU, project_backward_cpu);
   library.impl("project_backward", c10::DispatchKey::Autograd,

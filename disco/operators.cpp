@@ -31,7 +31,8 @@ void check_channels(const at::Tensor& tensor, const char* name, const c10::SymIn
               expected, " for a weight of shape ", weight.sym_sizes(), " and groups = ", groups);
 }
 
-// The Meta kernels check the arguments and allocate the results; the others start by calling them.
+}  // namespace
+
 at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                      std::string_view spec, const OptionalTensor& /*table*/, int64_t groups,
                      std::string_view algorithm) {
@@ -83,6 +84,8 @@ std::shared_ptr<const Stencil> stencil_of(std::string_view spec, const OptionalT
   return shared_stencil(spec, {table->const_data_ptr<double>(), static_cast<size_t>(table->numel())},
                         torch_executor());
 }
+
+namespace {
 
 ConvLayer layer_of(const Stencil& stencil, int64_t in_channels, int64_t out_channels, int64_t groups,
                    std::string_view algorithm) {
@@ -170,6 +173,7 @@ TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.impl("disco_conv", c10::kMeta, conv_meta);
   library.impl("disco_conv", c10::kCPU, conv_cpu);
   library.impl("disco_conv", c10::DispatchKey::AutocastCPU, conv_autocast);
+  library.impl("disco_conv", c10::DispatchKey::AutocastCUDA, conv_autocast);
   library.impl("disco_conv_backward", c10::kMeta, conv_backward_meta);
   library.impl("disco_conv_backward", c10::kCPU, conv_backward_cpu);
 }

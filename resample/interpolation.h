@@ -4,6 +4,7 @@
 #include <discosphere/basis/grid.h>
 #include <discosphere/resample/resample_mode.h>
 #include <discosphere/resample/separable_map.h>
+#include <discosphere/runtime/attachments.h>
 
 #include <memory>
 #include <string>
@@ -22,6 +23,8 @@ struct Interpolation {
   bool caller_adds_south;
   SeparableMap forward;
   SeparableMap adjoint;
+
+  std::unique_ptr<Attachments> attachments = std::make_unique<Attachments>();  // tables on GPUs
 
   size_t bytes() const { return 128 * (in_grid.nlat() + in_grid.nlon() + out_grid.nlat() + out_grid.nlon()); }
 };

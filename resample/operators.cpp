@@ -9,7 +9,6 @@
 #include <torch/library.h>
 
 namespace discosphere::detail {
-namespace {
 
 at::Tensor interpolate_meta(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
   const auto interpolation = shared_interpolation(spec);
@@ -43,6 +42,13 @@ at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoin
   return empty_field(adjoint ? unpooled : pooled, input.options());
 }
 
+std::array<int64_t, 3> pool_extents(c10::SymIntArrayRef extents) {
+  const at::IntArrayRef sizes = C10_AS_INTARRAYREF_SLOW(extents);
+  return {sizes.size() == 3 ? sizes[0] : 1, sizes[sizes.size() - 2], sizes.back()};
+}
+
+namespace {
+
 at::Tensor mapped(const SeparableMap& map, bool angles, const at::Tensor& input, const at::Tensor& output) {
   if (output.numel() == 0) return output;
   const at::Tensor dense = as_field(input);
@@ -59,9 +65,7 @@ at::Tensor interpolate_cpu(const at::Tensor& input, std::string_view spec, bool 
 at::Tensor pool_cpu(const at::Tensor& input, std::string_view spec, bool adjoint,
                     c10::SymIntArrayRef extents) {
   const at::Tensor output = pool_meta(input, spec, adjoint, extents);
-  const at::IntArrayRef sizes = C10_AS_INTARRAYREF_SLOW(extents);
-  const SeparableMap map =
-      shared_pooling(spec)->map({sizes.size() == 3 ? sizes[0] : 1, sizes[sizes.size() - 2], sizes.back()});
+  const SeparableMap map = shared_pooling(spec)->map(pool_extents(extents));
   return mapped(adjoint ? map.transposed() : map, /*angles=*/false, input, output);
 }
 

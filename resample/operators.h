@@ -3,6 +3,7 @@
 
 #include <discosphere/runtime/tensors.h>
 
+#include <array>
 #include <string_view>
 
 namespace discosphere::detail {
@@ -17,5 +18,13 @@ at::Tensor interpolate_operator(const at::Tensor& input, std::string_view spec, 
 // `extents` are the (lat, lon) or (level, lat, lon) of the unpooled field.
 at::Tensor pool_operator(const at::Tensor& input, std::string_view spec, bool adjoint,
                          c10::SymIntArrayRef extents);
+
+// The Meta kernels check the arguments and allocate the results; the others start by calling them.
+at::Tensor interpolate_meta(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles);
+at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoint,
+                     c10::SymIntArrayRef extents);
+
+// As (level, lat, lon).
+std::array<int64_t, 3> pool_extents(c10::SymIntArrayRef extents);
 
 }  // namespace discosphere::detail

@@ -3,6 +3,7 @@
 
 #include <discosphere/resample/pool_grid.h>
 #include <discosphere/resample/separable_map.h>
+#include <discosphere/runtime/attachments.h>
 
 #include <array>
 #include <memory>
@@ -27,6 +28,8 @@ struct Pooling {
   int64_t dimensions;             // how many of the last axes are pooled
   std::array<Window, 3> windows;  // along level, latitude and longitude
   PoolGrid grid;
+
+  std::unique_ptr<Attachments> attachments = std::make_unique<Attachments>();  // tables on GPUs
 
   static constexpr size_t bytes() { return sizeof(Pooling); }
 

@@ -8,19 +8,6 @@
 namespace discosphere::detail {
 namespace {
 
-Element element_of(const at::Tensor& tensor) {
-  switch (tensor.scalar_type()) {
-    case at::kDouble:
-      return Element::Float64;
-    case at::kBFloat16:
-      return Element::BFloat16;
-    case at::kHalf:
-      return Element::Float16;
-    default:
-      return Element::Float32;
-  }
-}
-
 at::MemoryFormat channels_last_format(size_t dimensions) {
   return dimensions == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::ChannelsLast;
 }
@@ -33,6 +20,19 @@ BasicField<Byte> view(Byte* data, const at::Tensor& tensor) {
 }
 
 }  // namespace
+
+Element element_of(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kDouble:
+      return Element::Float64;
+    case at::kBFloat16:
+      return Element::BFloat16;
+    case at::kHalf:
+      return Element::Float16;
+    default:
+      return Element::Float32;
+  }
+}
 
 at::ScalarType sum_type(at::ScalarType type) { return type == at::kDouble ? at::kDouble : at::kFloat; }
 

@@ -14,6 +14,8 @@ using OptionalTensor = std::optional<at::Tensor>;
 
 inline bool present(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
 
+Element element_of(const at::Tensor& tensor);
+
 // The type in which sums over a tensor of this type are taken.
 at::ScalarType sum_type(at::ScalarType type);
 

@@ -25,15 +25,19 @@ if(DISCOSPHERE_SANITIZED_TESTS)
 endif()
 
 # Operators and modules. Optimising these files would only slow the build.
-add_executable(layer_tests
+add_library(layer_test_objects OBJECT
   layers/attention_test.cpp layers/cases_test.cpp layers/checkpoint_test.cpp layers/conv_test.cpp
   layers/resample_test.cpp layers/runtime_test.cpp layers/support.cpp)
-target_compile_options(layer_tests PRIVATE -O0)
-target_compile_definitions(layer_tests PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases"
+target_compile_options(layer_test_objects PRIVATE -O0)
+target_compile_definitions(layer_test_objects PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases"
   TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}")
-discosphere_compile_together(layer_tests)
-target_link_libraries(layer_tests PRIVATE discosphere oracle GTest::gtest nlohmann_json::nlohmann_json)
+discosphere_compile_together(layer_test_objects)
+target_link_libraries(layer_test_objects PUBLIC discosphere GTest::gtest nlohmann_json::nlohmann_json)
+add_executable(layer_tests)
+target_link_libraries(layer_tests PRIVATE layer_test_objects oracle)
 add_test(NAME layers COMMAND layer_tests)
+
+add_subdirectory(cuda)
 
 add_test(NAME installed_package COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}"
   "-DCOMPILER=${CMAKE_CXX_COMPILER}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package/run.cmake")

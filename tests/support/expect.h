@@ -49,7 +49,11 @@ inline testing::AssertionResult refuses(const std::function<void()>& action,
   return testing::AssertionFailure() << "nothing was thrown";
 }
 
+// The programs in tests/cuda replace the CPU kernels.
+inline bool cpu_kernels_in_use = true;
+
 inline void on_every_instruction_set(const std::function<void()>& check) {
+  if (!cpu_kernels_in_use) return check();
   auto sets = discosphere::detail::instruction_sets();
 #ifdef DISCOSPHERE_POISON_SCRATCH
   if (sets.size() > 1) sets.pop_back();  // under sanitizers, the scalar fallback alone would take minutes

@@ -1,0 +1,73 @@
+// Neighbourhood attention with an online softmax: sums are kept relative to the largest score so far.
+#include <discosphere/attention/cuda/pairs.h>
+
+#include <cmath>
+#include <limits>
+
+namespace discosphere::detail::gpu {
+namespace {
+
+// Every further slice stages the same window for fewer queries.
+constexpr int64_t kMaxQuerySlices = 8;
+
+template <class S, int Octets>
+struct Attend {
+  static constexpr int kThreads = kAttentionThreads;
+  static constexpr int kResidentBlocks = kAttentionBlocks<S, Octets>;
+  using Row = Head<S, Octets>;
+
+  PairLayout layout;
+  Operands<S> in;
+  OutputRows output;
+  S* log_sum;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    const PairWalker<S, Octets> walker(layout);
+    const Seat& seat = walker.seat();
+    const Row query = walker.own(in.query);
+    S peak =
+        std::numeric_limits<S>::lowest();  // finite, so that a slice with no keys subtracts no infinities
+    Values<S, 1> total{};
+    Row sum{};
+    const auto raise_peak = [&](S score) {
+      const S factor = std::exp(peak - score);
+      total[0] *= factor;
+      sum.scale(factor);
+      peak = score;
+    };
+
+    walker.for_each_partner(in.key, in.value, [&](const Partner& key) {
+      const S score = in.scale * query.dot(walker.staged(0, key), seat) + in.log_weights[key.ring];
+      if (!key.real) return;
+      if (score > peak) raise_peak(score);
+      const S weight = std::exp(score - peak);
+      total[0] += weight;
+      sum.add(weight, walker.staged(1, key));
+    });
+
+    raise_peak(seat.max_of_slices(peak));
+    seat.sum_slices<kThreads>(total);
+    walker.finish(sum, 1 / total[0], output);
+    if (seat.leads() && seat.lane == 0) log_sum[walker.own_row()] = peak + std::log(total[0]);
+  }
+};
+
+}  // namespace
+
+TileOptions attention_tile_options(const AttentionArguments& arguments) {
+  return {kAttentionThreads / HeadShape(arguments.head_width()).lanes, kMaxQuerySlices,
+          std::numeric_limits<int64_t>::max()};
+}
+
+void attend(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries, Field output,
+            Field log_sum) {
+  const PairLayout layout(gpu, arguments, queries);
+  with_head_type(arguments, [&]<class S>(S, auto octets) {
+    launch(gpu, layout.blocks(), layout.shared_bytes,
+           Attend<S, decltype(octets)::value>{layout, Operands<S>(arguments),
+                                              OutputRows(output, arguments.heads),
+                                              reinterpret_cast<S*>(log_sum.data)});
+  });
+}
+
+}  // namespace discosphere::detail::gpu

@@ -1,0 +1,55 @@
+// The GPU kernels of attention. Fields may have any element type; scores are in the type of its sums.
+#pragma once
+
+#include <discosphere/attention/dropout.h>
+#include <discosphere/runtime/cuda/sweep.h>
+#include <discosphere/runtime/field.h>
+
+namespace discosphere::detail::gpu {
+
+// A head lives in the registers of at most a warp.
+inline constexpr int64_t kMaxHeadWidth = 1024;
+
+struct AttentionArguments {
+  int64_t heads;
+  double scale;
+  const void* log_weights;  // per ring of keys, in the type of the sums
+  ConstField query;
+  ConstField key;
+  ConstField value;
+
+  int64_t head_width() const {
+    return (key.channels > value.channels ? key.channels : value.channels) / heads;
+  }
+};
+
+// For sweeps in either direction. They have one band.
+TileOptions attention_tile_options(const AttentionArguments& arguments);
+
+// `queries` has the queries as its targets.
+void attend(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries, Field output,
+            Field log_sum);
+
+struct AttentionBackward {
+  ConstField output;
+  ConstField log_sum;
+  ConstField grad_output;
+  Field mean;  // scratch, shaped as log_sum: ⟨grad_output, output⟩
+  Field grad_query;
+  Field grad_key;
+  Field grad_value;
+};
+
+// One sweep, which adds into grad_key and grad_value with atomics. Those two have the type of the sums.
+void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
+                                const AttentionBackward& fields);
+
+// Two sweeps, the second with the keys as its targets. Repeats bitwise.
+void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
+                               const Sweep& keys, const AttentionBackward& fields);
+
+// Writes 1 for each of the block's `count` weights that stays, and 0 for the others. `seed` is on the device.
+void mark_kept_weights(const Gpu& gpu, const DropoutBlock& block, const int64_t* seed, int64_t count,
+                       float* kept);
+
+}  // namespace discosphere::detail::gpu

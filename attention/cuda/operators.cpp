@@ -1,0 +1,145 @@
+// Neighbourhood attention runs on the fused kernels. Global attention is dense matrix products, and goes to
+// cuBLAS a block of queries at a time; so do heads too wide for a warp's registers.
+#include <discosphere/attention/arguments.h>
+#include <discosphere/attention/cuda/kernels.h>
+#include <discosphere/runtime/cuda/call.h>
+#include <discosphere/runtime/cuda/platform.h>
+#include <discosphere/runtime/require.h>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+#include <torch/library.h>
+
+namespace discosphere::detail::gpu {
+namespace {
+
+using TensorPair = std::tuple<at::Tensor, at::Tensor>;
+
+bool has_fused_kernels(const Qkv& inputs, const AttentionSettings& settings) {
+  return settings.neighborhood->footprint &&
+         std::max(inputs[1].size(1), inputs[2].size(1)) / settings.heads <= kMaxHeadWidth;
+}
+
+GlobalBlocks global_blocks(const Call& call, const at::Tensor& query, const AttentionSettings& settings) {
+  const Neighborhood& grids = *settings.neighborhood;
+  const at::ScalarType type = sum_type(query.scalar_type());
+  GlobalBlocks global;
+  global.scores =
+      call.gpu().l2_bytes;  // 200 MB on an H100: each launch outlasts the host's work for the next
+  global.log_weights =
+      call.table(*grids.attachments, concat("point weights ", type),
+                 [&](TableMemory& memory) { return memory.keep(log_weights(grids.in_grid, type)); });
+  if (settings.dropout == 0) return global;
+  const at::Tensor seed = settings.seed.value_or(at::Tensor()).to(query.device());
+  global.mark_kept = [&, seed](const DropoutBlock& block) {
+    at::Tensor kept = at::empty({query.size(0), settings.heads, block.queries, block.keys},
+                                query.options().dtype(at::kFloat));
+    mark_kept_weights(call.gpu(), block, seed.const_data_ptr<int64_t>(), kept.numel(),
+                      kept.mutable_data_ptr<float>());
+    return kept;
+  };
+  return global;
+}
+
+class LocalAttention {
+ public:
+  LocalAttention(const Call& call, const Qkv& inputs, const AttentionSettings& settings)
+      : call_(call),
+        neighborhood_(*settings.neighborhood),
+        inputs_{as_field(inputs[0]), as_field(inputs[1]), as_field(inputs[2])},
+        arguments_{settings.heads,       settings.scale,       ring_log_weights(),
+                   field_of(inputs_[0]), field_of(inputs_[1]), field_of(inputs_[2])} {}
+
+  TensorPair forward() const {
+    const auto [output, log_sum] = empty_results(inputs_, arguments_.heads);
+    attend(call_.gpu(), arguments_, sweep(/*over_keys=*/false), mutable_field_of(output),
+           mutable_field_of(log_sum));
+    return {output, log_sum};
+  }
+
+  // All three are dense and channels last.
+  Qkv backward(const at::Tensor& grad_output, const at::Tensor& output, const at::Tensor& log_sum) const {
+    const bool scatters = scatters_gradient(size_of(neighborhood_.in_grid), size_of(neighborhood_.out_grid));
+    const auto gradient = [&](const at::Tensor& input, bool summed) {
+      return summed ? empty_field(input.sym_sizes(), log_sum.options()).zero_()
+                    : empty_field(input.sym_sizes(), input.options());
+    };
+    Qkv grads{gradient(inputs_[0], false), gradient(inputs_[1], scatters), gradient(inputs_[2], scatters)};
+    const at::Tensor mean = empty_field(log_sum.sym_sizes(), log_sum.options());
+    const AttentionBackward fields{field_of(output),           field_of(log_sum),
+                                   field_of(grad_output),      mutable_field_of(mean),
+                                   mutable_field_of(grads[0]), mutable_field_of(grads[1]),
+                                   mutable_field_of(grads[2])};
+    if (scatters) {
+      attend_backward_scattering(call_.gpu(), arguments_, sweep(/*over_keys=*/false), fields);
+    } else {
+      attend_backward_gathering(call_.gpu(), arguments_, sweep(/*over_keys=*/false),
+                                sweep(/*over_keys=*/true), fields);
+    }
+    return grads;
+  }
+
+ private:
+  const void* ring_log_weights() const {
+    const at::ScalarType type = sum_type(inputs_[0].scalar_type());
+    return call_.table(*neighborhood_.attachments, concat("ring weights ", type), [&](TableMemory& memory) {
+      return memory.keep(at::tensor(neighborhood_.in_grid.weights(), at::kDouble).log().to(type))
+          .const_data_ptr();
+    });
+  }
+
+  const Sweep& sweep(bool over_keys) const {
+    const TileOptions options = attention_tile_options(arguments_);
+    return call_.table(*neighborhood_.attachments, concat("sweep ", over_keys, ' ', options.seats),
+                       [&](TableMemory& memory) {
+                         const Footprint& of_queries = neighborhood_.footprint.value();
+                         const Footprint footprint = over_keys ? of_queries.reversed() : of_queries;
+                         const SweepTables tables =
+                             make_sweep_tables(footprint, all_rings(footprint.target()),
+                                               all_rings(footprint.source()), options);
+                         return upload_sweeps(memory, footprint, tables).front();
+                       });
+  }
+
+  const Call& call_;
+  const Neighborhood& neighborhood_;
+  Qkv inputs_;
+  AttentionArguments arguments_;
+};
+
+TensorPair attention_gpu(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                         std::string_view spec, int64_t heads, double scale, double dropout,
+                         const OptionalTensor& seed) {
+  const Qkv inputs{query, key, value};
+  const AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, seed);
+  if (query.numel() == 0) return empty_results(inputs, heads);
+  const Call call(query);
+  if (has_fused_kernels(inputs, settings)) return LocalAttention(call, inputs, settings).forward();
+  const auto [output, log_sum] = attend_in_blocks(inputs, settings, global_blocks(call, query, settings));
+  return {as_field(output, query.scalar_type()), as_field(log_sum)};
+}
+
+TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorList saved,
+                                    std::string_view spec, int64_t heads, double scale, double dropout,
+                                    const OptionalTensor& seed) {
+  const Qkv inputs = checked_saved(grad_output, saved, heads);
+  const AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, seed);
+  if (grad_output.numel() == 0) return std::tuple_cat(empty_gradients(inputs));
+  const Call call(grad_output);
+  Qkv grads =
+      has_fused_kernels(inputs, settings)
+          ? LocalAttention(call, inputs, settings)
+                .backward(as_field(grad_output), as_field(saved[3]), as_field(saved[4]))
+          : gradients_in_blocks(grad_output, inputs, settings, global_blocks(call, inputs[0], settings));
+  for (at::Tensor& grad : grads) grad = as_field(grad, grad_output.scalar_type());
+  return std::tuple_cat(grads);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.impl("attention", dispatch_key(), attention_gpu);
+  library.impl("attention_backward", dispatch_key(), attention_backward_gpu);
+}
+
+}  // namespace discosphere::detail::gpu

@@ -1,0 +1,95 @@
+# The CUDA back end. It joins the library `discosphere`, which still loads on a machine without a driver.
+
+set(DISCOSPHERE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (if nvcc and a CUDA LibTorch are found)")
+set_property(CACHE DISCOSPHERE_CUDA PROPERTY STRINGS AUTO ON OFF)
+option(DISCOSPHERE_SCALAR_ATOMICS "Use scalar atomics even on GPUs that have the 128-bit one" OFF)
+
+set(gpu_kernel_sources
+  attention/cuda/backward.cu attention/cuda/dropout.cu attention/cuda/forward.cu
+  disco/cuda/modes.cu disco/cuda/narrow.cu disco/cuda/taps.cu disco/cuda/transpose.cu
+  resample/cuda/separable.cu)
+
+# The operators need no CUDA header, so the simulator in tests/cuda links these very objects.
+add_library(discosphere_gpu_operators OBJECT EXCLUDE_FROM_ALL
+  attention/cuda/operators.cpp attention/cuda/project.cpp
+  disco/cuda/direct.cpp disco/cuda/mixer.cpp disco/cuda/operators.cpp disco/cuda/spectral.cpp
+  disco/cuda/spectral_tables.cpp
+  resample/cuda/operators.cpp
+  runtime/cuda/call.cpp runtime/cuda/gpu.cpp runtime/cuda/sweep.cpp)
+discosphere_compile_together(discosphere_gpu_operators)
+target_compile_options(discosphere_gpu_operators PRIVATE ${glue_optimization})
+target_link_libraries(discosphere_gpu_operators PRIVATE discosphere_basis discosphere::torch)
+get_target_property(discosphere_cpu_libraries discosphere LINK_LIBRARIES)
+
+# Sets `result` to why there is no CUDA back end, or to nothing.
+function(discosphere_find_cuda result)
+  set(${result} "" PARENT_SCOPE)
+  if(NOT DISCOSPHERE_CUDA)
+    set(${result} "DISCOSPHERE_CUDA is OFF" PARENT_SCOPE)
+    return()
+  endif()
+  if(NOT EXISTS "${DISCOSPHERE_TORCH_ROOT}/lib/libtorch_cuda.so")
+    set(${result} "the LibTorch in ${DISCOSPHERE_TORCH_ROOT} has no CUDA; install a CUDA build of PyTorch" PARENT_SCOPE)
+    return()
+  endif()
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(NOT CMAKE_CUDA_COMPILER)
+    unset(CMAKE_CUDA_COMPILER CACHE)  # so that the next run looks again
+    set(${result} "no working nvcc was found; put the CUDA Toolkit's on PATH, or set CUDACXX" PARENT_SCOPE)
+    return()
+  endif()
+  execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE text)
+  if(NOT text MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
+    set(${result} "${CMAKE_CUDA_COMPILER} is not nvcc 12 or later, which C++20 needs; set CUDACXX to one" PARENT_SCOPE)
+  endif()
+endfunction()
+
+discosphere_find_cuda(discosphere_without_cuda)
+if(discosphere_without_cuda)
+  if(DISCOSPHERE_CUDA AND NOT DISCOSPHERE_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "DISCOSPHERE_CUDA is ${DISCOSPHERE_CUDA}, but ${discosphere_without_cuda}.")
+  endif()
+  message(STATUS "discosphere: no CUDA back end, because ${discosphere_without_cuda}")
+  return()
+endif()
+
+# Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for anything newer.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80 90 CACHE STRING "The GPUs to build for")
+endif()
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+message(STATUS "discosphere: CUDA back end for architectures ${CMAKE_CUDA_ARCHITECTURES}")
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # the first to know that nvcc has C++20
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
+# Kernels, free of LibTorch. The tests read ptxas's report, and the PTX inside the objects.
+add_library(discosphere_gpu_kernels OBJECT ${gpu_kernel_sources})
+set(gpu_launcher "${PROJECT_SOURCE_DIR}/scripts/gpu-log-ptxas.sh" ${CMAKE_CXX_COMPILER_LAUNCHER})
+set_target_properties(discosphere_gpu_kernels PROPERTIES
+  CUDA_STANDARD 20 CUDA_COMPILER_LAUNCHER "${gpu_launcher}" EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(discosphere_gpu_kernels PRIVATE "${include_root}")
+target_compile_options(discosphere_gpu_kernels PRIVATE --expt-relaxed-constexpr --resource-usage --no-compress)
+if(DISCOSPHERE_SCALAR_ATOMICS)
+  target_compile_definitions(discosphere_gpu_kernels PRIVATE DISCOSPHERE_SCALAR_ATOMICS)
+endif()
+
+# A private, static CUDA runtime cannot clash with PyTorch's, whose version may differ. The library uses none
+# of libtorch_cuda's symbols, but that registers the CUDA kernels of the operators that it calls.
+add_library(discosphere_torch_cuda INTERFACE IMPORTED)
+target_link_libraries(discosphere_torch_cuda INTERFACE
+  CUDA::cudart_static "${DISCOSPHERE_TORCH_ROOT}/lib/libc10_cuda.so"
+  "-Wl,--push-state,--no-as-needed" "${DISCOSPHERE_TORCH_ROOT}/lib/libtorch_cuda.so" "-Wl,--pop-state")
+target_link_options(discosphere_torch_cuda INTERFACE "LINKER:--exclude-libs,libcudart_static.a")
+
+add_library(discosphere_gpu_platform OBJECT runtime/cuda/platform.cpp)
+target_compile_options(discosphere_gpu_platform PRIVATE ${glue_optimization})
+target_link_libraries(discosphere_gpu_platform PRIVATE discosphere_basis discosphere::torch discosphere_torch_cuda)
+
+target_sources(discosphere PRIVATE $<TARGET_OBJECTS:discosphere_gpu_kernels>
+  $<TARGET_OBJECTS:discosphere_gpu_operators> $<TARGET_OBJECTS:discosphere_gpu_platform>)
+set_target_properties(discosphere PROPERTIES LINKER_LANGUAGE CXX CUDA_RUNTIME_LIBRARY None)
+target_link_libraries(discosphere PRIVATE $<BUILD_INTERFACE:discosphere_torch_cuda>)

@@ -1,0 +1,130 @@
+// The GPU kernels of convolution.
+//
+// Channels mix on one of a layer's two grids, the hub; the other is the far grid. Between stencil and mixing
+// lies the expanded matrix, with a row for each hub point, or for each real and imaginary part of a hub mode,
+// and a column for each basis function and far channel. It only ever exists for one band of rings.
+#pragma once
+
+#include <discosphere/runtime/cuda/sweep.h>
+#include <discosphere/runtime/field.h>
+
+namespace discosphere::detail::gpu {
+
+// The columns of the expanded matrix: [block][function][channel]. A block is a group of channels if cuBLAS
+// mixes them, and else all channels. Zeros pad each to whole packs.
+struct Columns {
+  int64_t blocks;
+  int64_t functions;
+  int64_t width;
+  int64_t padded_width;
+
+  constexpr int64_t size() const { return blocks * functions * padded_width; }
+  constexpr int64_t channels() const { return blocks * width; }
+};
+
+// A thread sums a chunk of the basis functions at once. Tables hold each chunk padded to whole packs.
+struct FunctionChunks {
+  static constexpr int kSmall = 4;
+  static constexpr int kLarge = 9;  // the usual 3 × 3
+
+  int64_t size;
+  int64_t count;
+
+  // Loading a pack of channels costs about as much as three functions' products.
+  static constexpr FunctionChunks of(int64_t functions) {
+    const int64_t small = ceil_div(functions, kSmall);
+    const int64_t large = ceil_div(functions, kLarge);
+    return small * (kSmall + 3) <= large * (kLarge + 3) ? FunctionChunks{kSmall, small}
+                                                        : FunctionChunks{kLarge, large};
+  }
+
+  constexpr int64_t stride() const { return (size + 3) / 4 * 4; }
+  constexpr int64_t row_size() const { return count * stride(); }
+  constexpr int64_t position(int64_t function) const { return function / size * stride() + function % size; }
+};
+
+// ---- The stencil, tap by tap ----
+
+struct StencilSweep {
+  Sweep sweep;         // with the hub as its target
+  const void* values;  // [tap][chunk][function], in the type of the sums
+  Columns columns;
+  Range samples;
+};
+
+TileOptions stencil_tile_options(const Columns& columns, Element element, int64_t band_rings);
+
+// Gathers the far field into the matrix, which has the same element type.
+void expand_taps(const Gpu& gpu, const StencilSweep& stencil, ConstField far, void* matrix);
+
+// The adjoint: adds the matrix into a far field of sums, with atomics.
+void scatter_taps(const Gpu& gpu, const StencilSweep& stencil, Element element, const void* matrix,
+                  Field far);
+
+// ---- The stencil, mode by mode. Everything has the type of the sums. ----
+
+// Rings are numbered by their slots in a list. A link ties a target ring to a source ring.
+struct Link {
+  int32_t slot;
+  int32_t filter;
+};
+
+// A ring's spectrum is [mode][real, imaginary][channel], for the modes 0 to nlon / 2.
+struct ModeSweep {
+  Element element;
+  const int32_t* link_begin;  // per target slot
+  const Link* links;
+  const void* filters;  // [filter][mode of the common circle][chunk][function]
+  const uint8_t* odd;   // per function: whether its spectrum is imaginary, not real
+  bool adjoint;         // the target is the layer's input
+  int64_t source_nlon;
+  int64_t target_nlon;
+  int64_t circle;
+  Columns columns;
+  Range targets;
+};
+
+// Fills the matrix for the target slots, from the spectra of all source slots.
+void expand_modes(const Gpu& gpu, const ModeSweep& sweep, const void* spectra, void* matrix);
+
+// Adds to the spectra of the target slots what the matrix, which holds the slots `sources`, gives them.
+void contract_modes(const Gpu& gpu, const ModeSweep& sweep, Range sources, const void* matrix, void* spectra);
+
+// FFTs take [slot][channel][position] in the type of the sums, and everything else [ring][position][channel].
+struct Transposition {
+  Element element;       // of the channels-last side
+  const int32_t* rings;  // of each slot; null if they are the same
+  int64_t slots;
+  int64_t length;
+  int64_t channels;
+};
+
+void to_channels_first(const Gpu& gpu, const Transposition& shape, const void* from, void* to);
+// `bias` may be null, and has the type of `to`.
+void to_channels_last(const Gpu& gpu, const Transposition& shape, const void* from, const void* bias,
+                      void* to);
+
+// ---- Mixing for groups too narrow for cuBLAS. The matrix has one block. ----
+
+struct NarrowMixing {
+  Element element;
+  int64_t rows;
+  int64_t groups;
+  int64_t hubs;  // channels per group
+  int64_t fars;
+  Columns columns;
+};
+
+// `weight` is [function][far channel of the group][hub channel]. `bias` may be null.
+void mix_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* weight,
+                const void* bias, void* hub);
+
+// The adjoint. `weight` is [hub channel of the group][function][far channel].
+void spread_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* hub, const void* weight,
+                   void* matrix);
+
+// Adds the weight's gradient into `parts` sums, each laid out as spread_narrow's weight.
+void correlate_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* hub,
+                      int64_t parts, void* sums);
+
+}  // namespace discosphere::detail::gpu

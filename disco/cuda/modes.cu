@@ -1,0 +1,190 @@
+// The stencil after an FFT in longitude. Let X be the spectrum of a source ring of Ns points, and
+// Ψ(n) = Σ_m ψ(m) e^{2πinm/L} / L that of an arc's filter on the common circle of L steps. The target ring of
+// Nt points is then the unnormalised inverse transform of
+//
+//   Y(j) = Σ_{n ≡ j mod Nt, n < L} Ψ(n) · X(n mod Ns).
+//
+// The n are j's aliases. Each function is even or odd in longitude, so Ψ is a real number, or i times one.
+// The upper halves of Ψ and X are the conjugates of the lower ones, and so is the adjoint's Ψ of the layer's.
+#include <discosphere/disco/cuda/channel_pack.h>
+
+namespace discosphere::detail::gpu {
+namespace {
+
+constexpr int kModeThreads = 128;
+
+constexpr int64_t modes_of(int64_t nlon) { return nlon / 2 + 1; }
+
+template <class S>
+struct Alias {
+  int64_t filter_mode;
+  int64_t source_mode;
+  S odd_sign;        // of the odd functions' spectra
+  S imaginary_sign;  // of the source's
+
+  DISCOSPHERE_DEVICE Alias(const ModeSweep& sweep, int64_t n) {
+    const bool upper_filter = 2 * n > sweep.circle;
+    filter_mode = upper_filter ? sweep.circle - n : n;
+    odd_sign = upper_filter == sweep.adjoint ? 1 : -1;
+    const int64_t mode = n % sweep.source_nlon;
+    const bool upper_source = 2 * mode > sweep.source_nlon;
+    source_mode = upper_source ? sweep.source_nlon - mode : mode;
+    imaginary_sign = upper_source ? -1 : 1;
+  }
+
+  DISCOSPHERE_DEVICE const S* filter(const ModeSweep& sweep, const FunctionChunks& chunks, Link link) const {
+    return static_cast<const S*>(sweep.filters) +
+           (link.filter * modes_of(sweep.circle) + filter_mode) * chunks.row_size();
+  }
+
+  // The row of the real part; the imaginary part follows.
+  DISCOSPHERE_DEVICE int64_t source_row(const ModeSweep& sweep, int64_t slot) const {
+    return 2 * (slot * modes_of(sweep.source_nlon) + source_mode);
+  }
+};
+
+template <class S, int Functions>
+struct ExpandModes {
+  static constexpr int kThreads = kModeThreads;
+  static constexpr int kResidentBlocks = 3;
+
+  ModeSweep sweep;
+  FunctionChunks chunks;
+  const S* spectra;
+  S* matrix;
+  bool packed;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    const Columns& columns = sweep.columns;
+    int64_t index = item_index(kThreads);
+    const ChannelPack<S> pack(columns, peel(index, pack_count(columns, kPack<S>)));
+    const int64_t chunk = peel(index, chunks.count);
+    const int64_t mode = peel(index, modes_of(sweep.target_nlon));
+    const int64_t slot = sweep.targets.begin + index;
+    if (slot >= sweep.targets.end) return;
+
+    const int64_t first = chunk * Functions;
+    unsigned odd = 0;
+    for (int f = 0; f < Functions && first + f < columns.functions; ++f) odd |= sweep.odd[first + f] << f;
+
+    Values<Pack<S>, Functions> real{};
+    Values<Pack<S>, Functions> imaginary{};
+    for (int64_t n = mode; n < sweep.circle; n += sweep.target_nlon) {
+      const Alias<S> alias(sweep, n);
+      for (int i = sweep.link_begin[slot]; i < sweep.link_begin[slot + 1]; ++i) {
+        const Link link = sweep.links[i];
+        const S* const source =
+            spectra + alias.source_row(sweep, link.slot) * columns.channels() + pack.channel;
+        const Pack<S> x = load<kPack<S>>(source, pack.count, packed);
+        const Pack<S> y =
+            load<kPack<S>>(source + columns.channels(), pack.count, packed).times(alias.imaginary_sign);
+        const auto filter =
+            load_chunk<Functions>(alias.filter(sweep, chunks, link) + chunk * chunks.stride());
+        DISCOSPHERE_UNROLL
+        for (int f = 0; f < Functions; ++f) {
+          const S value = (odd >> f & 1U) != 0 ? alias.odd_sign * filter[f] : filter[f];
+          real[f].add(value, x);
+          imaginary[f].add(value, y);
+        }
+      }
+    }
+
+    S* const row = matrix + 2 * (index * modes_of(sweep.target_nlon) + mode) * columns.size() + pack.column;
+    DISCOSPHERE_UNROLL
+    for (int f = 0; f < Functions; ++f) {
+      if (first + f >= columns.functions) continue;
+      S* const to = row + (first + f) * columns.padded_width;
+      // Times i, the parts change places.
+      const bool turned = (odd >> f & 1U) != 0;
+      store(turned ? to + columns.size() : to, real[f]);
+      store(turned ? to : to + columns.size(), imaginary[f].times(turned ? -1 : 1));
+    }
+  }
+};
+
+template <class S>
+struct ContractModes {
+  static constexpr int kThreads = kModeThreads;
+  static constexpr int kResidentBlocks = 6;
+
+  ModeSweep sweep;
+  FunctionChunks chunks;
+  Range sources;
+  const S* matrix;
+  S* spectra;
+  bool packed;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    const Columns& columns = sweep.columns;
+    int64_t index = item_index(kThreads);
+    const ChannelPack<S> pack(columns, peel(index, pack_count(columns, kPack<S>)));
+    const int64_t mode = peel(index, modes_of(sweep.target_nlon));
+    const int64_t slot = sweep.targets.begin + index;
+    if (slot >= sweep.targets.end) return;
+
+    S* const to =
+        spectra + 2 * (slot * modes_of(sweep.target_nlon) + mode) * columns.channels() + pack.channel;
+    Pack<S> real = load<kPack<S>>(to, pack.count, packed);
+    Pack<S> imaginary = load<kPack<S>>(to + columns.channels(), pack.count, packed);
+    for (int64_t n = mode; n < sweep.circle; n += sweep.target_nlon) {
+      const Alias<S> alias(sweep, n);
+      for (int i = sweep.link_begin[slot]; i < sweep.link_begin[slot + 1]; ++i) {
+        const Link link = sweep.links[i];
+        if (link.slot < sources.begin || link.slot >= sources.end) continue;
+        add_link(alias, alias.filter(sweep, chunks, link),
+                 matrix + alias.source_row(sweep, link.slot - sources.begin) * columns.size() + pack.column,
+                 real, imaginary);
+      }
+    }
+    store(to, real, pack.count, packed);
+    store(to + columns.channels(), imaginary, pack.count, packed);
+  }
+
+  DISCOSPHERE_DEVICE void add_link(const Alias<S>& alias, const S* filter, const S* row, Pack<S>& real,
+                                   Pack<S>& imaginary) const {
+    const Columns& columns = sweep.columns;
+    for (int64_t first = 0; first < columns.functions; first += chunks.size, filter += chunks.stride()) {
+      const auto count = static_cast<int>(smaller(chunks.size, columns.functions - first));
+      DISCOSPHERE_UNROLL_TWICE
+      for (int f = 0; f < count; ++f, row += columns.padded_width) {
+        // (x + iy) · i = −y + ix
+        const bool odd = sweep.odd[first + f] != 0;
+        const S for_x = odd ? alias.odd_sign * filter[f] : filter[f];
+        const S for_y = alias.imaginary_sign * for_x;
+        real.add(odd ? -for_y : for_x, load<kPack<S>>(odd ? row + columns.size() : row));
+        imaginary.add(odd ? for_x : for_y, load<kPack<S>>(odd ? row : row + columns.size()));
+      }
+    }
+  }
+};
+
+int64_t mode_packs(const ModeSweep& sweep) {
+  return sweep.targets.size() * modes_of(sweep.target_nlon) *
+         pack_count(sweep.columns, kPackBytes / bytes_of(sweep.element));
+}
+
+}  // namespace
+
+void expand_modes(const Gpu& gpu, const ModeSweep& sweep, const void* spectra, void* matrix) {
+  const FunctionChunks chunks = FunctionChunks::of(sweep.columns.functions);
+  const bool packed = is_packed(spectra, sweep.columns.width, sweep.element);
+  with_sum_type(sweep.element, [&]<class S>(S) {
+    with_chunk_size(chunks, [&](auto size) {
+      launch_items(gpu, mode_packs(sweep) * chunks.count,
+                   ExpandModes<S, decltype(size)::value>{sweep, chunks, static_cast<const S*>(spectra),
+                                                         static_cast<S*>(matrix), packed});
+    });
+  });
+}
+
+void contract_modes(const Gpu& gpu, const ModeSweep& sweep, Range sources, const void* matrix,
+                    void* spectra) {
+  const bool packed = is_packed(spectra, sweep.columns.width, sweep.element);
+  with_sum_type(sweep.element, [&]<class S>(S) {
+    launch_items(gpu, mode_packs(sweep),
+                 ContractModes<S>{sweep, FunctionChunks::of(sweep.columns.functions), sources,
+                                  static_cast<const S*>(matrix), static_cast<S*>(spectra), packed});
+  });
+}
+
+}  // namespace discosphere::detail::gpu

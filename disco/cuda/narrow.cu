@@ -1,0 +1,174 @@
+// Mixing for many groups of a few channels, where a matrix product per group would leave tensor cores all but
+// empty. Threads lie along the channels of all groups, and each keeps a small tile of sums to spare loads.
+#include <discosphere/disco/cuda/kernels.h>
+#include <discosphere/runtime/cuda/packs.h>
+
+namespace discosphere::detail::gpu {
+namespace {
+
+constexpr int kNarrowThreads = 128;
+constexpr int kRows = 4;
+constexpr int kFunctions = FunctionChunks::kLarge;
+
+constexpr int64_t row_tiles(const NarrowMixing& mixing) { return (mixing.rows + kRows - 1) / kRows; }
+constexpr int64_t function_tiles(const NarrowMixing& mixing) {
+  return (mixing.columns.functions + kFunctions - 1) / kFunctions;
+}
+
+template <class T>
+struct MixNarrow {
+  static constexpr int kThreads = kNarrowThreads;
+  static constexpr int kResidentBlocks = std::is_same_v<T, double> ? 3 : 4;
+
+  NarrowMixing mixing;
+  const T* matrix;
+  const T* weight;
+  const T* bias;
+  T* hub;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    const Columns& columns = mixing.columns;
+    const int64_t channels = mixing.groups * mixing.hubs;
+    int64_t index = item_index(kThreads);
+    const int64_t channel = peel(index, channels);
+    const int64_t row = index * kRows;
+    if (row >= mixing.rows) return;
+
+    const T* const from = matrix + row * columns.size() + channel / mixing.hubs * mixing.fars;
+    Values<Sum<T>, kRows> sums{};
+    for (int64_t k = 0; k < columns.functions; ++k) {
+      DISCOSPHERE_UNROLL_TWICE
+      for (int64_t s = 0; s < mixing.fars; ++s) {
+        const Sum<T> factor = widen(weight[(k * mixing.fars + s) * channels + channel]);
+        DISCOSPHERE_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          if (row + r >= mixing.rows) continue;
+          sums[r] += factor * widen(from[r * columns.size() + k * columns.padded_width + s]);
+        }
+      }
+    }
+    const Sum<T> offset = bias != nullptr ? widen(bias[channel]) : 0;
+    DISCOSPHERE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      if (row + r < mixing.rows) hub[(row + r) * channels + channel] = narrow<T>(sums[r] + offset);
+    }
+  }
+};
+
+template <class T>
+struct SpreadNarrow {
+  static constexpr int kThreads = kNarrowThreads;
+  static constexpr int kResidentBlocks = std::is_same_v<T, double> ? 3 : 4;
+
+  NarrowMixing mixing;
+  const T* hub;
+  const T* weight;
+  T* matrix;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    const Columns& columns = mixing.columns;
+    const int64_t hub_channels = mixing.groups * mixing.hubs;
+    int64_t index = item_index(kThreads);
+    const int64_t channel = peel(index, columns.padded_width);
+    const int64_t first = peel(index, function_tiles(mixing)) * kFunctions;
+    const int64_t row = index * kRows;
+    if (row >= mixing.rows) return;
+
+    Values<Values<Sum<T>, kRows>, kFunctions> sums{};
+    const int64_t terms = channel < columns.width ? mixing.hubs : 0;
+    const int64_t start = row * hub_channels + channel / mixing.fars * mixing.hubs;
+    DISCOSPHERE_KEEP_ROLLED
+    for (int64_t t = 0; t < terms; ++t) {
+      Values<Sum<T>, kRows> values{};
+      DISCOSPHERE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        if (row + r < mixing.rows) values[r] = widen(hub[start + r * hub_channels + t]);
+      }
+      DISCOSPHERE_UNROLL
+      for (int f = 0; f < kFunctions; ++f) {
+        if (first + f >= columns.functions) continue;
+        sums[f].add(widen(weight[(t * columns.functions + first + f) * columns.width + channel]), values);
+      }
+    }
+    T* const to = matrix + row * columns.size() + first * columns.padded_width + channel;
+    DISCOSPHERE_UNROLL
+    for (int f = 0; f < kFunctions; ++f) {
+      DISCOSPHERE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        if (first + f >= columns.functions || row + r >= mixing.rows) continue;
+        to[r * columns.size() + f * columns.padded_width] = narrow<T>(sums[f][r]);
+      }
+    }
+  }
+};
+
+// Each sum belongs to one thread, so the result does not depend on the order of the threads.
+template <class T>
+struct CorrelateNarrow {
+  static constexpr int kThreads = kNarrowThreads;
+  static constexpr int kResidentBlocks = std::is_same_v<T, double> ? 3 : 4;
+
+  NarrowMixing mixing;
+  const T* matrix;
+  const T* hub;
+  int64_t parts;
+  Sum<T>* totals;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    const Columns& columns = mixing.columns;
+    int64_t part = item_index(kThreads);
+    const int64_t channel = peel(part, columns.width);
+    const int64_t t = peel(part, mixing.hubs);
+    const int64_t first = peel(part, function_tiles(mixing)) * kFunctions;
+    if (part >= parts) return;
+
+    const int64_t hub_channel = channel / mixing.fars * mixing.hubs + t;
+    Values<Sum<T>, kFunctions> sums{};
+    DISCOSPHERE_UNROLL_TWICE
+    for (int64_t row = part; row < mixing.rows; row += parts) {
+      const Sum<T> factor = widen(hub[row * mixing.groups * mixing.hubs + hub_channel]);
+      const T* const from = matrix + row * columns.size() + first * columns.padded_width + channel;
+      DISCOSPHERE_UNROLL
+      for (int f = 0; f < kFunctions; ++f) {
+        if (first + f < columns.functions) sums[f] += factor * widen(from[f * columns.padded_width]);
+      }
+    }
+    Sum<T>* const to =
+        totals + ((part * mixing.hubs + t) * columns.functions + first) * columns.width + channel;
+    DISCOSPHERE_UNROLL
+    for (int f = 0; f < kFunctions; ++f) {
+      if (first + f < columns.functions) to[f * columns.width] += sums[f];
+    }
+  }
+};
+
+}  // namespace
+
+void mix_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* weight,
+                const void* bias, void* hub) {
+  with_stored_type(mixing.element, [&]<class T>(T) {
+    launch_items(gpu, row_tiles(mixing) * mixing.groups * mixing.hubs,
+                 MixNarrow<T>{mixing, static_cast<const T*>(matrix), static_cast<const T*>(weight),
+                              static_cast<const T*>(bias), static_cast<T*>(hub)});
+  });
+}
+
+void spread_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* hub, const void* weight,
+                   void* matrix) {
+  with_stored_type(mixing.element, [&]<class T>(T) {
+    launch_items(gpu, row_tiles(mixing) * function_tiles(mixing) * mixing.columns.padded_width,
+                 SpreadNarrow<T>{mixing, static_cast<const T*>(hub), static_cast<const T*>(weight),
+                                 static_cast<T*>(matrix)});
+  });
+}
+
+void correlate_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* hub,
+                      int64_t parts, void* sums) {
+  with_stored_type(mixing.element, [&]<class T>(T) {
+    launch_items(gpu, parts * function_tiles(mixing) * mixing.hubs * mixing.columns.width,
+                 CorrelateNarrow<T>{mixing, static_cast<const T*>(matrix), static_cast<const T*>(hub), parts,
+                                    static_cast<Sum<T>*>(sums)});
+  });
+}
+
+}  // namespace discosphere::detail::gpu

@@ -1,0 +1,62 @@
+// The passes of disco/pass.h on a GPU, and the ways to carry one out.
+#pragma once
+
+#include <discosphere/disco/cuda/mixer.h>
+#include <discosphere/disco/execute.h>
+#include <discosphere/runtime/cuda/call.h>
+
+namespace discosphere::detail::gpu {
+
+// Fields are dense and channels last. All but the gradient have one type.
+struct TensorPass {
+  TensorPass(const ConvLayer& of_layer, bool is_adjoint, at::Tensor from)
+      : layer(of_layer), adjoint(is_adjoint), source(std::move(from)) {}
+
+  ConvLayer layer;
+  bool adjoint;
+  at::Tensor source;
+
+  // Either half may be undefined. Weight and gradient have the layer's shape in both directions. The gradient
+  // has the type of the sums, and is added to.
+  at::Tensor target;
+  at::Tensor weight;
+  at::Tensor bias;
+  at::Tensor partner;
+  at::Tensor gradient;
+
+  Side target_side() const { return adjoint ? Side::Input : Side::Output; }
+  const RingSplit& target_rings() const { return adjoint ? layer.plan.adjoint : layer.plan.forward; }
+  const at::Tensor& parameters() const { return weight.defined() ? weight : gradient; }
+
+  // A view of the weight or its gradient as a Mixer has them. Undefined stays undefined.
+  at::Tensor seen_from(Side hub, const at::Tensor& tensor) const {
+    if (!tensor.defined()) return tensor;
+    const at::Tensor grouped = tensor.unflatten(0, {layer.groups, -1});
+    return hub == Side::Output ? grouped : grouped.transpose(1, 2);
+  }
+
+  MixerShape shape_from(Side hub, int64_t functions) const {
+    const int64_t outputs = parameters().size(0) / layer.groups;
+    const int64_t inputs = parameters().size(1);
+    return hub == Side::Output ? MixerShape{layer.groups, outputs, inputs, functions}
+                               : MixerShape{layer.groups, inputs, outputs, functions};
+  }
+};
+
+// The CPU's plan, unless "auto" gave it spectral rings that are too little work to repay their launches.
+const Plan& choose_plan(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm);
+
+// The whole pass, by the layer's plan.
+void execute(const Call& call, const TensorPass& pass);
+
+// The plan's direct rings: gathers the source around each target point, then mixes.
+void convolve_gathering(const Call& call, const TensorPass& pass);
+
+// The same rings of an adjoint pass, mixing on the output grid: spreads the source there and scatters it with
+// atomics. It zeroes the target's other rings.
+void convolve_scattering(const Call& call, const TensorPass& pass);
+
+// The plan's spectral rings.
+void convolve_spectrally(const Call& call, const TensorPass& pass);
+
+}  // namespace discosphere::detail::gpu

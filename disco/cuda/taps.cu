@@ -1,0 +1,208 @@
+// The direct stencil. A thread keeps one pack of channels under one chunk of functions in registers, so that
+// each load of the field feeds a whole chunk of products. Neighbouring points share their loads in L1.
+#include <discosphere/disco/cuda/channel_pack.h>
+#include <discosphere/runtime/cuda/seat.h>
+
+namespace discosphere::detail::gpu {
+namespace {
+
+// A pack of a 16-bit type has twice the sums. These shapes leave a thread 168 registers for them, and 128 for
+// the other types.
+constexpr int block_threads(int64_t element_bytes) { return element_bytes == 2 ? 128 : 256; }
+constexpr int resident_blocks(int64_t element_bytes) { return element_bytes == 2 ? 3 : 2; }
+
+constexpr int64_t kMaxSlices = 16;  // the leading thread sums them one by one
+
+// How a point's packs are dealt to blocks: in equal shares of at most a warp.
+struct Lanes {
+  int64_t packs;
+  int64_t shares;
+  int count;
+
+  Lanes(const Columns& columns, Element element)
+      : packs(pack_count(columns, kPackBytes / bytes_of(element))),
+        shares(ceil_div(packs, kWarpSize)),
+        count(static_cast<int>(ceil_div(packs, shares))) {}
+};
+
+struct Layout {
+  StencilSweep stencil;
+  FunctionChunks chunks;
+  Lanes lanes;
+
+  Layout(const StencilSweep& sweep, Element element)
+      : stencil(sweep), chunks(FunctionChunks::of(sweep.columns.functions)), lanes(sweep.columns, element) {}
+
+  int64_t blocks() const {
+    return stencil.sweep.tile_count * stencil.samples.size() * lanes.shares * chunks.count;
+  }
+};
+
+struct BlockPlace {
+  int64_t chunk;
+  int64_t share;
+  int64_t sample;  // within the band
+  int64_t tile;
+
+  DISCOSPHERE_DEVICE explicit BlockPlace(const Layout& layout) : tile(block_index()) {
+    chunk = peel(tile, layout.chunks.count);
+    share = peel(tile, layout.lanes.shares);
+    sample = peel(tile, layout.stencil.samples.end - layout.stencil.samples.begin);
+  }
+};
+
+template <class T, int Functions>
+class TapWalker {
+ public:
+  DISCOSPHERE_DEVICE explicit TapWalker(const Layout& layout)
+      : layout_(layout),
+        place_(layout),
+        seat_(layout.stencil.sweep.tiles[place_.tile], layout.lanes.count),
+        pack_(layout.stencil.columns, place_.share * seat_.lanes + seat_.lane) {}
+
+  DISCOSPHERE_DEVICE const Seat& seat() const { return seat_; }
+  DISCOSPHERE_DEVICE int channels() const { return pack_.count; }
+  DISCOSPHERE_DEVICE bool works() const {
+    return seat_.taken && place_.share * seat_.lanes + seat_.lane < layout_.lanes.packs;
+  }
+  DISCOSPHERE_DEVICE bool has_function(int f) const {
+    return place_.chunk * Functions + f < layout_.stencil.columns.functions;
+  }
+
+  DISCOSPHERE_DEVICE int64_t matrix_offset(int f) const {
+    const Sweep& sweep = layout_.stencil.sweep;
+    const Columns& columns = layout_.stencil.columns;
+    const int64_t ring =
+        place_.sample * (sweep.rings.end - sweep.rings.begin) + seat_.tile.ring - sweep.rings.begin;
+    return (ring * sweep.target.nlon + seat_.point) * columns.size() + pack_.column +
+           (place_.chunk * Functions + f) * columns.padded_width;
+  }
+
+  // Calls visit(offset in the far field, the functions' values) for this slice's taps.
+  template <class Visit>
+  DISCOSPHERE_DEVICE void for_each_tap(const Visit& visit) const {
+    const Sweep& sweep = layout_.stencil.sweep;
+    const auto nlon = static_cast<int>(sweep.source.nlon);
+    const int64_t channels = layout_.stencil.columns.channels();
+    const int64_t row_size = layout_.chunks.row_size();
+    const int64_t value_step = row_size * sweep.tap_step;
+    const int64_t first_ring = (layout_.stencil.samples.begin + place_.sample) * sweep.source.nlat;
+    const auto* const table =
+        static_cast<const Sum<T>*>(layout_.stencil.values) + place_.chunk * layout_.chunks.stride();
+    const RunFinder runs(sweep, seat_.point);
+    for (int arc = seat_.tile.arc_begin; arc < seat_.tile.arc_end; ++arc) {
+      const RingRun run = runs.on(sweep, arc);
+      const int first = run.first % nlon;
+      const int64_t ring_start = (first_ring + run.ring) * nlon * channels + pack_.channel;
+      const int64_t run_start = run.tap * row_size;
+      DISCOSPHERE_UNROLL_TWICE
+      for (int n = seat_.slice; n < run.length; n += seat_.tile.slices) {
+        const int point = first + n < nlon ? first + n : first + n - nlon;
+        visit(ring_start + point * channels, load_chunk<Functions>(table + run_start + n * value_step));
+      }
+    }
+  }
+
+ private:
+  const Layout& layout_;
+  BlockPlace place_;
+  Seat seat_;
+  ChannelPack<T> pack_;
+};
+
+template <class T, int Functions, bool Packed>
+struct ExpandTaps {
+  static constexpr int kThreads = block_threads(sizeof(T));
+  static constexpr int kResidentBlocks = resident_blocks(sizeof(T));
+
+  Layout layout;
+  const T* far;
+  T* matrix;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    const TapWalker<T, Functions> walker(layout);
+    Values<Pack<T>, Functions> sums{};
+    if (walker.works()) {
+      walker.for_each_tap([&](int64_t offset, const ChunkValues<Sum<T>, Functions>& values) {
+        const Pack<T> field = load<kPack<T>>(far + offset, Packed ? kPack<T> : walker.channels(), Packed);
+        DISCOSPHERE_UNROLL
+        for (int f = 0; f < Functions; ++f) sums[f].add(values[f], field);
+      });
+    }
+    DISCOSPHERE_UNROLL
+    for (int f = 0; f < Functions; ++f) {
+      walker.seat().template sum_slices<kThreads>(sums[f]);
+      if (walker.works() && walker.seat().leads() && walker.has_function(f)) {
+        store(matrix + walker.matrix_offset(f), sums[f]);
+      }
+    }
+  }
+};
+
+template <class T, int Functions>
+struct ScatterTaps {
+  static constexpr int kThreads = block_threads(sizeof(T));
+  static constexpr int kResidentBlocks = resident_blocks(sizeof(T));
+
+  Layout layout;
+  const T* matrix;
+  Sum<T>* far;
+  bool allow_vector_atomics;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    const TapWalker<T, Functions> walker(layout);
+    if (!walker.works()) return;
+    Values<Pack<T>, Functions> row{};
+    DISCOSPHERE_UNROLL
+    for (int f = 0; f < Functions; ++f) {
+      if (walker.has_function(f)) row[f] = load<kPack<T>>(matrix + walker.matrix_offset(f));
+    }
+    walker.for_each_tap([&](int64_t offset, const ChunkValues<Sum<T>, Functions>& values) {
+      Pack<T> share{};
+      DISCOSPHERE_UNROLL
+      for (int f = 0; f < Functions; ++f) share.add(values[f], row[f]);
+      add_atomically(far + offset, share, walker.channels(), allow_vector_atomics);
+    });
+  }
+};
+
+template <class T, int Functions>
+void launch_expand(const Gpu& gpu, const Layout& layout, ConstField far, void* matrix) {
+  const auto* const from = reinterpret_cast<const T*>(far.data);
+  auto* const to = static_cast<T*>(matrix);
+  constexpr int64_t kSharedBytes = block_threads(sizeof(T)) * sizeof(Pack<T>);
+  if (is_packed(from, layout.stencil.columns.width, far.element)) {
+    launch(gpu, layout.blocks(), kSharedBytes, ExpandTaps<T, Functions, true>{layout, from, to});
+  } else {
+    launch(gpu, layout.blocks(), kSharedBytes, ExpandTaps<T, Functions, false>{layout, from, to});
+  }
+}
+
+}  // namespace
+
+TileOptions stencil_tile_options(const Columns& columns, Element element, int64_t band_rings) {
+  return {block_threads(bytes_of(element)) / Lanes(columns, element).count, kMaxSlices, band_rings};
+}
+
+void expand_taps(const Gpu& gpu, const StencilSweep& stencil, ConstField far, void* matrix) {
+  const Layout layout(stencil, far.element);
+  with_stored_type(far.element, [&]<class T>(T) {
+    with_chunk_size(layout.chunks,
+                    [&](auto size) { launch_expand<T, decltype(size)::value>(gpu, layout, far, matrix); });
+  });
+}
+
+void scatter_taps(const Gpu& gpu, const StencilSweep& stencil, Element element, const void* matrix,
+                  Field far) {
+  const Layout layout(stencil, element);
+  with_stored_type(element, [&]<class T>(T) {
+    with_chunk_size(layout.chunks, [&](auto size) {
+      launch(gpu, layout.blocks(), 0,
+             ScatterTaps<T, decltype(size)::value>{layout, static_cast<const T*>(matrix),
+                                                   reinterpret_cast<Sum<T>*>(far.data),
+                                                   gpu.allow_vector_atomics});
+    });
+  });
+}
+
+}  // namespace discosphere::detail::gpu

@@ -1,0 +1,14 @@
+# The CUDA back end; docs/gpu.md describes these targets.
+.PHONY: cuda-proof gpu-deps gpu-check
+
+# Everything that can be checked without a GPU. Unlike `make test`, it fails if nvcc or Boost.Context is missing.
+cuda-proof: CMAKE_FLAGS += -DDISCOSPHERE_CUDA=ON
+cuda-proof: configure
+	cmake --build build --target simulated_gpu_tests device_gpu_tests discosphere_gpu_bench
+	ctest --test-dir build --output-on-failure --no-tests=error --parallel $(JOBS) --label-regex '^gpu_'
+
+gpu-deps:
+	scripts/gpu-deps.sh
+
+gpu-check:
+	scripts/gpu-check.sh

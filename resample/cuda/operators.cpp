@@ -1,0 +1,87 @@
+#include <discosphere/resample/operators.h>
+
+#include <discosphere/resample/cuda/kernels.h>
+#include <discosphere/resample/interpolation.h>
+#include <discosphere/resample/pooling.h>
+#include <discosphere/runtime/cuda/call.h>
+#include <discosphere/runtime/cuda/platform.h>
+#include <discosphere/runtime/require.h>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+#include <torch/library.h>
+
+namespace discosphere::detail::gpu {
+namespace {
+
+DeviceAxis upload_axis(TableMemory& memory, const AxisMap& axis, at::ScalarType type) {
+  std::vector<int64_t> begin{0};
+  std::vector<int64_t> sources;
+  std::vector<double> weights;
+  for (int64_t target = 0; target < axis.targets(); ++target) {
+    for (const AxisMap::Term& term : axis.terms(target)) {
+      sources.push_back(term.source);
+      weights.push_back(term.weight);
+    }
+    begin.push_back(std::ssize(sources));
+  }
+  return {axis.sources(), axis.targets(), memory.upload(begin), memory.upload(sources),
+          memory.keep(at::tensor(weights, at::kDouble).to(type)).const_data_ptr()};
+}
+
+DeviceMap upload_map(TableMemory& memory, const SeparableMap& map, at::ScalarType type) {
+  AxisMap ring_sums(map.ring_sums.sources());
+  std::vector<int64_t> ring_sum_of;
+  for (int64_t ring = 0; ring < map.ring_sums.targets(); ++ring) {
+    const std::span<const AxisMap::Term> terms = map.ring_sums.terms(ring);
+    ring_sum_of.push_back(terms.empty() ? -1 : ring_sums.targets());
+    if (!terms.empty()) ring_sums.add_target({terms.begin(), terms.end()});
+  }
+  return {upload_axis(memory, map.level, type), upload_axis(memory, map.lat, type),
+          upload_axis(memory, map.lon, type), upload_axis(memory, ring_sums, type),
+          memory.upload(ring_sum_of)};
+}
+
+// `key` names the map among its owner's.
+at::Tensor mapped(Attachments& owner, const std::string& key, const std::function<SeparableMap()>& make_map,
+                  bool angles, const at::Tensor& input, const at::Tensor& output) {
+  if (output.numel() == 0) return output;
+  const Call call(input);
+  const at::ScalarType type = sum_type(input.scalar_type());
+  const DeviceMap& map = call.table(owner, concat(key, ' ', type), [&](TableMemory& memory) {
+    return upload_map(memory, make_map(), type);
+  });
+  const at::Tensor dense = as_field(input);
+  const Field target = mutable_field_of(output);
+  const at::Tensor ring_sums =
+      at::empty({target.batch, map.ring_sums.targets, target.channels}, input.options().dtype(type));
+  apply_map(call.gpu(), map, angles, field_of(dense), ring_sums.mutable_data_ptr(), target);
+  return output;
+}
+
+at::Tensor interpolate_gpu(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
+  const at::Tensor output = interpolate_meta(input, spec, adjoint, angles);
+  const auto interpolation = shared_interpolation(spec);
+  const auto make_map = [&] { return adjoint ? interpolation->adjoint : interpolation->forward; };
+  return mapped(*interpolation->attachments, concat(adjoint), make_map, angles, input, output);
+}
+
+at::Tensor pool_gpu(const at::Tensor& input, std::string_view spec, bool adjoint,
+                    c10::SymIntArrayRef extents) {
+  const at::Tensor output = pool_meta(input, spec, adjoint, extents);
+  const auto pooling = shared_pooling(spec);
+  const auto make_map = [&] {
+    const SeparableMap map = pooling->map(pool_extents(extents));
+    return adjoint ? map.transposed() : map;
+  };
+  return mapped(*pooling->attachments, concat(adjoint, extents), make_map, /*angles=*/false, input, output);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.impl("interpolate", dispatch_key(), interpolate_gpu);
+  library.impl("pool", dispatch_key(), pool_gpu);
+}
+
+}  // namespace discosphere::detail::gpu

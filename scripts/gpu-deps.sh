@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Unpacks the C++ libraries that `make gpu-check` needs into build-gpu-deps/, for a machine with no network.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if ! command -v apt-get >/dev/null; then
+  echo "This takes Debian's or Ubuntu's packages, and there is no apt-get here. Install Highway, nlohmann/json" \
+    "and GoogleTest with the prefix $PWD/build-gpu-deps/usr instead." >&2
+  exit 1
+fi
+[ "$(id -u)" != 0 ] || apt-get update -qq
+
+downloads=$(mktemp -d)
+[ "$(id -u)" != 0 ] || chown _apt "$downloads"  # the user that apt downloads as
+trap 'rm -rf "$downloads"' EXIT
+highway=$(apt-cache depends libhwy-dev | awk '/Depends: libhwy/ { print $2 }')
+(cd "$downloads" && apt-get download -qq libhwy-dev $highway nlohmann-json3-dev libgtest-dev libgmock-dev)
+rm -rf build-gpu-deps
+for package in "$downloads"/*.deb; do dpkg-deb --extract "$package" build-gpu-deps; done
+rm -rf build-gpu-deps/usr/share/doc
+echo "Take build-gpu-deps/ ($(du -sh build-gpu-deps | cut -f1)) along with the sources, and run: make gpu-check"

@@ -1,0 +1,83 @@
+# The GPU tests, and those of ../layers once more, on the simulator and on a real device.
+
+function(discosphere_skip name reason)
+  add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -E echo "Skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: " LABELS ${name})
+endfunction()
+
+# One run for each way to sum the gradients that upsample. `too_slow` continues a filter of tests to leave out.
+function(discosphere_add_gpu_runs name program too_slow)
+  # These are about the CPU's memory and threads, or write files that parallel runs would share.
+  set(left_out "Threads.*:Checkpoint*:*.AStepHolds*:*.MemoryDoesNotGrow*:*.HoldsNoSquareMatrix*${too_slow}")
+  # This compares two runs bitwise, which atomics do not allow.
+  set(bitwise "Conv.AutocastRuns*")
+  set(upsampling "RecordedCases.*:GpuConv.*:GpuAttention.*:Conv.Matches*:Conv.Odd*:Attention.Matches*:Attention.Half*")
+  foreach(run "vector;-${left_out}:${bitwise}" "scalar;${upsampling}" "gather;${upsampling}:${bitwise}")
+    list(POP_FRONT run mode filter)
+    add_test(NAME ${name}_${mode} COMMAND ${program} "--gtest_filter=${filter}")
+    set_tests_properties(${name}_${mode} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${name}
+      ENVIRONMENT "DISCOSPHERE_TEST_SUMS=${mode};OMP_NUM_THREADS=1;CUBLAS_WORKSPACE_CONFIG=:4096:8")
+  endforeach()
+endfunction()
+
+add_library(gpu_test_objects OBJECT EXCLUDE_FROM_ALL backend.cpp conv_test.cpp fields_test.cpp)
+discosphere_compile_together(gpu_test_objects)
+target_compile_options(gpu_test_objects PRIVATE -O0)
+target_link_libraries(gpu_test_objects PRIVATE discosphere_basis discosphere::torch GTest::gtest)
+set(shared_tests
+  $<TARGET_OBJECTS:gpu_test_objects> $<TARGET_OBJECTS:layer_test_objects> $<TARGET_OBJECTS:oracle>)
+
+find_path(BOOST_CONTEXT_INCLUDE_DIR boost/context/fiber.hpp)
+find_library(BOOST_CONTEXT_LIBRARY boost_context)
+if(NOT BOOST_CONTEXT_INCLUDE_DIR OR NOT BOOST_CONTEXT_LIBRARY)
+  discosphere_skip(gpu_simulated "Boost.Context is not installed; on Debian: apt-get install libboost-context-dev")
+else()
+  add_library(simulator OBJECT simulator.cpp)
+  target_include_directories(simulator SYSTEM PRIVATE "${BOOST_CONTEXT_INCLUDE_DIR}")
+  target_link_libraries(simulator PUBLIC "${BOOST_CONTEXT_LIBRARY}")
+
+  # The kernel sources once more, as C++.
+  list(TRANSFORM gpu_kernel_sources PREPEND "${PROJECT_SOURCE_DIR}/" OUTPUT_VARIABLE kernels)
+  set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+  add_library(simulated_kernels OBJECT ${kernels} simulator_test.cpp)
+  discosphere_compile_together(simulated_kernels)
+  target_compile_definitions(simulated_kernels PRIVATE "DISCOSPHERE_GPU_STAND_IN=\"stand_in.h\"")
+  target_include_directories(simulated_kernels PRIVATE .)
+  target_compile_options(simulated_kernels PRIVATE
+    -fsanitize=address,signed-integer-overflow,alignment -fno-sanitize-recover=all -O1 -g1)
+  target_link_libraries(simulated_kernels PRIVATE discosphere_basis GTest::gtest)
+
+  # The library's own objects, with the simulator in place of CUDA.
+  add_executable(simulated_gpu_tests simulated.cpp simulated_test.cpp)
+  discosphere_compile_together(simulated_gpu_tests)
+  target_compile_options(simulated_gpu_tests PRIVATE -O0)
+  target_link_options(simulated_gpu_tests PRIVATE -fsanitize=address,undefined)
+  target_sources(simulated_gpu_tests PRIVATE ${shared_tests} $<TARGET_OBJECTS:simulated_kernels>
+    $<TARGET_OBJECTS:discosphere> $<TARGET_OBJECTS:discosphere_kernels>
+    $<TARGET_OBJECTS:discosphere_gpu_operators>)
+  target_link_libraries(simulated_gpu_tests PRIVATE ${discosphere_cpu_libraries} simulator GTest::gtest)
+  # These repeat the same launches many times. simulated_test.cpp has its own test of repeatability.
+  discosphere_add_gpu_runs(gpu_simulated simulated_gpu_tests ":*.RepeatsBitwise:Attention.*Derivatives*")
+endif()
+
+if(discosphere_without_cuda)
+  discosphere_skip(gpu_device "there is no CUDA back end, because ${discosphere_without_cuda}")
+  discosphere_skip(gpu_binaries "there is no CUDA back end, because ${discosphere_without_cuda}")
+  return()
+endif()
+
+add_executable(device_gpu_tests device.cpp device_test.cpp ${shared_tests})
+discosphere_compile_together(device_gpu_tests)
+target_compile_options(device_gpu_tests PRIVATE -O0)
+target_link_libraries(device_gpu_tests PRIVATE discosphere GTest::gtest discosphere_torch_cuda)
+discosphere_add_gpu_runs(gpu_device device_gpu_tests "")
+
+# Built with the tests, since `make gpu-check` runs both.
+add_executable(discosphere_gpu_bench "${PROJECT_SOURCE_DIR}/bench/gpu.cpp")
+target_compile_options(discosphere_gpu_bench PRIVATE -O0)
+target_link_libraries(discosphere_gpu_bench PRIVATE discosphere nlohmann_json::nlohmann_json)
+
+add_test(NAME gpu_binaries COMMAND "${CMAKE_COMMAND}" "-DOBJECTS=$<TARGET_OBJECTS:discosphere_gpu_kernels>"
+  "-DSCALAR_ATOMICS=${DISCOSPHERE_SCALAR_ATOMICS}" "-DCUDA_VERSION=${CMAKE_CUDA_COMPILER_VERSION}"
+  "-DARCHITECTURES=${CMAKE_CUDA_ARCHITECTURES}" -P "${CMAKE_CURRENT_SOURCE_DIR}/binaries.cmake")
+set_tests_properties(gpu_binaries PROPERTIES LABELS gpu_binaries)

@@ -1,0 +1,75 @@
+// What only a real device can show: streams, graphs and autocast.
+#include "steps.h"
+
+#include <ATen/autocast_mode.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDAGuard.h>
+
+namespace {
+
+using namespace support;
+
+TEST(Device, ALaterCallNeverWaitsForTheDevice) {
+  for (const Step& step : training_steps()) {
+    step.run();
+    c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_ERROR);
+    EXPECT_NO_THROW(step.run()) << step.name;
+    c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_DISABLED);
+  }
+}
+
+// A launch on any other stream than the current one would fail the capture, or be missing from the replay.
+TEST(Device, ACapturedStepReplaysOnNewInputs) {
+  const c10::cuda::CUDAStreamGuard side_stream(c10::cuda::getStreamFromPool());
+  for (const Step& step : training_steps()) {
+    step.run();
+    c10::cuda::device_synchronize();
+    at::cuda::CUDAGraph graph;
+    graph.capture_begin();
+    const Tensors captured = step.run();
+    graph.capture_end();
+    for (const Tensor& input : step.inputs) input.normal_();
+    step.grad.normal_();
+    graph.replay();
+    EXPECT_TRUE(agree(captured, step.run())) << step.name;
+  }
+}
+
+TEST(Device, TheDeterministicFormRepeatsBitwise) {
+  choose_sums("gather");
+  for (const Step& step : training_steps()) {
+    EXPECT_TRUE(std::ranges::equal(step.run(), step.run(), &Tensor::equal)) << step.name;
+  }
+}
+
+TEST(Device, AnotherDeviceThanTheCurrentOneWorks) {
+  if (c10::cuda::device_count() < 2) GTEST_SKIP() << "this machine has one GPU";
+  for (Step step : training_steps()) {
+    const Tensors expected = step.run();
+    for (Tensor& input : step.inputs) input = input.to({c10::kCUDA, 1});
+    step.grad = step.grad.to({c10::kCUDA, 1});
+    EXPECT_TRUE(agree(step.run(), expected)) << step.name;
+  }
+}
+
+TEST(Device, ModulesRunUnderAutocast) {
+  const Grid grid = Grid::equiangular(9, 16);
+  ds::DiscoConv conv(ds::DiscoConvOptions(8, 8, grid, grid).basis(ds::FilterBasis::morlet(3, 3)).cutoff(0.6));
+  ds::NeighborhoodAttention attention(ds::AttentionOptions(8, grid, grid).num_heads(2));
+  conv->to(gpu_device());
+  attention->to(gpu_device());
+  const Tensor input = placed(random_field(2, 8, grid, at::kFloat));
+  const Tensor expected = attention(conv(input));
+
+  at::autocast::set_autocast_dtype(at::kCUDA, at::kBFloat16);
+  at::autocast::set_autocast_enabled(at::kCUDA, true);
+  const Tensor low = attention(conv(input));
+  at::autocast::set_autocast_enabled(at::kCUDA, false);
+  at::autocast::clear_cache();
+  EXPECT_EQ(low.scalar_type(), at::kBFloat16);
+  EXPECT_TRUE(near(low.cpu(), expected.cpu(), 5 * 0x1p-8));  // five products round their operands
+  low.sum().backward();
+  EXPECT_EQ(conv->weight.grad().scalar_type(), at::kFloat);
+}
+
+}  // namespace

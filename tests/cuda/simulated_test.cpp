@@ -1,0 +1,128 @@
+// What only the simulator can observe about the operators.
+#include "simulator.h"
+#include "steps.h"
+
+#include <discosphere/attention/blocks.h>
+
+namespace {
+
+using namespace support;
+
+class Simulated : public testing::Test {
+  void SetUp() override { simulator::record() = {}; }
+  void TearDown() override { simulator::settings() = {}; }
+};
+
+TEST_F(Simulated, TheGpuOperatorsHaveReplacedTheCpus) {
+  for (const char* name : {"disco_conv", "disco_conv_backward", "attention", "attention_backward", "project",
+                           "project_backward", "interpolate", "pool"}) {
+    const std::string table = c10::Dispatcher::singleton()
+                                  .findSchemaOrThrow(c10::str("discosphere::", name).c_str(), "")
+                                  .dumpComputedTable();
+    const size_t start = table.find("CPU: ");
+    const std::string line = table.substr(start, table.find('\n', start) - start);
+    EXPECT_NE(line.find("/cuda/"), std::string::npos) << line;
+  }
+}
+
+TEST_F(Simulated, EveryBarrierOfEveryKernelIsMissedWhenDropped) {
+  std::set<simulator::Site> all;
+  for (const Step& step : training_steps()) {
+    simulator::settings().dropped_barrier = {};
+    simulator::record() = {};
+    const Tensors expected = step.run();
+    const std::set<simulator::Site> sites = simulator::record().barriers;
+    for (const simulator::Site& site : sites) {
+      if (!all.insert(site).second) continue;
+      simulator::settings().dropped_barrier = site;
+      EXPECT_FALSE(agree(step.run(), expected)) << site.first << ':' << site.second;
+    }
+  }
+  EXPECT_EQ(all.size(), 7U);
+}
+
+TEST_F(Simulated, EachModeTakesItsOwnAtomicsAndAllAgree) {
+  const auto run = [](const Step& step, std::string_view mode, int architecture) {
+    choose_sums(mode);
+    simulator::settings().architecture = architecture;
+    simulator::record() = {};
+    return step.run();
+  };
+  const simulator::Record& record = simulator::record();
+  for (const Step& step : training_steps()) {
+    SCOPED_TRACE(step.name);
+    const Tensors gathered = run(step, "gather", 90);
+    EXPECT_EQ(record.scalar_atomics + record.vector_atomics, 0);
+
+    EXPECT_TRUE(agree(run(step, "vector", 90), gathered));
+    const int64_t vectors = record.vector_atomics;
+    EXPECT_EQ(vectors > 0, step.upsamples_gradient);
+    EXPECT_EQ(record.scalar_atomics, 0);
+
+    for (const auto& [mode, architecture] : {std::pair{"scalar", 90}, {"vector", 80}}) {
+      EXPECT_TRUE(agree(run(step, mode, architecture), gathered));
+      EXPECT_EQ(record.vector_atomics, 0);
+      EXPECT_EQ(record.scalar_atomics, 4 * vectors);
+    }
+  }
+}
+
+TEST_F(Simulated, OnlyAtomicsDependOnTheOrderOfThreads) {
+  for (const Step& step : training_steps()) {
+    for (const std::string_view mode : {"gather", "vector"}) {
+      choose_sums(mode);
+      const bool same = std::ranges::equal(step.run(), step.run(), &Tensor::equal);
+      EXPECT_EQ(same, mode == "gather" || !step.upsamples_gradient) << step.name << ", " << mode;
+    }
+  }
+}
+
+TEST_F(Simulated, OnlyTheFirstCallOnEachDeviceUploadsAndItCannotBeCaptured) {
+  int device = 100;
+  for (const Step& step : training_steps()) {
+    SCOPED_TRACE(step.name);
+    for (int repeat = 0; repeat < 2; ++repeat) {
+      simulator::settings().device = ++device;
+      simulator::settings().capturing_graph = true;
+      EXPECT_REFUSED(step.run(), "graph capture", "run it once beforehand");
+      simulator::settings().capturing_graph = false;
+      simulator::record() = {};
+      const Tensors first = step.run();
+      EXPECT_GT(simulator::record().waits_for_stream, 0);
+
+      simulator::settings().capturing_graph = true;
+      simulator::record() = {};
+      EXPECT_TRUE(agree(step.run(), first));
+      EXPECT_EQ(simulator::record().waits_for_stream, 0);
+    }
+  }
+}
+
+TEST_F(Simulated, AttentionFitsTheSharedMemoryOfTheDevice) {
+  const Grid grid = Grid::legendre_gauss(2, 40);
+  const Tensor field = random_field(1, 256, grid, at::kFloat);
+  const auto attend = [&](int device, int64_t kibibytes) {
+    simulator::settings().device = device;
+    simulator::settings().max_shared_bytes = kibibytes << 10;
+    return ds::neighborhood_attention(field, field, field, ds::AttentionFuncOptions(grid, grid).cutoff(0.3));
+  };
+  const Tensor small = attend(7, 48);
+  EXPECT_EQ(simulator::record().opt_ins, 0);
+  EXPECT_TRUE(near(attend(8, 64), small, tolerance_of(at::kFloat)));
+  EXPECT_EQ(simulator::record().opt_ins, 1);
+}
+
+// Second derivatives use the CPU's dropout, so the two must drop the same weights.
+TEST_F(Simulated, TheDropoutKernelDropsWhatTheCpuDoes) {
+  const Grid grid = Grid::legendre_gauss(20, 30);
+  const Tensor field = random_field(2, 4, grid);
+  const ds::detail::AttentionSettings settings{
+      ds::detail::global_neighborhood(grid, grid, ds::kDefaultConvention), 1, 0.5, 0.4,
+      torch::scalar_tensor(17, at::kLong)};
+  const auto [actual, log_sum] = ds::detail::attention_operator(
+      field, field, field, settings.neighborhood->spec, 1, 0.5, 0.4, settings.seed);
+  EXPECT_GT(simulator::record().launches, 1);
+  EXPECT_TRUE(near(actual, std::get<0>(attend_in_blocks({field, field, field}, settings)), 1e-13));
+}
+
+}  // namespace
