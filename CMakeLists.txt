@@ -39,14 +39,14 @@ endfunction()
 # Headers sit beside their sources; these links give them the prefix that they have once installed.
 set(include_root "${PROJECT_BINARY_DIR}/include")
 file(MAKE_DIRECTORY "${include_root}/discosphere")
-foreach(part attention basis checkpoint disco resample runtime discosphere.h)
+foreach(part attention basis checkpoint disco distributed resample runtime discosphere.h)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${part}" "${include_root}/discosphere/${part}" SYMBOLIC)
 endforeach()
 
 set(public_headers discosphere.h attention/attention.h
   basis/convention.h basis/filter_basis.h basis/grid.h
   checkpoint/checkpoint.h checkpoint/layer_description.h checkpoint/saved_layer.h disco/algorithm.h disco/conv.h
-  resample/pool_grid.h resample/resample.h resample/resample_mode.h)
+  distributed/distributed.h distributed/mesh.h resample/pool_grid.h resample/resample.h resample/resample_mode.h)
 
 set(basis_sources
   basis/basis_functions.cpp basis/convention.cpp basis/filter_basis.cpp basis/footprint.cpp basis/grid.cpp
@@ -56,11 +56,14 @@ set(kernel_sources
   attention/neighborhood.cpp attention/cpu/backward.cpp attention/cpu/forward.cpp attention/cpu/projection.cpp
   disco/algorithm.cpp disco/cost_model.cpp disco/execute.cpp disco/plan.cpp disco/symmetry.cpp
   disco/cpu/folded.cpp disco/cpu/spectral.cpp disco/cpu/tiled.cpp
-  resample/interpolation.cpp resample/pooling.cpp resample/separable_map.cpp resample/cpu/separable.cpp
+  distributed/layout.cpp resample/interpolation.cpp resample/pooling.cpp resample/separable_map.cpp resample/cpu/separable.cpp
   runtime/cpu/instruction_set.cpp runtime/scratch.cpp)
 set(checkpoint_sources
   checkpoint/atomic_file.cpp checkpoint/fingerprint.cpp checkpoint/layer_record.cpp checkpoint/migration.cpp
   checkpoint/model_file.cpp checkpoint/safetensors.cpp checkpoint/takeover.cpp)
+set(distributed_sources
+  distributed/agreement.cpp distributed/distributed.cpp distributed/layers.cpp distributed/operators.cpp
+  distributed/overlapped_conv.cpp distributed/transfer.cpp)
 set(torch_sources
   attention/attention.cpp attention/autograd.cpp attention/blocks.cpp attention/layer.cpp attention/operators.cpp
   attention/arguments.cpp attention/project.cpp attention/cpu/global.cpp checkpoint/checkpoint.cpp
@@ -88,13 +91,14 @@ add_library(discosphere_kernels OBJECT ${kernel_sources})
 target_link_libraries(discosphere_kernels PRIVATE discosphere_basis discosphere_simd nlohmann_json::nlohmann_json)
 
 # Shared, because the operators register themselves when it loads.
-add_library(discosphere SHARED ${torch_sources} ${checkpoint_sources} $<TARGET_OBJECTS:discosphere_kernels>)
+add_library(discosphere SHARED ${torch_sources} ${checkpoint_sources} ${distributed_sources} distributed/split.cpp
+  $<TARGET_OBJECTS:discosphere_kernels>)
 add_library(discosphere::discosphere ALIAS discosphere)
 target_link_libraries(discosphere PUBLIC discosphere_basis discosphere::torch
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
 # A program that only looks operators up by name uses none of our symbols, and --as-needed would drop us.
 target_link_options(discosphere INTERFACE
-  "$<$<PLATFORM_ID:Linux>:LINKER:--push-state,--no-as-needed,$<TARGET_FILE:discosphere>,--pop-state>")
+  "$<$<PLATFORM_ID:Linux>:LINKER:--push-state,--no-as-needed,$<TARGET_FILE:discosphere::discosphere>,--pop-state>")
 set_target_properties(discosphere PROPERTIES INSTALL_RPATH "$ORIGIN;${DISCOSPHERE_TORCH_ROOT}/lib")
 
 # These files only pass arguments along. Optimising LibTorch's templates further would just slow the build.
@@ -105,7 +109,8 @@ discosphere_compile_together(discosphere modules
 discosphere_compile_together(discosphere autograd attention/autograd.cpp disco/autograd.cpp resample/autograd.cpp)
 discosphere_compile_together(discosphere attention attention/blocks.cpp attention/cpu/global.cpp attention/layer.cpp
   attention/arguments.cpp runtime/tensors.cpp)
-discosphere_compile_together(discosphere checkpoint ${checkpoint_sources})
+discosphere_compile_together(discosphere checkpoint ${checkpoint_sources} distributed/split.cpp)
+discosphere_compile_together(discosphere distributed ${distributed_sources})
 
 # Only LibTorch's own OpenMP runtime may be loaded, so the flag is for the compiler and not the linker.
 set_source_files_properties(runtime/threads.cpp PROPERTIES COMPILE_OPTIONS -fopenmp)

@@ -79,16 +79,22 @@ void AttentionCore::reset_parameters() {
   if (scale.defined()) scale.fill_(initial_scale());
 }
 
+AttentionParameters AttentionCore::parameter_set() const {
+  return {{q_weights, k_weights, v_weights, proj_weights},
+          {q_bias, k_bias, v_bias, proj_bias},
+          q_norm_weights,
+          k_norm_weights,
+          scale};
+}
+
+AttentionSettings AttentionCore::settings(bool training) const {
+  return {neighborhood_, options.num_heads(), scale.defined() ? 1 : initial_scale(),
+          training ? options.dropout() : 0, std::nullopt};
+}
+
 at::Tensor AttentionCore::attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                                  bool training) const {
-  return attention_layer({query, key.defined() ? key : query, value.defined() ? value : query},
-                         {{q_weights, k_weights, v_weights, proj_weights},
-                          {q_bias, k_bias, v_bias, proj_bias},
-                          q_norm_weights,
-                          k_norm_weights,
-                          scale},
-                         {neighborhood_, options.num_heads(), scale.defined() ? 1 : initial_scale(),
-                          training ? options.dropout() : 0, std::nullopt});
+  return attention_layer(with_defaults(query, key, value), parameter_set(), settings(training));
 }
 
 LayerDescription AttentionCore::description() const {
@@ -112,13 +118,12 @@ void AttentionCore::switch_to(const std::string& spec, const std::shared_ptr<con
   if (local_) options.cutoff(neighborhood_->cutoff);
 }
 
-void AttentionCore::print(std::ostream& stream) const {
-  stream << (local_ ? "discosphere::NeighborhoodAttention(" : "discosphere::Attention(")
-         << options.in_channels() << ", " << options.in_grid() << " -> " << options.out_grid()
-         << ", num_heads=" << options.num_heads() << ", k_channels=" << k_weights.size(0)
-         << ", out_channels=" << v_weights.size(0) << (local_ ? ", cutoff=" : ", dropout=")
-         << (local_ ? resolved_cutoff() : options.dropout())
-         << ", convention=" << name_of(options.convention()) << ')';
+void AttentionCore::print_options(std::ostream& stream) const {
+  stream << (local_ ? "NeighborhoodAttention(" : "Attention(") << options.in_channels() << ", "
+         << options.in_grid() << " -> " << options.out_grid() << ", num_heads=" << options.num_heads()
+         << ", k_channels=" << k_weights.size(0) << ", out_channels=" << v_weights.size(0)
+         << (local_ ? ", cutoff=" : ", dropout=") << (local_ ? resolved_cutoff() : options.dropout())
+         << ", convention=" << name_of(options.convention());
 }
 
 }  // namespace detail
@@ -138,12 +143,18 @@ NeighborhoodAttentionImpl::NeighborhoodAttentionImpl(AttentionOptions options)
   build(*this);
 }
 void NeighborhoodAttentionImpl::reset() { build(*this); }
-void NeighborhoodAttentionImpl::pretty_print(std::ostream& stream) const { print(stream); }
+void NeighborhoodAttentionImpl::pretty_print(std::ostream& stream) const {
+  print_options(stream << "discosphere::");
+  stream << ')';
+}
 
 AttentionImpl::AttentionImpl(AttentionOptions options) : AttentionCore(std::move(options), /*local=*/false) {
   build(*this);
 }
 void AttentionImpl::reset() { build(*this); }
-void AttentionImpl::pretty_print(std::ostream& stream) const { print(stream); }
+void AttentionImpl::pretty_print(std::ostream& stream) const {
+  print_options(stream << "discosphere::");
+  stream << ')';
+}
 
 }  // namespace discosphere

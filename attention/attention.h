@@ -66,6 +66,8 @@ at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::T
 
 namespace detail {
 
+struct AttentionParameters;
+struct AttentionSettings;
 struct Neighborhood;
 
 // What the two modules share.
@@ -85,12 +87,14 @@ class AttentionCore : public SavedLayer {
   void build(torch::nn::Module& module);
   at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                     bool training) const;
-  void print(std::ostream& stream) const;
+  AttentionParameters parameter_set() const;
+  AttentionSettings settings(bool training) const;
+  void print_options(std::ostream& stream) const;
   double resolved_cutoff() const;
+  void switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) override;
 
  private:
   LayerDescription description() const override;
-  void switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) override;
   at::Tensor rescaled_parameter() const override { return q_bias; }
   double initial_scale() const;
 

@@ -59,6 +59,7 @@ std::vector<at::Tensor> project(const std::vector<Projection>& projections) {
 
 // The ε is float32's for every type, so that casting a model does not change what it computes.
 at::Tensor rms_normalized(const at::Tensor& field, const at::Tensor& gain, int64_t heads) {
+  check_floating(gain, "a QK-norm weight");
   TORCH_CHECK(gain.dim() == 1 && gain.sym_size(0) * heads == field.sym_size(1), "a QK-norm weight has shape ",
               gain.sym_sizes(), "; expected one number for each of a head's channels, of ", field.sym_size(1),
               " in ", heads, " heads");
@@ -72,6 +73,7 @@ at::Tensor rms_normalized(const at::Tensor& field, const at::Tensor& gain, int64
 // A scale with several entries broadcasts as it does in torch-harmonics: over (batch, lat, lon, channels) in
 // neighbourhood attention, and over (batch, heads, points, width) in global attention.
 at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const AttentionSettings& settings) {
+  TORCH_CHECK(!scale.is_complex(), "scale has type ", scale.scalar_type(), "; expected a real one");
   const bool local = settings.neighborhood->footprint.has_value();
   const at::Tensor rows = local ? query.permute({0, 2, 3, 1}) : split_heads(query, settings.heads);
   const at::Tensor product = (rows * scale).to(query.scalar_type());
@@ -136,18 +138,25 @@ at::Tensor attention_layer_operator(at::TensorList inputs, at::TensorList weight
                                     const c10::List<OptionalTensor>& biases, const OptionalTensor& query_gain,
                                     const OptionalTensor& key_gain, const OptionalTensor& learned_scale,
                                     std::string_view spec, int64_t heads, double scale, double dropout) {
-  TORCH_CHECK(inputs.size() == 3 && weights.size() == 4 && biases.size() == 4, "there are ", inputs.size(),
-              " inputs, ", weights.size(), " weights and ", biases.size(), " biases; expected 3, 4 and 4");
+  TORCH_CHECK(inputs.size() == 3, "there are ", inputs.size(), " inputs; expected query, key and value");
   return attention_layer({inputs[0], inputs[1], inputs[2]},
-                         {{weights[0], weights[1], weights[2], weights[3]},
-                          {biases.get(0), biases.get(1), biases.get(2), biases.get(3)},
-                          query_gain,
-                          key_gain,
-                          learned_scale},
+                         listed_parameters(weights, biases, query_gain, key_gain, learned_scale),
                          {shared_neighborhood(spec), heads, scale, dropout, std::nullopt});
 }
 
 }  // namespace
+
+AttentionParameters listed_parameters(at::TensorList weights, const c10::List<OptionalTensor>& biases,
+                                      const OptionalTensor& query_gain, const OptionalTensor& key_gain,
+                                      const OptionalTensor& learned_scale) {
+  TORCH_CHECK(weights.size() == 4 && biases.size() == 4, "there are ", weights.size(), " weights and ",
+              biases.size(), " biases; expected 4 of each");
+  return {{weights[0], weights[1], weights[2], weights[3]},
+          {biases.get(0), biases.get(1), biases.get(2), biases.get(3)},
+          query_gain,
+          key_gain,
+          learned_scale};
+}
 
 at::Tensor attend_projected(const Qkv& projected, AttentionSettings settings) {
   check_floating(projected[0], "query");

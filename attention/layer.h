@@ -15,6 +15,16 @@ struct AttentionParameters {
   OptionalTensor learned_scale;  // multiplies the settings' scale
 };
 
+// As Python passes them: four weights, and four biases that may be absent.
+AttentionParameters listed_parameters(at::TensorList weights, const c10::List<OptionalTensor>& biases,
+                                      const OptionalTensor& query_gain, const OptionalTensor& key_gain,
+                                      const OptionalTensor& learned_scale);
+
+// A missing key or value is the query.
+inline Qkv with_defaults(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) {
+  return {query, key.defined() ? key : query, value.defined() ? value : query};
+}
+
 // Both draw the dropout seed themselves.
 at::Tensor attend_projected(const Qkv& projected, AttentionSettings settings);
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,

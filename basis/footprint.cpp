@@ -90,6 +90,20 @@ Footprint Footprint::reversed() const {
   return result;
 }
 
+Footprint Footprint::within(RingWindow window) const {
+  Footprint result({window.in.size(), source_.nlon}, {window.out.size(), target_.nlon});
+  result.ring_begin_.push_back(0);
+  for (int64_t ring = window.out.begin; ring < window.out.end; ++ring) {
+    for (const Arc& arc : arcs(ring)) {
+      if (arc.source_ring < window.in.begin || arc.source_ring >= window.in.end) continue;
+      result.arcs_.push_back({arc.source_ring - window.in.begin, arc.first, arc.length, result.taps_});
+      result.taps_ += arc.length;
+    }
+    result.ring_begin_.push_back(std::ssize(result.arcs_));
+  }
+  return result;
+}
+
 int64_t Footprint::ring_taps(int64_t target_ring) const {
   int64_t sum = 0;
   for (const Arc& arc : arcs(target_ring)) sum += arc.length;

@@ -43,6 +43,12 @@ struct GridSize {
 
 inline GridSize size_of(const Grid& grid) { return {grid.nlat(), grid.nlon()}; }
 
+// Some rings of a layer's input and some of its output.
+struct RingWindow {
+  Range in;
+  Range out;
+};
+
 class Footprint {
  public:
   // Refuses a footprint of more than `max_taps`.
@@ -50,6 +56,8 @@ class Footprint {
 
   // The same taps, with source and target exchanged.
   Footprint reversed() const;
+  // The taps between these source (`in`) and target (`out`) rings, in their order, all numbered from zero.
+  Footprint within(RingWindow window) const;
 
   GridSize source() const { return source_; }
   GridSize target() const { return target_; }

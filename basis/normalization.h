@@ -9,29 +9,31 @@
 
 namespace discosphere::detail {
 
-// Three passes over the stencil's values: measure every ring, pool once, scale every ring. Different rings
-// may be handled by different threads.
+// Measures each output ring, and then scales it. Different rings may be handled by different threads.
+// `values` are those of one ring's taps.
 class Normalizer {
  public:
-  Normalizer(const StencilOptions& options, Stencil& stencil);
+  Normalizer(const StencilOptions& options, const Footprint& footprint);
 
-  // `own` says, for each value of the ring, whether the tap is in the function's own support.
-  void measure(int64_t ring, std::span<uint8_t> own);
-  void pool_rings();
-  void scale(int64_t ring);
+  // `own` says, for each value, whether the tap is in the function's own support.
+  void measure(int64_t ring, std::span<double> values, std::span<uint8_t> own);
+  // Each function's mean ⟨|f|⟩ over the rings, once all are measured.
+  std::vector<double> pooled() const;
+  // Only Normalization::Mean reads `pooled`.
+  void scale(int64_t ring, std::span<double> values, std::span<const double> pooled) const;
 
  private:
   template <class Visit>
-  void for_each_value(int64_t ring, const Visit& visit);
+  void for_each_value(int64_t ring, std::span<double> values, const Visit& visit) const;
   double guarded(double divisor) const;
-  double divisor(int64_t ring, int64_t k) const;
+  double divisor(int64_t ring, int64_t k, std::span<const double> pooled) const;
 
   const StencilOptions& options_;
   ReleaseRules rules_;
-  Stencil& stencil_;
+  const Footprint& footprint_;
+  int64_t size_;
   std::vector<double> support_;    // ⟨1⟩ as [ring][k]
   std::vector<double> magnitude_;  // ⟨|f|⟩ as [ring][k]
-  std::vector<double> pooled_;     // the mean of ⟨|f|⟩ over rings, as [k]
 };
 
 }  // namespace discosphere::detail

@@ -73,20 +73,69 @@ void for_each_place(const StencilOptions& options, const Footprint& footprint, i
 }
 
 // Polar rings hold most taps, so threads share the rings by cost.
-void for_each_ring(const Footprint& footprint, const Executor& executor, const Executor::Task& task) {
-  const auto parts = split_by_cost(footprint.target().nlat, executor.fine_parts(), [&](int64_t ring) {
-    return static_cast<double>(footprint.ring_taps(ring) + 1);
+void for_each_ring(const Footprint& footprint, Range rings, const Executor& executor,
+                   const Executor::Task& task) {
+  const auto parts = split_by_cost(rings.size(), executor.fine_parts(), [&](int64_t i) {
+    return static_cast<double>(footprint.ring_taps(rings.begin + i) + 1);
   });
   executor.run(std::ssize(parts), [&](int64_t part) {
-    for (int64_t ring = parts[part].begin; ring < parts[part].end; ++ring) task(ring);
+    for (int64_t i = parts[part].begin; i < parts[part].end; ++i) task(rings.begin + i);
   });
 }
+
+Range all_rings(const Footprint& footprint) { return {0, footprint.target().nlat}; }
+
+Footprint footprint_of(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size) {
+  return {in_grid, out_grid, kRadiusPerCutoff * cutoff, kMaxTableValues / basis_size};
+}
+
+Stencil stencil_on(const Footprint& forward, int64_t basis_size) {
+  return {forward, forward.reversed(), basis_size, {}, {}};
+}
+
+std::span<double> ring_values(Stencil& stencil, int64_t ring) {
+  if (stencil.forward.arcs(ring).empty()) return {};
+  return std::span(stencil.values)
+      .subspan(stencil.forward.arcs(ring).front().tap * stencil.basis_size,
+               stencil.forward.ring_taps(ring) * stencil.basis_size);
+}
+
+// Samples and measures the rings of a whole footprint, one at a time.
+struct RingSampler {
+  explicit RingSampler(const StencilOptions& options)
+      : options(options),
+        footprint(footprint_of(options.in_grid, options.out_grid, options.cutoff, options.basis.size())),
+        normalizer(options, footprint) {
+    const BasisDefinition& basis = options.basis.definition();
+    if (!basis.user_function)
+      evaluator = basis.evaluator(kRadiusPerCutoff * options.cutoff, rules_of(options.convention));
+  }
+
+  // A user's function has filled `values` already.
+  void sample(int64_t ring, std::span<double> values) {
+    if (values.empty()) return;
+    std::vector<uint8_t> own(values.size(), 1);
+    if (evaluator) {
+      const int64_t first_tap = footprint.arcs(ring).front().tap;
+      const int64_t size = options.basis.size();
+      for_each_place(options, footprint, ring, [&](int64_t tap, Polar place) {
+        evaluator(place.r, place.phi, &values[(tap - first_tap) * size], &own[(tap - first_tap) * size]);
+      });
+    }
+    normalizer.measure(ring, values, own);
+  }
+
+  const StencilOptions& options;
+  Footprint footprint;
+  Normalizer normalizer;
+  BasisEvaluator evaluator;
+};
 
 // The user's function is called once and on this thread: it need not be thread-safe, and may be Python.
 void sample_user_basis(const StencilOptions& options, const Executor& executor, Stencil& stencil) {
   std::vector<double> u(stencil.forward.taps());
   std::vector<double> phi(u.size());
-  for_each_ring(stencil.forward, executor, [&](int64_t ring) {
+  for_each_ring(stencil.forward, all_rings(stencil.forward), executor, [&](int64_t ring) {
     for_each_place(options, stencil.forward, ring, [&](int64_t tap, Polar place) {
       u[tap] = std::min(place.r / (kRadiusPerCutoff * options.cutoff), 1.0);
       phi[tap] = place.phi;
@@ -112,39 +161,59 @@ StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid
 }
 
 Stencil empty_stencil(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size) {
-  const Footprint forward(in_grid, out_grid, kRadiusPerCutoff * cutoff, kMaxTableValues / basis_size);
-  return {forward, forward.reversed(), basis_size, {}, {}};
+  return stencil_on(footprint_of(in_grid, out_grid, cutoff, basis_size), basis_size);
 }
 
 Stencil build_stencil(const StencilOptions& options, const Executor& executor) {
-  const int64_t size = options.basis.size();
-  Stencil stencil = empty_stencil(options.in_grid, options.out_grid, options.cutoff, size);
-  const Footprint& footprint = stencil.forward;
-  stencil.values.resize(footprint.taps() * size);
-
-  const BasisDefinition& basis = options.basis.definition();
-  BasisEvaluator evaluator;
-  if (basis.user_function) {
-    sample_user_basis(options, executor, stencil);
-  } else {
-    evaluator = basis.evaluator(kRadiusPerCutoff * options.cutoff, rules_of(options.convention));
-  }
-
-  Normalizer normalizer(options, stencil);
-  for_each_ring(footprint, executor, [&](int64_t ring) {
-    if (footprint.arcs(ring).empty()) return;
-    const int64_t first_tap = footprint.arcs(ring).front().tap;
-    std::vector<uint8_t> own(footprint.ring_taps(ring) * size, 1);
-    if (evaluator) {
-      for_each_place(options, footprint, ring, [&](int64_t tap, Polar place) {
-        evaluator(place.r, place.phi, &stencil.values[tap * size], &own[(tap - first_tap) * size]);
-      });
-    }
-    normalizer.measure(ring, own);
-  });
-  normalizer.pool_rings();
-  for_each_ring(footprint, executor, [&](int64_t ring) { normalizer.scale(ring); });
+  RingSampler sampler(options);
+  const Footprint& footprint = sampler.footprint;
+  Stencil stencil = stencil_on(footprint, options.basis.size());
+  stencil.values.resize(footprint.taps() * stencil.basis_size);
+  if (options.basis.definition().user_function) sample_user_basis(options, executor, stencil);
+  for_each_ring(footprint, all_rings(footprint), executor,
+                [&](int64_t ring) { sampler.sample(ring, ring_values(stencil, ring)); });
+  const std::vector<double> pooled = sampler.normalizer.pooled();
+  for_each_ring(footprint, all_rings(footprint), executor,
+                [&](int64_t ring) { sampler.normalizer.scale(ring, ring_values(stencil, ring), pooled); });
   return stencil;
+}
+
+Stencil cut_stencil(const Stencil& whole, RingWindow window) {
+  Stencil part = stencil_on(whole.forward.within(window), whole.basis_size);
+  part.values.reserve(part.forward.taps() * part.basis_size);
+  for (int64_t ring = window.out.begin; ring < window.out.end; ++ring) {
+    for (const Arc& arc : whole.forward.arcs(ring)) {
+      if (arc.source_ring < window.in.begin || arc.source_ring >= window.in.end) continue;
+      const auto first = whole.values.begin() + arc.tap * whole.basis_size;
+      part.values.insert(part.values.end(), first, first + arc.length * whole.basis_size);
+    }
+  }
+  return part;
+}
+
+// A ring is normalised over its whole disk, and only then cut.
+Stencil build_window(const StencilOptions& options, RingWindow window, std::span<const double> pooled,
+                     const Executor& executor) {
+  RingSampler sampler(options);
+  Stencil band =
+      stencil_on(sampler.footprint.within({{0, options.in_grid.nlat()}, window.out}), options.basis.size());
+  band.values.resize(band.forward.taps() * band.basis_size);
+  for_each_ring(sampler.footprint, window.out, executor, [&](int64_t ring) {
+    const std::span<double> values = ring_values(band, ring - window.out.begin);
+    sampler.sample(ring, values);
+    sampler.normalizer.scale(ring, values, pooled);
+  });
+  return cut_stencil(band, {window.in, all_rings(band.forward)});
+}
+
+std::vector<double> pooled_magnitudes(const StencilOptions& options, const Executor& executor) {
+  if (options.normalization != Normalization::Mean) return {};
+  RingSampler sampler(options);
+  for_each_ring(sampler.footprint, all_rings(sampler.footprint), executor, [&](int64_t ring) {
+    std::vector<double> values(sampler.footprint.ring_taps(ring) * options.basis.size());
+    sampler.sample(ring, values);
+  });
+  return sampler.normalizer.pooled();
 }
 
 }  // namespace discosphere::detail

@@ -51,4 +51,14 @@ Stencil empty_stencil(const Grid& in_grid, const Grid& out_grid, double cutoff, 
 // A table with its values.
 Stencil build_stencil(const StencilOptions& options, const Executor& executor);
 
+// The part of a table that lies in a window.
+Stencil cut_stencil(const Stencil& whole, RingWindow window);
+
+// The same values, for a built-in basis, without the whole table. `pooled` comes from pooled_magnitudes.
+Stencil build_window(const StencilOptions& options, RingWindow window, std::span<const double> pooled,
+                     const Executor& executor);
+
+// What Normalization::Mean divides by, and nothing for the others. Samples every ring, and keeps none.
+std::vector<double> pooled_magnitudes(const StencilOptions& options, const Executor& executor);
+
 }  // namespace discosphere::detail

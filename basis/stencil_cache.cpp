@@ -70,11 +70,49 @@ StencilOptions options_from(const Json& fields) {
       convention_named(fields.at("convention").get<std::string>()), fields.at("transposed"));
 }
 
-Stencil stencil_from(const Json& fields, std::span<const double> stored, const Executor& executor) {
-  if (source_of(fields) == TableSource::Options) return build_stencil(options_from(fields), executor);
+Stencil empty_stencil_from(const Json& fields) {
   const Grid out = grid_from_json(fields.at("out"));
   const double cutoff = resolve_cutoff(fields.at("cutoff").get<double>(), out, kDefaultConvention);
-  Stencil stencil = empty_stencil(grid_from_json(fields.at("in")), out, cutoff, basis_size(fields));
+  return empty_stencil(grid_from_json(fields.at("in")), out, cutoff, basis_size(fields));
+}
+
+// The rings that a spec covers on its grid "in" or "out".
+Range rings_in(const Json& fields, const char* side) {
+  const int64_t nlat = grid_from_json(fields.at(side)).nlat();
+  if (!fields.contains("window")) return {0, nlat};
+  const Range rings{fields["window"].at(side).at(0), fields["window"].at(side).at(1)};
+  require(0 <= rings.begin && rings.begin < rings.end && rings.end <= nlat, "spec has a window from ring ",
+          rings.begin, " to ", rings.end, "; expected some of the grid's ", nlat, " rings");
+  return rings;
+}
+
+GridSize size_in(const Json& fields, const char* side) {
+  return {rings_in(fields, side).size(), grid_from_json(fields.at(side)).nlon()};
+}
+
+struct Pooled {
+  std::vector<double> magnitudes;
+
+  size_t bytes() const { return magnitudes.size() * sizeof(double); }
+};
+
+Stencil window_from(Json fields, std::span<const double> stored, const Executor& executor) {
+  const RingWindow window{rings_in(fields, "in"), rings_in(fields, "out")};
+  fields.erase("window");
+  const std::string whole = fields.dump();
+  if (source_of(fields) != TableSource::Options)
+    return cut_stencil(*shared_stencil(whole, stored, executor), window);
+  const StencilOptions options = options_from(fields);
+  static Cache<Pooled> cache;
+  const auto pooled = cache.get(
+      whole, [&] { return std::make_shared<const Pooled>(Pooled{pooled_magnitudes(options, executor)}); });
+  return build_window(options, window, pooled->magnitudes, executor);
+}
+
+Stencil stencil_from(const Json& fields, std::span<const double> stored, const Executor& executor) {
+  if (fields.contains("window")) return window_from(fields, stored, executor);
+  if (source_of(fields) == TableSource::Options) return build_stencil(options_from(fields), executor);
+  Stencil stencil = empty_stencil_from(fields);
   const int64_t expected = stencil.forward.taps() * stencil.basis_size;
   require(std::ssize(stored) == expected && fields.at("basis").at("digest") == digest(stored), "table has ",
           stored.size(), " values and is not the one, of ", expected,
@@ -112,6 +150,20 @@ std::shared_ptr<const Stencil> shared_stencil(std::string_view spec, std::span<c
   });
 }
 
+NamedStencil name_stencil(const StencilOptions& options, const Executor& executor) {
+  if (options.basis.definition().user_id == 0) return {spec_of(options, ""), nullptr};
+  const auto stencil = shared_stencil(options, executor);
+  return {stencil->spec, stencil};
+}
+
+std::string window_spec(std::string_view spec, RingWindow window) {
+  Json fields = open_spec(kKind, spec);
+  fields["window"] = {{"in", {window.in.begin, window.in.end}}, {"out", {window.out.begin, window.out.end}}};
+  return fields.dump();
+}
+
+Footprint footprint_in(std::string_view spec) { return read_spec(kKind, spec, empty_stencil_from).forward; }
+
 std::shared_ptr<const Stencil> taken_over_stencil(const StencilOptions& options,
                                                   std::span<const double> values) {
   return shared_stencil(spec_of(options, digest(values), /*taken_over=*/true), values, {});
@@ -123,9 +175,8 @@ StencilShape stencil_shape(std::string_view spec) {
   static Cache<StencilShape> cache;
   return *cache.get(spec, [&] {
     return read_spec(kKind, spec, [](const Json& fields) {
-      return std::make_shared<const StencilShape>(StencilShape{size_of(grid_from_json(fields.at("in"))),
-                                                               size_of(grid_from_json(fields.at("out"))),
-                                                               basis_size(fields), source_of(fields)});
+      return std::make_shared<const StencilShape>(
+          StencilShape{size_in(fields, "in"), size_in(fields, "out"), basis_size(fields), source_of(fields)});
     });
   });
 }

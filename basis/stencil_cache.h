@@ -15,6 +15,25 @@ std::shared_ptr<const Stencil> shared_stencil(const StencilOptions& options, con
 std::shared_ptr<const Stencil> shared_stencil(std::string_view spec, std::span<const double> stored_values,
                                               const Executor& executor);
 
+// A table by its spec. Only one that the spec cannot rebuild has to come with it.
+struct NamedStencil {
+  std::string spec;
+  std::shared_ptr<const Stencil> held;
+
+  std::shared_ptr<const Stencil> find(const Executor& executor) const {
+    return held ? held : shared_stencil(spec, {}, executor);
+  }
+};
+
+// Builds nothing for a built-in basis.
+NamedStencil name_stencil(const StencilOptions& options, const Executor& executor);
+
+// The spec of a part of a table. Where the whole has stored values, the part takes those.
+std::string window_spec(std::string_view spec, RingWindow window);
+
+// The whole table's forward footprint, without its values.
+Footprint footprint_in(std::string_view spec);
+
 // The table with these values on the options' footprint, where torch-harmonics computed them.
 std::shared_ptr<const Stencil> taken_over_stencil(const StencilOptions& options,
                                                   std::span<const double> values);

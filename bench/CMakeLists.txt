@@ -3,3 +3,6 @@ target_link_libraries(discosphere_bench PRIVATE discosphere benchmark::benchmark
 target_compile_definitions(discosphere_bench PRIVATE WORKLOADS_FILE="${CMAKE_CURRENT_SOURCE_DIR}/workloads.json")
 target_compile_options(discosphere_bench PRIVATE ${glue_optimization})
 discosphere_compile_together(discosphere_bench)
+
+add_executable(split_model split_model.cpp)
+target_link_libraries(split_model PRIVATE discosphere_kernels discosphere_basis hwy::hwy)

@@ -159,6 +159,16 @@ std::string layer_title(const std::string& name) {
   return name.empty() ? "the layer" : concat("layer \"", name, '"');
 }
 
+std::map<std::string, std::string> options_of_spec(std::string_view spec) {
+  const Json fields = Json::parse(spec);
+  std::map<std::string, std::string> options;
+  for (const auto& [name, value] : options_in({{"spec", fields}, {"numbers", Json::object()}}))
+    options[name] = value.dump();
+  if (fields.contains("basis") && fields["basis"].contains("digest"))
+    options["table"] = fields["basis"]["digest"].dump();
+  return options;
+}
+
 std::string record_of(const LayerDescription& layer) { return record_json(layer).dump(); }
 
 std::span<const double> table_to_store(const LayerDescription& layer) {
@@ -184,6 +194,8 @@ std::shared_ptr<const Stencil> check_against_record(const std::string& name, con
   require(problem.empty(), layer_title(name), " would not compute what was saved: ", problem,
           ". Build it as it was saved");
   if (!taken_over) return nullptr;
+  require(!spec.contains("window"), "the record of ", layer_title(name),
+          " names part of a table; the file is damaged, so copy or save it again");
   auto stencil = shared_stencil(spec.dump(), stored_table, {});
   require(same_table(saved.at("fingerprint"), fingerprint_of(*stencil)), "the stored table of ",
           layer_title(name),

@@ -25,6 +25,9 @@ std::shared_ptr<const Stencil> check_against_record(const std::string& name, con
 void check_against_releases(const std::string& name, const LayerDescription& layer,
                             std::optional<Convention> trained_with);
 
+// A spec's options under the names that users know, each as JSON.
+std::map<std::string, std::string> options_of_spec(std::string_view spec);
+
 // For messages.
 std::string layer_title(const std::string& name);
 

@@ -91,5 +91,6 @@ target_link_libraries(discosphere_gpu_platform PRIVATE discosphere_basis discosp
 
 target_sources(discosphere PRIVATE $<TARGET_OBJECTS:discosphere_gpu_kernels>
   $<TARGET_OBJECTS:discosphere_gpu_operators> $<TARGET_OBJECTS:discosphere_gpu_platform>)
-set_target_properties(discosphere PROPERTIES LINKER_LANGUAGE CXX CUDA_RUNTIME_LIBRARY None)
+set_target_properties(discosphere PROPERTIES LINKER_LANGUAGE CXX CUDA_RUNTIME_LIBRARY None
+  CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 target_link_libraries(discosphere PRIVATE $<BUILD_INTERFACE:discosphere_torch_cuda>)

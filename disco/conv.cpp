@@ -25,19 +25,20 @@ std::vector<int64_t> weight_shape(const DiscoConvOptions& options) {
   return {options.out_channels(), mixing_of(options).sources, options.basis().size()};
 }
 
+// The tensor keeps the table alive for the backward pass, which could not rebuild it.
+OptionalTensor stored_values(const std::shared_ptr<const Stencil>& stencil) {
+  if (!stencil || stencil_shape(stencil->spec).source == TableSource::Options) return std::nullopt;
+  return at::from_blob(
+      const_cast<double*>(stencil->values.data()), {std::ssize(stencil->values)}, [stencil](void*) {},
+      at::kDouble);
+}
+
 at::Tensor call_operator(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
                          const DiscoConvOptions& options, const std::shared_ptr<const Stencil>& stencil) {
   check_floating(input, "input");
   check_floating(weight, "weight");
-  OptionalTensor table;
-  if (stencil_shape(stencil->spec).source != TableSource::Options) {
-    // Keeps the table alive for the backward pass, which could not rebuild it.
-    table = at::from_blob(
-        const_cast<double*>(stencil->values.data()), {std::ssize(stencil->values)}, [stencil](void*) {},
-        at::kDouble);
-  }
   return conv_operator(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, stencil->spec,
-                       table, options.groups(), name_of(options.algorithm()));
+                       stored_values(stencil), options.groups(), name_of(options.algorithm()));
 }
 
 at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
@@ -57,14 +58,23 @@ void DiscoConvCore::build(torch::nn::Module& module) {
   const StencilOptions resolved = stencil_options(options, transposed_);
   // A clone keeps a table that came from a checkpoint.
   if (!stencil_ || stencil_shape(stencil_->spec).source != TableSource::TakenOver) {
-    stencil_ = shared_stencil(resolved, torch_executor());
+    const NamedStencil named = name_stencil(resolved, torch_executor());
+    spec_ = named.spec;
+    stencil_ = named.held;
   }
-  plan_for(*stencil_, mixing_of(options), options.algorithm());  // so that an impossible one is refused now
+  hold_table();
   cutoff_ = resolved.cutoff;
   weight = module.register_parameter("weight", torch::empty(shape));
   bias = options.bias() ? module.register_parameter("bias", torch::empty({shape[0]})) : at::Tensor();
   reset_parameters();
 }
+
+void DiscoConvCore::hold_table() {
+  stencil_ = NamedStencil{spec_, stencil_}.find(torch_executor());
+  plan_for(*stencil_, mixing_of(options), options.algorithm());  // so that an impossible one is refused now
+}
+
+OptionalTensor DiscoConvCore::stored_table() const { return stored_values(stencil_); }
 
 void DiscoConvCore::reset_parameters() {
   const at::NoGradGuard no_grad;
@@ -77,21 +87,24 @@ at::Tensor DiscoConvCore::convolve(const at::Tensor& input) const {
 }
 
 LayerDescription DiscoConvCore::description() const {
-  LayerDescription layer{stencil_->spec,
+  LayerDescription layer{spec_,
                          {{"in_channels", options.in_channels()},
                           {"out_channels", options.out_channels()},
                           {"groups", options.groups()},
                           {"bias", bias.defined()}},
                          {},
-                         stencil_};
+                         NamedStencil{spec_, stencil_}.find(torch_executor())};
   if (!options.cutoff()) layer.defaults.emplace_back("cutoff");
   if (!options.normalization()) layer.defaults.emplace_back("normalization");
   return layer;
 }
 
 void DiscoConvCore::switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) {
-  stencil_ = stencil;
-  if (stencil_shape(spec).source != TableSource::Options) return;
+  const bool stored = stencil_shape(spec).source != TableSource::Options;
+  spec_ = spec;
+  stencil_ = stored ? stencil : nullptr;
+  hold_table();
+  if (stored) return;
   const StencilOptions now = stencil_options_in(spec);
   options.cutoff(now.cutoff)
       .normalization(now.normalization)
@@ -99,15 +112,19 @@ void DiscoConvCore::switch_to(const std::string& spec, const std::shared_ptr<con
       .convention(now.convention);
 }
 
-void DiscoConvCore::print(std::ostream& stream) const {
-  stream << "discosphere::DiscoConv" << (transposed_ ? "Transpose(" : "(") << options.in_channels() << ", "
+void DiscoConvCore::print_options(std::ostream& stream) const {
+  stream << "DiscoConv" << (transposed_ ? "Transpose(" : "(") << options.in_channels() << ", "
          << options.out_channels() << ", " << options.in_grid() << " -> " << options.out_grid()
          << ", basis=" << options.basis() << ", cutoff=" << cutoff_
          << ", normalization=" << name_of(stencil_options(options, transposed_).normalization)
          << ", zero_support=" << name_of(options.zero_support()) << ", groups=" << options.groups()
          << ", bias=" << (options.bias() ? "true" : "false")
-         << ", convention=" << name_of(options.convention())
-         << ", plan: " << describe(plan_for(*stencil_, mixing_of(options), options.algorithm())) << ')';
+         << ", convention=" << name_of(options.convention());
+}
+
+void DiscoConvCore::print(std::ostream& stream) const {
+  print_options(stream << "discosphere::");
+  stream << ", plan: " << describe(plan_for(*stencil_, mixing_of(options), options.algorithm())) << ')';
 }
 
 }  // namespace detail

@@ -68,7 +68,14 @@ class DiscoConvCore : public SavedLayer {
       : options(std::move(options)), transposed_(transposed) {}
   void build(torch::nn::Module& module);
   at::Tensor convolve(const at::Tensor& input) const;
+  void print_options(std::ostream& stream) const;
   void print(std::ostream& stream) const;
+
+  // Builds what the layer keeps of the table that spec() names: here, all of it.
+  virtual void hold_table();
+  const std::string& spec() const { return spec_; }
+  // The values of a table that the spec cannot rebuild.
+  std::optional<at::Tensor> stored_table() const;
 
  private:
   LayerDescription description() const override;
@@ -77,6 +84,7 @@ class DiscoConvCore : public SavedLayer {
 
   bool transposed_;
   double cutoff_ = 0;
+  std::string spec_;
   // Not a buffer: casting a module would round it, and data parallelism would broadcast it.
   std::shared_ptr<const Stencil> stencil_;
 };

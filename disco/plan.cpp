@@ -60,16 +60,13 @@ Plan make_plan(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm
   const CostModel forward(stencil, mixing, /*adjoint=*/false);
   const CostModel backward(stencil, mixing, /*adjoint=*/true);
   Plan best;
-  double least = kNever;
+  best.cost = kNever;
   for (const DirectKernel kernel : {DirectKernel::Tiled, DirectKernel::Folded}) {
     for (const Side hub : {Side::Output, Side::Input}) {
       Plan plan{kernel, hub, {}, {}};
-      double total = 0;
-      plan.forward = split_rings(forward, plan, algorithm, total);
-      plan.adjoint = split_rings(backward, plan, algorithm, total);
-      if (total >= least) continue;
-      least = total;
-      best = std::move(plan);
+      plan.forward = split_rings(forward, plan, algorithm, plan.cost);
+      plan.adjoint = split_rings(backward, plan, algorithm, plan.cost);
+      if (plan.cost < best.cost) best = std::move(plan);
     }
   }
   if (spectra_values(stencil, best) <= kMaxTableValues) return best;

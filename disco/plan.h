@@ -24,6 +24,7 @@ struct Plan {
   Side hub = Side::Output;  // where the spectral path mixes the channels
   RingSplit forward;        // output rings
   RingSplit adjoint;        // input rings, for the gradients
+  double cost = 0;          // of a training step, in the cost model's units
 };
 
 // `mixing` is the forward pass's. The plan lives as long as the stencil.

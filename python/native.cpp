@@ -5,6 +5,7 @@
 #include <discosphere/attention/neighborhood.h>
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/disco/plan.h>
+#include <discosphere/distributed/split.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
 #include <discosphere/runtime/cpu/instruction_set.h>
@@ -16,6 +17,12 @@ namespace discosphere::detail {
 namespace {
 
 using Numbers = std::vector<int64_t>;
+
+// pybind11 has no holder for a const object.
+template <class T>
+struct Held {
+  std::shared_ptr<const T> object;
+};
 
 // Long arrays cross as copies of their bytes, so that neither side can outlive the other's memory.
 py::bytearray to_bytes(std::span<const double> values) {
@@ -64,53 +71,60 @@ void bind_filter_basis(py::module_& module) {
               std::string_view convention) { return basis.evaluate(u, phi, convention_named(convention)); });
 }
 
-std::tuple<Table, double, std::string_view> build_table(const Grid& in, const Grid& out,
-                                                        const FilterBasis& basis,
-                                                        std::optional<double> cutoff,
-                                                        const std::optional<std::string>& normalization,
-                                                        std::string_view zero_support,
-                                                        std::string_view convention, bool transposed) {
+std::tuple<Table, double, std::string_view> name_table(const Grid& in, const Grid& out,
+                                                       const FilterBasis& basis, std::optional<double> cutoff,
+                                                       const std::optional<std::string>& normalization,
+                                                       std::string_view zero_support,
+                                                       std::string_view convention, bool transposed) {
   const StencilOptions options = resolve_stencil_options(
       in, out, basis, cutoff,
       normalization ? std::optional(normalization_named(*normalization)) : std::nullopt,
       zero_support_named(zero_support), convention_named(convention), transposed);
-  return {{shared_stencil(options, torch_executor())}, options.cutoff, name_of(options.normalization)};
+  return {name_stencil(options, torch_executor()), options.cutoff, name_of(options.normalization)};
 }
 
 void bind_convolution(py::module_& module) {
+  const auto is_stored = [](std::string_view spec) {
+    return stencil_shape(spec).source != TableSource::Options;
+  };
   py::class_<Table>(module, "Table")
-      .def(py::init([](std::string_view spec, std::string_view stored_values) {
-        return Table{shared_stencil(spec, from_bytes(stored_values), torch_executor())};
+      .def(py::init([=](const std::string& spec, std::string_view stored_values) {
+        return Table{spec, is_stored(spec) ? shared_stencil(spec, from_bytes(stored_values), torch_executor())
+                                           : nullptr};
       }))
-      .def_property_readonly("spec", [](const Table& table) { return table.stencil->spec; })
-      .def_property_readonly("nbytes", [](const Table& table) { return table.stencil->bytes(); })
-      .def_property_readonly("is_stored",
-                             [](const Table& table) {
-                               return stencil_shape(table.stencil->spec).source != TableSource::Options;
-                             })
+      .def_readonly("spec", &Table::spec)
+      .def_property_readonly("nbytes",
+                             [](const Table& table) { return table.held ? table.held->bytes() : 0; })
+      .def_property_readonly("is_stored", [=](const Table& table) { return is_stored(table.spec); })
       .def("__deepcopy__", [](const Table& table, const py::object& /*memo*/) { return table; })
-      .def("values", [](const Table& table) { return to_bytes(table.stencil->values); })
+      .def(
+          "built", [](const Table& table) { return held_table(table.find(torch_executor())); }, WithoutGil())
+      .def("values", [](const Table& table) { return to_bytes(table.find(torch_executor())->values); })
       .def("plan",
            [](const Table& table, int64_t in, int64_t out, int64_t groups, std::string_view algorithm) {
-             return describe(
-                 plan_for(*table.stencil, checked_mixing(in, out, groups), algorithm_named(algorithm)));
+             return describe(plan_for(*table.find(torch_executor()), checked_mixing(in, out, groups),
+                                      algorithm_named(algorithm)));
            });
-  module.def("build_table", &build_table, WithoutGil());
+  module.def("check_algorithm", [](std::string_view name) { algorithm_named(name); });
+  module.def("name_table", &name_table, WithoutGil());
   module.def("check_groups",
              [](int64_t in, int64_t out, int64_t groups) { checked_mixing(in, out, groups); });
 }
 
 void bind_attention(py::module_& module) {
-  py::class_<Neighborhood>(module, "Neighborhood")
-      .def_readonly("spec", &Neighborhood::spec)
-      .def_readonly("cutoff", &Neighborhood::cutoff)
-      .def("default_scale", &Neighborhood::default_scale);
+  using Disks = Held<Neighborhood>;
+  py::class_<Disks>(module, "Neighborhood")
+      .def_property_readonly("spec", [](const Disks& disks) { return disks.object->spec; })
+      .def_property_readonly("cutoff", [](const Disks& disks) { return disks.object->cutoff; })
+      .def("default_scale", [](const Disks& disks, int64_t channels, int64_t heads) {
+        return disks.object->default_scale(channels, heads);
+      });
   module.def("local_neighborhood",
              [](const Grid& in, const Grid& out, std::optional<double> cutoff, std::string_view convention) {
-               return *local_neighborhood(in, out, cutoff, convention_named(convention));
+               return Disks{local_neighborhood(in, out, cutoff, convention_named(convention))};
              });
   module.def("global_neighborhood", [](const Grid& in, const Grid& out, std::string_view convention) {
-    return *global_neighborhood(in, out, convention_named(convention));
+    return Disks{global_neighborhood(in, out, convention_named(convention))};
   });
   module.def("check_attention_widths", &check_attention_widths);
   module.def("check_scale", &check_scale);
@@ -135,6 +149,21 @@ void bind_resampling(py::module_& module) {
   });
 }
 
+void bind_splits(py::module_& module) {
+  using HeldSplit = Held<Split>;
+  py::class_<HeldSplit>(module, "Split")
+      .def(py::init([](const std::string& spec, int64_t polar_size, int64_t polar_rank, int64_t azimuth_size,
+                       int64_t azimuth_rank) {
+        const py::gil_scoped_release without_gil;
+        return HeldSplit{
+            shared_split(spec, {polar_size, polar_rank, azimuth_size, azimuth_rank}, torch_executor())};
+      }))
+      .def_property_readonly("nbytes", [](const HeldSplit& held) { return held.object->bytes(); })
+      .def("__deepcopy__", [](const HeldSplit& held, const py::object& /*memo*/) { return held; })
+      .def("__str__", [](const HeldSplit& held) { return describe(*held.object); });
+  module.def("split_sizes", [](int64_t size, int64_t parts) { return split_sizes(size, parts); });
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE: the macro's expansion is not ours to change
@@ -144,6 +173,7 @@ PYBIND11_MODULE(_native, module) {
   bind_convolution(module);
   bind_attention(module);
   bind_resampling(module);
+  bind_splits(module);
   bind_checkpoints(module);
   module.attr("DEFAULT_CONVENTION") = name_of(kDefaultConvention);
   module.def("instruction_set", [] { return instruction_sets().front().name; });

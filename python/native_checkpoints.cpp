@@ -44,7 +44,7 @@ std::pair<std::map<std::string, std::string>, std::map<std::string, Table>> plan
   const LoadPlan plan =
       plan_load(file ? file->contents() : pickle, shapes, layers, maybe(convention_named, convention));
   std::map<std::string, Table> tables;
-  for (const auto& [name, stencil] : plan.tables) tables[name] = {stencil};
+  for (const auto& [name, stencil] : plan.tables) tables[name] = held_table(stencil);
   return {plan.sources, tables};
 }
 
@@ -62,12 +62,12 @@ std::optional<std::tuple<Table, size_t, std::string_view>> take_over(
         in, out, basis, cutoff, std::nullopt, ZeroSupport::Legacy, convention_named(convention), transposed);
     const auto values = values_on_taps(options, foreign);
     if (!values) continue;
-    if (!taken) taken = {{taken_over_stencil(options, *values)}, i, name_of(options.normalization)};
+    if (!taken) taken = {held_table(taken_over_stencil(options, *values)), i, name_of(options.normalization)};
     if (basis.name() == "custom") break;
     for (int mode = 0; mode <= static_cast<int>(Normalization::None); ++mode) {
       options.normalization = static_cast<Normalization>(mode);
       if (rebuilds(options, *values, torch_executor()))
-        return {{{shared_stencil(options, torch_executor())}, i, name_of(options.normalization)}};
+        return {{held_table(shared_stencil(options, torch_executor())), i, name_of(options.normalization)}};
     }
   }
   return taken;
@@ -80,7 +80,7 @@ void bind_checkpoints(py::module_& module) {
       .def(py::init([](std::string spec, std::map<std::string, double> numbers,
                        std::vector<std::string> defaults, const Table* table) {
         return LayerDescription{std::move(spec), std::move(numbers), std::move(defaults),
-                                table ? table->stencil : nullptr};
+                                table ? table->find(torch_executor()) : nullptr};
       }));
   py::class_<ModelFile>(module, "ModelFile")
       .def(py::init([](const std::string& path) { return std::make_unique<ModelFile>(path); }), WithoutGil())

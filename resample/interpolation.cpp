@@ -90,6 +90,15 @@ Interpolation interpolation_from(const Json& fields) {
 
 }  // namespace
 
+Range Interpolation::source_rings(Range out_rings) const {
+  const std::vector<double>& nodes = in_grid.colatitudes();
+  const double north = out_grid.colatitudes()[out_rings.begin] + kSamePlace / 2;
+  const double south = out_grid.colatitudes()[out_rings.end - 1] - kSamePlace / 2;
+  const int64_t first = std::ranges::upper_bound(nodes, north) - nodes.begin() - 1;
+  const int64_t last = std::ranges::lower_bound(nodes, south) - nodes.begin();
+  return {std::max<int64_t>(first, 0), std::min(last + 1, in_grid.nlat())};
+}
+
 std::string interpolation_spec(const Grid& in_grid, const Grid& out_grid, ResampleMode mode) {
   return write_spec(
       kInterpolationKind,

@@ -5,6 +5,7 @@
 #include <discosphere/resample/resample_mode.h>
 #include <discosphere/resample/separable_map.h>
 #include <discosphere/runtime/attachments.h>
+#include <discosphere/runtime/executor.h>
 
 #include <memory>
 #include <string>
@@ -26,6 +27,8 @@ struct Interpolation {
 
   std::unique_ptr<Attachments> attachments = std::make_unique<Attachments>();  // tables on GPUs
 
+  // The input rings on either side of these output rings, and between them.
+  Range source_rings(Range out_rings) const;
   size_t bytes() const { return 128 * (in_grid.nlat() + in_grid.nlon() + out_grid.nlat() + out_grid.nlon()); }
 };
 

@@ -1,6 +1,7 @@
 // How tables and kernels reach threads without knowing whose they are.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -26,7 +27,14 @@ struct Range {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
+  bool operator==(const Range& other) const = default;
 };
+
+// May be empty.
+inline Range overlap(Range first, Range second) {
+  const int64_t begin = std::max(first.begin, second.begin);
+  return {begin, std::max(begin, std::min(first.end, second.end))};
+}
 
 // Cuts the items 0 ... count - 1 into at most `parts` consecutive, non-empty ranges of similar cost.
 std::vector<Range> split_by_cost(int64_t count, int64_t parts, const std::function<double(int64_t)>& cost);

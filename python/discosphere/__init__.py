@@ -1,7 +1,7 @@
 """DISCO convolution and attention on the sphere, with the names and parameters of torch-harmonics."""
 
 from . import _library  # isort: skip  (first: it checks PyTorch's version before anything is loaded)
-from . import attention, disco, filter_basis, quadrature, resample
+from . import attention, disco, distributed, filter_basis, quadrature, resample
 from ._checkpoint import load, migrate, save
 from ._convert import convert
 from .attention import AttentionS2, NeighborhoodAttentionS2
@@ -26,6 +26,7 @@ __all__ = [
     "attention",
     "convert",
     "disco",
+    "distributed",
     "filter_basis",
     "load",
     "migrate",

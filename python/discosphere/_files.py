@@ -139,7 +139,7 @@ def _states_in(saved: Any, prefix: str = "") -> dict[str, State]:
         raise ValueError(
             f'"{extra[0]}" is not a tensor; restore it yourself, and save the state_dict without it'
         )
-    found = {}
+    found: dict[str, dict[str, torch.Tensor]] = {}
     for key, value in saved.items():
         if isinstance(key, str):  # optimizers keep their tensors under numbers
             found |= _states_in(value, f"{prefix}{key}/")

@@ -32,8 +32,15 @@ class Table:
     nbytes: int
     is_stored: bool
     def __init__(self, spec: str, stored_values: bytes, /) -> None: ...
+    def built(self) -> Table: ...
     def values(self) -> bytearray: ...
     def plan(self, in_channels: int, out_channels: int, groups: int, algorithm: str, /) -> str: ...
+
+class Split:
+    nbytes: int
+    def __init__(
+        self, spec: str, polar_size: int, polar_rank: int, azimuth_size: int, azimuth_rank: int, /
+    ) -> None: ...
 
 class Neighborhood:
     spec: str
@@ -84,7 +91,7 @@ def plan_migration(
     owns_weights: bool,
     /,
 ) -> tuple[str, str, list[float]]: ...
-def build_table(
+def name_table(
     grid_in: Grid,
     grid_out: Grid,
     basis: FilterBasis,
@@ -95,6 +102,8 @@ def build_table(
     transposed: bool,
     /,
 ) -> tuple[Table, float, str]: ...
+def check_algorithm(name: str, /) -> None: ...
+def split_sizes(size: int, parts: int, /) -> list[int]: ...
 def check_groups(in_channels: int, out_channels: int, groups: int, /) -> None: ...
 def local_neighborhood(
     grid_in: Grid, grid_out: Grid, cutoff: float | None, convention: str, /

@@ -111,7 +111,7 @@ class _Attention(GridLayer):
         """The query lies on the output grid, key and value on the input grid. A missing one is the query."""
         scale = self._default_scale if self.scale is None else self.scale
         return self._laid_out(
-            torch.ops.discosphere.attention_layer(
+            self._attend(
                 [query, query if key is None else key, query if value is None else value],
                 self._weights(),
                 self._biases(),
@@ -121,9 +121,13 @@ class _Attention(GridLayer):
                 self._spec,
                 self.num_heads,
                 1.0 if isinstance(scale, torch.Tensor) else scale,
-                self.drop_rate if self.training else 0.0,
             )
         )
+
+    def _attend(self, fields: list[torch.Tensor], *arguments: object) -> torch.Tensor:
+        dropout = self.drop_rate if self.training else 0.0
+        output: torch.Tensor = torch.ops.discosphere.attention_layer(fields, *arguments, dropout)
+        return output
 
     def extra_repr(self) -> str:
         return (

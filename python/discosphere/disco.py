@@ -71,11 +71,12 @@ class _Convolution(GridLayer):
         self.convention = convention_name(convention)
         self.zero_support = text("zero_support", zero_support)
         self.algorithm = text("algorithm", algorithm)
+        _native.check_algorithm(self.algorithm)
         self.optimized_kernel, self.fused = optimized_kernel, fused
 
         given = {"cutoff": theta_cutoff, "normalization": basis_norm_mode}
         self._defaults = [option for option, value in given.items() if value is None]
-        table, self.theta_cutoff, self.basis_norm_mode = _native.build_table(
+        table, self.theta_cutoff, self.basis_norm_mode = _native.name_table(
             self._in._native,
             self._out._native,
             self.filter_basis._native,
@@ -86,7 +87,6 @@ class _Convolution(GridLayer):
             self._transposed,
         )
         self._hold(table)
-        self._plan()  # so that an impossible one is refused now
 
         self.weight = torch.nn.Parameter(torch.empty(self.out_channels, self.groupsize, self.kernel_size))
         self.register_parameter("bias", torch.nn.Parameter(torch.empty(self.out_channels)) if bias else None)
@@ -99,10 +99,12 @@ class _Convolution(GridLayer):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self._laid_out(
-            torch.ops.discosphere.disco_conv(
-                x, self.weight, self.bias, self._spec, self._values, self.groups, self.algorithm
-            )
+            self._convolve(x, self.weight, self.bias, self._spec, self._values, self.groups, self.algorithm)
         )
+
+    def _convolve(self, *arguments: object) -> torch.Tensor:
+        output: torch.Tensor = torch.ops.discosphere.disco_conv(*arguments)
+        return output
 
     def extra_repr(self) -> str:
         return (
@@ -125,6 +127,12 @@ class _Convolution(GridLayer):
         if table.is_stored and (values := table.values()):
             with torch.inference_mode(False):
                 self._values = torch.frombuffer(values, dtype=torch.float64)
+        self._hold_values()
+
+    def _hold_values(self) -> None:
+        """Builds what the layer keeps of its table: here, all of it."""
+        self._table = self._table.built()
+        self._plan()  # so that an impossible one is refused now
 
     def _description(self) -> _native.LayerDescription:
         numbers = {"in_channels": self.in_channels, "out_channels": self.out_channels, "groups": self.groups}
@@ -138,14 +146,14 @@ class _Convolution(GridLayer):
         self.convention, self.zero_support, self._defaults = fields["convention"], fields["zero_support"], []
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         del state["_table"]
         # As bytes, which `torch.load(map_location=...)` leaves on the CPU.
         state["_values"] = b"" if self._values is None else bytes(self._table.values())
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._hold(_native.Table(state["_spec"], state["_values"]))
 
 

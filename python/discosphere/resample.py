@@ -36,11 +36,15 @@ class ResampleS2(GridLayer):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.dim() < 2 or x.dim() == 4:
-            return self._laid_out(torch.ops.discosphere.resample(x, self._spec))
+            return self._laid_out(self._interpolate(x))
         leading = x.shape[:-2]
         field = x.reshape(math.prod(leading[:-1]), math.prod(leading[-1:]), *x.shape[-2:])
-        result = torch.ops.discosphere.resample(field, self._spec)
-        return self._laid_out(result.reshape(*leading, self.nlat_out, self.nlon_out))
+        result = self._interpolate(field)
+        return self._laid_out(result.reshape(*leading, *result.shape[-2:]))
+
+    def _interpolate(self, field: torch.Tensor) -> torch.Tensor:
+        output: torch.Tensor = torch.ops.discosphere.resample(field, self._spec)
+        return output
 
     def extra_repr(self) -> str:
         return f"{self._grids_repr()}, mode={self.mode!r}"

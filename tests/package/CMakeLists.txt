@@ -11,7 +11,7 @@ add_executable(uses_basis uses_basis.cpp)
 target_link_libraries(uses_basis PRIVATE discosphere::basis)
 
 find_package(discosphere 0.1 REQUIRED)
-foreach(program uses_modules uses_operators)
+foreach(program uses_modules uses_operators uses_split)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE discosphere::discosphere)
 endforeach()

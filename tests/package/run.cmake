@@ -10,6 +10,6 @@ file(RENAME "${work}/first" "${work}/prefix")
 run("${CMAKE_COMMAND}" -S "${CMAKE_CURRENT_LIST_DIR}" -B "${work}/build"
   "-DCMAKE_PREFIX_PATH=${work}/prefix" "-DCMAKE_CXX_COMPILER=${COMPILER}")
 run("${CMAKE_COMMAND}" --build "${work}/build" --parallel 2)
-foreach(program uses_basis uses_modules uses_operators)
+foreach(program uses_basis uses_modules uses_operators uses_split)
   run("${work}/build/${program}")
 endforeach()

@@ -1,0 +1,110 @@
+#include <discosphere/distributed/distributed.h>
+
+#include <discosphere/distributed/layers.h>
+#include <discosphere/resample/interpolation.h>
+#include <discosphere/runtime/threads.h>
+
+namespace discosphere {
+namespace detail {
+
+void MeshLayer::hold_split(const std::string& spec) {
+  split_ = shared_split(spec, place_in(mesh_), torch_executor());
+}
+
+SplitCall MeshLayer::next_call() { return {mesh_, split_, !std::exchange(called_, true)}; }
+
+void MeshLayer::print_split(std::ostream& stream) const { stream << ", " << describe(*split_) << ')'; }
+
+at::Tensor SplitConvCore::forward_block(const at::Tensor& input) {
+  return split_conv(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt,
+                    {stored_table(), options.groups(), std::string(name_of(options.algorithm()))},
+                    next_call());
+}
+
+}  // namespace detail
+
+namespace distributed {
+namespace {
+constexpr const char* kPrefix = "discosphere::distributed::";
+}
+
+std::vector<int64_t> compute_split_shapes(int64_t size, int64_t parts) {
+  return detail::split_sizes(size, parts);
+}
+
+void sum_gradients(const std::vector<at::Tensor>& parameters, const Mesh& mesh) {
+  detail::sum_gradients_over(parameters, mesh);
+}
+
+DiscoConvImpl::DiscoConvImpl(DiscoConvOptions options, Mesh mesh)
+    : SplitConvCore(std::move(options), /*transposed=*/false, std::move(mesh)) {
+  build(*this);
+}
+void DiscoConvImpl::reset() { build(*this); }
+void DiscoConvImpl::pretty_print(std::ostream& stream) const {
+  print_options(stream << kPrefix);
+  print_split(stream);
+}
+
+DiscoConvTransposeImpl::DiscoConvTransposeImpl(DiscoConvOptions options, Mesh mesh)
+    : SplitConvCore(std::move(options), /*transposed=*/true, std::move(mesh)) {
+  build(*this);
+}
+void DiscoConvTransposeImpl::reset() { build(*this); }
+void DiscoConvTransposeImpl::pretty_print(std::ostream& stream) const {
+  print_options(stream << kPrefix);
+  print_split(stream);
+}
+
+NeighborhoodAttentionImpl::NeighborhoodAttentionImpl(AttentionOptions options, Mesh mesh)
+    : AttentionCore(std::move(options), /*local=*/true), MeshLayer(std::move(mesh)) {
+  build(*this);
+  hold_tables();
+}
+
+at::Tensor NeighborhoodAttentionImpl::forward(const at::Tensor& query, const at::Tensor& key,
+                                              const at::Tensor& value) {
+  return split_attention(detail::with_defaults(query, key, value), parameter_set(), options.num_heads(),
+                         settings(is_training()).scale, next_call());
+}
+
+void NeighborhoodAttentionImpl::reset() {
+  build(*this);
+  hold_tables();
+}
+
+void NeighborhoodAttentionImpl::pretty_print(std::ostream& stream) const {
+  print_options(stream << kPrefix);
+  print_split(stream);
+}
+
+void NeighborhoodAttentionImpl::hold_tables() { hold_split(settings(/*training=*/false).neighborhood->spec); }
+
+void NeighborhoodAttentionImpl::switch_to(const std::string& spec,
+                                          const std::shared_ptr<const detail::Stencil>& stencil) {
+  AttentionCore::switch_to(spec, stencil);
+  hold_tables();
+}
+
+ResampleImpl::ResampleImpl(ResampleOptions options, Mesh mesh)
+    : MeshLayer(std::move(mesh)), options(std::move(options)) {
+  hold_tables();
+}
+
+at::Tensor ResampleImpl::forward(const at::Tensor& input) { return split_resample(input, next_call()); }
+
+void ResampleImpl::reset() { hold_tables(); }
+
+void ResampleImpl::pretty_print(std::ostream& stream) const {
+  stream << kPrefix << "Resample(" << options.in_grid() << " -> " << options.out_grid()
+         << ", mode=" << name_of(options.mode());
+  print_split(stream);
+}
+
+void ResampleImpl::hold_tables() {
+  spec_ = detail::interpolation_spec(options.in_grid(), options.out_grid(), options.mode());
+  hold_split(spec_);
+}
+
+}  // namespace distributed
+}  // namespace discosphere

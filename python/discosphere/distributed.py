@@ -1,0 +1,195 @@
+"""Layers whose sphere is split across processes, with the contract of torch_harmonics.distributed.
+
+Constructors take the whole grids' shapes. Each rank passes and gets its own block.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from . import _native
+from ._arguments import integer
+from ._layer import GridLayer
+from .attention import NeighborhoodAttentionS2
+from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2, _Convolution
+from .resample import ResampleS2
+
+__all__ = [
+    "DistributedDiscreteContinuousConvS2",
+    "DistributedDiscreteContinuousConvTransposeS2",
+    "DistributedNeighborhoodAttentionS2",
+    "DistributedResampleS2",
+    "azimuth_group",
+    "azimuth_group_rank",
+    "azimuth_group_size",
+    "compute_split_shapes",
+    "finalize",
+    "init",
+    "is_initialized",
+    "polar_group",
+    "polar_group_rank",
+    "polar_group_size",
+    "sum_gradients",
+]
+
+_groups: dict[str, dist.ProcessGroup | None] = {}
+
+
+def init(polar_group: dist.ProcessGroup | None, azimuth_group: dist.ProcessGroup | None) -> None:
+    """Sets the groups for layers built from now on. None leaves that axis whole."""
+    groups = {"polar": polar_group, "azimuth": azimuth_group}
+    for axis, group in groups.items():
+        if group is not None and not isinstance(group, dist.ProcessGroup):
+            raise TypeError(
+                f"{axis}_group is {group!r}; expected None, or a ProcessGroup that this rank is in"
+            )
+    _groups.update(groups)
+
+
+def finalize() -> None:
+    """Forgets the groups. They stay the caller's to destroy."""
+    _groups.clear()
+
+
+def is_initialized() -> bool:
+    return bool(_groups)
+
+
+def polar_group() -> dist.ProcessGroup | None:
+    return _groups.get("polar")
+
+
+def azimuth_group() -> dist.ProcessGroup | None:
+    return _groups.get("azimuth")
+
+
+def polar_group_size() -> int:
+    return 1 if (group := polar_group()) is None else group.size()
+
+
+def polar_group_rank() -> int:
+    return 0 if (group := polar_group()) is None else group.rank()
+
+
+def azimuth_group_size() -> int:
+    return 1 if (group := azimuth_group()) is None else group.size()
+
+
+def azimuth_group_rank() -> int:
+    return 0 if (group := azimuth_group()) is None else group.rank()
+
+
+def compute_split_shapes(size: int, parts: int) -> list[int]:
+    """How many rings or longitudes each rank gets: the first `size % parts` get one more."""
+    return _native.split_sizes(integer("size", size), integer("parts", parts))
+
+
+def _group_names() -> list[str]:
+    return ["" if group is None else group.group_name for group in (polar_group(), azimuth_group())]
+
+
+def sum_gradients(parameters: torch.nn.Module | Iterable[torch.Tensor]) -> None:
+    """Sums the gradients of replicated parameters over both groups, in place. Layers do not."""
+    tensors = parameters.parameters() if isinstance(parameters, torch.nn.Module) else parameters
+    listed = [tensors] if isinstance(tensors, torch.Tensor) else list(dict.fromkeys(tensors))
+    if listed:
+        torch.ops.discosphere._sum_gradients(listed, _group_names())
+
+
+class _Split(GridLayer):
+    """Stands before a serial layer, whose arguments, parameters and checkpoints it keeps."""
+
+    _share: _native.Split
+
+    def _hold_share(self) -> None:
+        if not hasattr(self, "_mesh"):
+            self._mesh, self._called = _group_names(), False
+            self.comm_size_polar, self.comm_rank_polar = polar_group_size(), polar_group_rank()
+            self.comm_size_azimuth, self.comm_rank_azimuth = azimuth_group_size(), azimuth_group_rank()
+        self._share = _native.Split(
+            self._spec,
+            self.comm_size_polar,
+            self.comm_rank_polar,
+            self.comm_size_azimuth,
+            self.comm_rank_azimuth,
+        )
+        self.lat_in_shapes = compute_split_shapes(self.nlat_in, self.comm_size_polar)
+        self.lon_in_shapes = compute_split_shapes(self.nlon_in, self.comm_size_azimuth)
+        self.lat_out_shapes = compute_split_shapes(self.nlat_out, self.comm_size_polar)
+        self.lon_out_shapes = compute_split_shapes(self.nlon_out, self.comm_size_azimuth)
+        self.nlat_in_local = self.lat_in_shapes[self.comm_rank_polar]
+        self.nlon_in_local = self.lon_in_shapes[self.comm_rank_azimuth]
+        self.nlat_out_local = self.lat_out_shapes[self.comm_rank_polar]
+        self.nlon_out_local = self.lon_out_shapes[self.comm_rank_azimuth]
+
+    def _call(self, operator: Callable[..., torch.Tensor], *arguments: object) -> torch.Tensor:
+        if torch.compiler.is_exporting():
+            raise RuntimeError(
+                f"{type(self).__name__} cannot be exported; load its weights into the serial layer"
+            )
+        first, self._called = not self._called, True
+        if torch.compiler.is_compiling():
+            operator = torch.compiler.disable(operator)
+        return operator(*arguments, self._mesh, first)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy belongs to the groups of the process that makes or unpickles it."""
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_share"], state["_mesh"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._hold_share()
+
+
+class _SplitConvolution(_Split, _Convolution):
+    def _hold_values(self) -> None:
+        self._hold_share()
+
+    def _plan(self) -> str:
+        return str(self._share)
+
+    def _convolve(self, *arguments: object) -> torch.Tensor:
+        return self._call(torch.ops.discosphere._split_conv, *arguments)
+
+
+class DistributedDiscreteContinuousConvS2(_SplitConvolution, DiscreteContinuousConvS2):
+    """`polar_mode` is accepted and changes nothing: a halo may be of any width."""
+
+    def __init__(self, *arguments: Any, polar_mode: str | None = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+
+
+class DistributedDiscreteContinuousConvTransposeS2(_SplitConvolution, DiscreteContinuousConvTransposeS2):
+    pass
+
+
+class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._hold_share()
+
+    def _migrate_to(self, spec: str) -> None:
+        super()._migrate_to(spec)
+        self._hold_share()
+
+    def _attend(self, fields: list[torch.Tensor], *arguments: object) -> torch.Tensor:
+        return self._call(torch.ops.discosphere._split_attention, *fields, *arguments)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}\n{self._share}"
+
+
+class DistributedResampleS2(_Split, ResampleS2):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._hold_share()
+
+    def _interpolate(self, field: torch.Tensor) -> torch.Tensor:
+        return self._call(torch.ops.discosphere._split_resample, field, self._spec)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}\n{self._share}"

@@ -1,0 +1,177 @@
+#include "support.h"
+#include "thread_mesh.h"
+
+#include <discosphere/distributed/distributed.h>
+
+namespace {
+
+using namespace support;
+namespace dd = ds::distributed;
+
+// 4x5 leaves ranks without a band on the coarse grid; 2x1 and 3x1 overlap the halo's travel on the tall one.
+constexpr std::array<std::pair<int, int>, 6> kMeshes{{{1, 1}, {2, 1}, {3, 1}, {7, 1}, {1, 3}, {4, 5}}};
+
+Grid fine_grid() { return Grid::equiangular(17, 18); }
+Grid coarse_grid() { return Grid::legendre_gauss(9, 12); }
+
+Tensor block_of(Tensor field, const dd::Mesh& mesh) {
+  for (const auto& [axis, group] : {std::pair(2, mesh.polar), std::pair(3, mesh.azimuth)}) {
+    field =
+        field.split_with_sizes(dd::compute_split_shapes(field.size(axis), group.size()), axis)[group.rank()];
+  }
+  return field.detach().clone();
+}
+
+// The output and the inputs' gradients. The parameters get the gradient of ⟨output, grad⟩, plus that of a
+// penalty on the first input's gradient if `second_order`.
+template <class Layer>
+Tensors train(Layer& layer, Tensors inputs, const Tensor& grad, bool second_order) {
+  for (Tensor& input : inputs) input = input.detach().requires_grad_();
+  Tensor output;
+  if constexpr (requires { layer->forward(grad, grad, grad); }) {
+    output = layer->forward(inputs[0], inputs[1], inputs[2]);
+  } else {
+    output = layer->forward(inputs[0]);
+  }
+  Tensor loss = (output.sin() * grad).sum();
+  if (second_order)
+    loss = loss + torch::autograd::grad({loss}, {inputs[0]}, {}, true, true)[0].square().sum();
+  layer->zero_grad();
+  loss.backward();
+  Tensors results{output};
+  for (const Tensor& input : inputs) results.push_back(input.grad());
+  return results;
+}
+
+template <class Serial, class Split, class Options>
+void expect_like_serial(const Options& options, const Tensors& inputs, int64_t out_channels) {
+  Serial serial(options);
+  serial->to(at::kDouble);
+  for (const Tensor& parameter : serial->parameters()) parameter.detach().uniform_(-1, 1);
+  const Tensor grad = random_field(inputs[0].size(0), out_channels, options.out_grid());
+  for (const bool second_order : {false, true}) {
+    const Tensors expected = train(serial, inputs, grad, second_order);
+    for (const auto& [polar, azimuth] : kMeshes) {
+      on_mesh(polar, azimuth, [&](const dd::Mesh& mesh) {
+        Split layer(options, mesh);
+        layer->to(at::kDouble);
+        for (const auto& item : layer->named_parameters())
+          item.value().detach().copy_(serial->named_parameters()[item.key()].detach());
+        Tensors blocks;
+        for (const Tensor& input : inputs) blocks.push_back(block_of(input, mesh));
+        const Tensors found = train(layer, blocks, block_of(grad, mesh), second_order);
+        dd::sum_gradients(layer->parameters(), mesh);
+        for (size_t i = 0; i < found.size(); ++i)
+          EXPECT_TRUE(near(found[i], block_of(expected[i], mesh), 1e-11)) << i << *layer;
+        for (const auto& item : layer->named_parameters()) {
+          if (item.key() == "k_bias" && !serial->named_parameters().contains("k_norm_weights"))
+            continue;  // zero
+          EXPECT_TRUE(near(item.value().grad(), serial->named_parameters()[item.key()].grad(), 1e-11))
+              << item.key();
+        }
+      });
+    }
+  }
+}
+
+void expect_convolutions_like_serial(const ds::DiscoConvOptions& options) {
+  const Tensor input = random_field(2, options.in_channels(), options.in_grid());
+  expect_like_serial<ds::DiscoConv, dd::DiscoConv>(options, {input}, options.out_channels());
+  expect_like_serial<ds::DiscoConvTranspose, dd::DiscoConvTranspose>(options, {input},
+                                                                     options.out_channels());
+}
+
+ds::DiscoConvOptions tall_options() {
+  return ds::DiscoConvOptions(3, 2, Grid::equiangular(61, 10), Grid::lobatto(50, 15))
+      .cutoff(0.11)
+      .basis(ds::FilterBasis::morlet(2, 2));
+}
+
+TEST(Split, ConvolutionsEqualTheSerialOnes) {
+  for (const ds::Algorithm algorithm : {ds::Algorithm::Direct, ds::Algorithm::Spectral}) {
+    expect_convolutions_like_serial(
+        tall_options().normalization(ds::Normalization::Mean).algorithm(algorithm));
+    expect_convolutions_like_serial(ds::DiscoConvOptions(4, 6, fine_grid(), coarse_grid())
+                                        .groups(2)
+                                        .cutoff(1.2)
+                                        .algorithm(algorithm)
+                                        .normalization(ds::Normalization::Modal));
+    // Most rings are in no disk.
+    expect_convolutions_like_serial(
+        ds::DiscoConvOptions(2, 2, Grid::equiangular(9, 12), fine_grid()).cutoff(0.01).algorithm(algorithm));
+  }
+}
+
+TEST(Split, ACustomBasisIsCutFromItsWholeTable) {
+  const auto basis = ds::FilterBasis::custom(2, [](double u, double phi, std::span<double> values) {
+    values[0] = 1 - u;
+    values[1] = u * std::sin(phi) + 0.2;
+  });
+  expect_convolutions_like_serial(
+      tall_options().basis(basis).normalization(ds::Normalization::Mean).bias(false));
+}
+
+TEST(Split, AttentionEqualsTheSerialOneInAllDirections) {
+  for (const auto& [in, out] :
+       {std::pair(fine_grid(), fine_grid()), {fine_grid(), coarse_grid()}, {coarse_grid(), fine_grid()}}) {
+    const Tensors inputs{random_field(2, 4, out), random_field(2, 4, in), random_field(2, 4, in)};
+    const auto options = ds::AttentionOptions(4, in, out).cutoff(0.55);
+    expect_like_serial<ds::NeighborhoodAttention, dd::NeighborhoodAttention>(options, inputs, 4);
+    expect_like_serial<ds::NeighborhoodAttention, dd::NeighborhoodAttention>(
+        ds::AttentionOptions(options).num_heads(2).qk_norm(true).learn_scale(true).out_channels(6), inputs,
+        6);
+  }
+}
+
+TEST(Split, ResamplingEqualsTheSerialOne) {
+  for (const ds::ResampleMode mode : {ds::ResampleMode::Bilinear, ds::ResampleMode::BilinearSpherical}) {
+    for (const auto& [in, out] : {std::pair(fine_grid(), coarse_grid()),
+                                  {coarse_grid(), fine_grid()},
+                                  {Grid::equiangular(9, 7), fine_grid()},
+                                  {Grid::equidistant(7, 5), Grid::equiangular(40, 5)}}) {
+      expect_like_serial<ds::Resample, dd::Resample>(ds::ResampleOptions(in, out).mode(mode),
+                                                     {3 * random_field(2, 3, in)}, 3);
+    }
+  }
+}
+
+TEST(Split, OnlyTheHaloTravelsAndWorkOverlapsIt) {
+  const Grid grid = Grid::equiangular(61, 10);  // a cutoff of 0.11 reaches two rings
+  on_mesh(3, 1, [&](const dd::Mesh& mesh) {
+    dd::DiscoConv layer(ds::DiscoConvOptions(3, 5, grid, grid).cutoff(0.11), mesh);
+    EXPECT_NE(printed(*layer).find("while the halo travels"), std::string::npos);
+    layer(block_of(torch::ones({2, 3, 61, 10}), mesh).requires_grad_()).sum().backward();
+    const int64_t neighbours = mesh.polar.rank() == 1 ? 2 : 1;
+    const int64_t halo = 2 * 3 * 2 * 10;
+    EXPECT_EQ(dynamic_cast<ThreadBackend&>(*mesh.polar.backend(at::kCPU)).numbers_sent,
+              2 * neighbours * halo);
+  });
+}
+
+TEST(Split, ClonesAndCheckpointsCarryOver) {
+  const auto options = tall_options().normalization(ds::Normalization::Mean);
+  const Tensor input = random_field(1, 3, options.in_grid(), at::kFloat);
+  const std::string path = testing::TempDir() + "split.safetensors";
+  ds::DiscoConv serial(options);
+  ds::save(*serial, path);
+  const Tensor expected = serial(input);
+  on_mesh(2, 2, [&](const dd::Mesh& mesh) {
+    dd::DiscoConv layer(options, mesh);
+    ds::load(*layer, path);
+    EXPECT_TRUE(ds::migrate(*layer, ds::Convention::TorchHarmonics_0_9_2).empty());
+    const auto copy = std::dynamic_pointer_cast<dd::DiscoConvImpl>(layer->clone());
+    EXPECT_TRUE(near(copy->forward(block_of(input, mesh)), block_of(expected, mesh), 1e-5));
+    dd::DiscoConv other(tall_options(), mesh);
+    EXPECT_THROW(ds::load(*other, path), std::invalid_argument);
+  });
+  std::filesystem::remove(path);
+}
+
+TEST(Split, EveryRankNeedsAPoint) {
+  EXPECT_EQ(dd::compute_split_shapes(11, 4), (std::vector<int64_t>{3, 3, 3, 2}));
+  on_mesh(10, 1, [](const dd::Mesh& mesh) {
+    EXPECT_THROW(dd::Resample(ds::ResampleOptions(fine_grid(), coarse_grid()), mesh), std::invalid_argument);
+  });
+}
+
+}  // namespace

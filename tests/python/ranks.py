@@ -1,0 +1,212 @@
+"""What each process of test_distributed.py does. Usage: ranks.py SCENARIO FOLDER"""
+
+import copy
+import os
+import pickle
+import signal
+import sys
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from support import assert_close, bumps, randomized
+from torch.utils.checkpoint import checkpoint
+
+import discosphere as ds
+from discosphere import distributed as dd
+
+FINE, COARSE, TALL = (13, 15), (7, 10), (61, 9)
+CUSTOM = ds.FilterBasis.custom(3, bumps)
+MEAN = {"basis_norm_mode": "mean"}
+
+# The class and its arguments. A cutoff of 1.4 reaches past the next rank, and 0.11 on TALL lets work
+# overlap the halo's travel.
+LAYERS = [
+    (
+        "DiscreteContinuousConvS2",
+        (4, 6, FINE, COARSE, (2, 2), "morlet"),
+        {"theta_cutoff": 1.4, "groups": 2, **MEAN},
+    ),
+    ("DiscreteContinuousConvS2", (4, 3, TALL, TALL, (3, 4)), {"theta_cutoff": 0.11, **MEAN}),
+    ("DiscreteContinuousConvS2", (4, 3, TALL, TALL, None, CUSTOM), {"theta_cutoff": 0.11, "bias": False}),
+    ("DiscreteContinuousConvTransposeS2", (4, 3, COARSE, FINE, (3,)), {"algorithm": "spectral", **MEAN}),
+    ("NeighborhoodAttentionS2", (4, FINE, FINE), {"theta_cutoff": 1.4, "num_heads": 2, "use_qknorm": True}),
+    ("NeighborhoodAttentionS2", (4, FINE, COARSE), {"theta_cutoff": 0.6}),
+    ("NeighborhoodAttentionS2", (4, COARSE, FINE), {"theta_cutoff": 0.6, "num_heads": 2, "out_channels": 6}),
+    ("ResampleS2", (*COARSE, *FINE), {"grid_in": "legendre-gauss"}),
+]
+
+
+def join(polar, azimuth):
+    """Makes a mesh of the first ranks, and says whether this one is in it."""
+    ranks = torch.arange(polar * azimuth).view(polar, azimuth)
+    own = []
+    for lines in (ranks.T, ranks):
+        groups = [dist.new_group(line) for line in lines.tolist() if len(line) > 1]
+        own.append(next((group for group in groups if isinstance(group, dist.ProcessGroup)), None))
+    dd.init(*own)
+    return dist.get_rank() < polar * azimuth
+
+
+def block(field):
+    """torch.tensor_split gives the first parts the extra rows, as the contract does."""
+    rows = field.detach().tensor_split(dd.polar_group_size(), -2)[dd.polar_group_rank()]
+    return rows.tensor_split(dd.azimuth_group_size(), -1)[dd.azimuth_group_rank()]
+
+
+def pair(name, arguments, options):
+    torch.manual_seed(0)
+    serial = randomized(getattr(ds, name)(*arguments, **options))
+    split = getattr(dd, "Distributed" + name)(*arguments, **options)
+    split.load_state_dict(serial.state_dict())
+    inputs = [torch.randn(2, 4, serial.nlat_in, serial.nlon_in)]
+    if "Attention" in name and serial.nlat_in != serial.nlat_out:
+        inputs = [torch.randn(2, 4, serial.nlat_out, serial.nlon_out), inputs[0], torch.randn_like(inputs[0])]
+    return serial, split, inputs
+
+
+def train(call, layer, inputs, grad):
+    inputs = [field.detach().requires_grad_() for field in inputs]
+    layer.zero_grad()
+    output = call(*inputs)
+    output.backward(grad.to(output.dtype))
+    return [output, *(field.grad for field in inputs)]
+
+
+def gradients(layer):
+    return torch.cat([torch.ones(1), *(parameter.grad.flatten() for parameter in layer.parameters())])
+
+
+def expect_like_serial(serial, split, inputs, wrap, tolerance):
+    grad = torch.randn_like(serial(*inputs))
+    expected = train(wrap(serial), serial, inputs, grad)
+    found = train(wrap(split), split, [block(field) for field in inputs], block(grad))
+    dd.sum_gradients(split)
+    assert found[0].dtype == expected[0].dtype
+    assert_close([*found, gradients(split)], [*map(block, expected), gradients(serial)], tolerance)
+
+
+def equal_serial(_folder):
+    for mesh in ((2, 1), (1, 2), (3, 1), (2, 2)):
+        for layer in LAYERS if join(*mesh) else ():
+            serial, split, inputs = pair(*layer)
+            check = partial(expect_like_serial, serial, split, inputs)
+            check(lambda layer: layer, 1e-5)
+            check(lambda layer: partial(checkpoint, layer, use_reentrant=False), 1e-5)
+            check(lambda layer: partial(checkpoint, layer, use_reentrant=True), 1e-5)
+            # Partial sums round in other places: a few of bfloat16's steps of 2⁻⁸.
+            check(torch.autocast("cpu"), 4 * 2**-8)
+            with torch.inference_mode():
+                assert_close(split(*map(block, inputs)), block(serial(*inputs)))
+        dist.barrier()
+
+
+def modules(folder):
+    path = folder / "model.safetensors"
+    join(2, 2)
+    serial, split, (x,) = pair(*LAYERS[1])
+    if dist.get_rank() == 0:
+        ds.save(split, path)
+    assert split._share.nbytes < 0.6 * serial._table.nbytes
+    assert split._table.nbytes == 0
+    assert "2x2 mesh" in repr(split)
+    assert block(x).shape[2:] == (split.nlat_in_local, split.nlon_in_local)
+    for twin in (
+        copy.deepcopy(split),
+        pickle.loads(pickle.dumps(split)),
+        torch.compile(split, backend="aot_eager"),
+    ):
+        assert_close(twin(block(x)), block(serial(x)))
+    with pytest.raises(RuntimeError, match="cannot be exported"):
+        torch.export.export(split, (block(x),))
+    dist.barrier()
+
+    name, arguments, options = LAYERS[1]
+    fresh = getattr(ds, name)(*arguments, **options)
+    ds.load(fresh, path)
+    assert torch.equal(fresh(x), serial(x))
+    if join(3, 1):
+        fresh = dd.DistributedDiscreteContinuousConvS2(*arguments, **options)
+        ds.load(fresh, path)
+        assert_close(fresh(block(x)), block(serial(x)))
+        with pytest.raises(ValueError, match="basis_norm_mode"):
+            ds.load(dd.DistributedDiscreteContinuousConvS2(*arguments, theta_cutoff=0.11), path)
+        for frozen in (fresh.weight, None):  # each gradient alone
+            fresh.requires_grad_()
+            serial.zero_grad()
+            field = block(x).requires_grad_(frozen is not None)
+            fresh.weight.requires_grad_(frozen is None)
+            found = torch.autograd.grad(
+                fresh(field).square().sum(), fresh.weight if frozen is None else field
+            )[0]
+            expected = torch.autograd.grad(serial(x.requires_grad_()).square().sum(), [serial.weight, x])
+            if frozen is None:
+                dist.all_reduce(found, group=dd.polar_group())
+            assert_close(found, expected[0] if frozen is None else block(expected[1]))
+    dist.barrier()
+
+
+def disagree(_folder):
+    join(2, 2)
+    odd = dist.get_rank() == 3
+
+    def conv(cutoff=0.5, channels=3):
+        return dd.DistributedDiscreteContinuousConvS2(4, channels, FINE, FINE, 3, theta_cutoff=cutoff)
+
+    x = block(torch.ones(2, 4, *FINE))
+    for message, layer, field in (
+        (r"theta_cutoff is 0\.[56] here.* and 0\.[56] on polar rank", conv(0.6 if odd else 0.5), x),
+        (r"bias is Float\[[35]\]", conv(channels=5 if odd else 3), x),
+        ("ranks disagree", dd.DistributedResampleS2(*FINE, *FINE) if odd else conv(), x),
+        (r"input is Float with batch and channels \[[12], 4\]", conv(), x[:1] if odd else x),
+        ("needing a gradient", conv(), x.clone().requires_grad_(odd)),
+        (
+            r"polar rank 1, azimuth rank 1, input has shape \[2, 4, 5, 7\].*6, 7\)",
+            conv(),
+            x[:, :, 1:] if odd else x,
+        ),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            layer(field)
+    layer = conv()
+    layer(x).sum().backward()  # the groups still work
+    layer.bias.grad = None if odd else layer.bias.grad
+    with pytest.raises(RuntimeError, match="gradient of parameter 1"):
+        dd.sum_gradients(layer)
+
+    dd.init(dist.group.WORLD, dist.group.WORLD)
+    with pytest.raises(RuntimeError, match="do not form a mesh"):
+        conv()(block(torch.ones(2, 4, *FINE)))
+
+
+def lose_a_rank(_folder, fate):
+    dd.init(dist.new_group(timeout=timedelta(seconds=5)), None)
+    _, split, (x,) = pair(*LAYERS[1])
+    output = split(block(x).requires_grad_())
+    dist.barrier()
+    if dist.get_rank() == 1:
+        os.kill(os.getpid(), fate)
+    with pytest.raises(RuntimeError):
+        output.sum().backward()
+    print("raised an error", flush=True)
+    os._exit(0)  # a broken group cannot be closed
+
+
+if __name__ == "__main__":
+    scenarios = {
+        "equal serial": equal_serial,
+        "modules": modules,
+        "disagree": disagree,
+        "killed": partial(lose_a_rank, fate=signal.SIGKILL),
+        "frozen": partial(lose_a_rank, fate=signal.SIGSTOP),
+    }
+    folder = Path(sys.argv[2])
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group("gloo", (folder / "store").as_uri(), timedelta(seconds=200), size, rank)
+    scenarios[sys.argv[1]](folder)
+    dist.barrier()
+    dd.finalize()
+    dist.destroy_process_group()

@@ -1,0 +1,82 @@
+"""Split layers on real processes, over loopback. tests/layers/distributed_test.cpp tries more meshes."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from support import FINE, ROOT, assert_close, field, run_python
+
+import discosphere as ds
+from discosphere import distributed as dd
+
+
+@pytest.fixture(autouse=True)
+def _on_loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@contextmanager
+def started(scenario, count, folder):
+    """Not by torchrun, which would end the other ranks itself when one dies."""
+    logs = [folder / f"{rank}.log" for rank in range(count)]
+    ranks = []
+    try:
+        for rank, log in enumerate(logs):
+            with log.open("w") as file:
+                command = [sys.executable, ROOT / "tests" / "python" / "ranks.py", scenario, folder]
+                environment = os.environ | {"RANK": str(rank), "WORLD_SIZE": str(count)}
+                ranks.append(subprocess.Popen(command, env=environment, stdout=file, stderr=file))
+        yield ranks, logs
+    finally:
+        for process in ranks:
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.parametrize("scenario", ["equal serial", "modules", "disagree"])
+def test_four_processes(scenario, tmp_path):
+    with started(scenario, 4, tmp_path) as (ranks, logs):
+        statuses = [process.wait(600) for process in ranks]
+    assert statuses == [0] * 4, "\n".join(log.read_text()[-2000:] for log in logs)
+
+
+@pytest.mark.parametrize("fate", ["killed", "frozen"])
+def test_a_lost_rank_gives_the_others_an_error(fate, tmp_path):
+    """Their group's timeout is 5 s, and the wait here would end before the default group's."""
+    with started(fate, 3, tmp_path) as (ranks, logs):
+        for rank in (0, 2):
+            assert ranks[rank].wait(150) == 0, logs[rank].read_text()
+            assert "raised an error" in logs[rank].read_text()
+
+
+def test_the_example_trains_alike_on_one_and_two_processes(tmp_path):
+    def losses(count):
+        launcher = ["-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+        options = ["--local-addr=127.0.0.1", f"--nproc-per-node={count}"]
+        result = run_python(*launcher, *options, ROOT / "examples" / "train_split.py", cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+        return [float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)]
+
+    alone = losses(1)
+    assert alone[-1] < 0.8 * alone[0]
+    assert losses(2) == pytest.approx(alone, rel=1e-4)
+
+
+def test_without_groups_a_split_layer_is_the_serial_one():
+    x = field()
+    assert not dd.is_initialized()
+    assert_close(dd.DistributedResampleS2(*FINE, 6, 10)(x[0]), ds.ResampleS2(*FINE, 6, 10)(x[0]))
+
+
+def test_split_shapes_and_bad_arguments():
+    assert dd.compute_split_shapes(721, 4) == [181, 180, 180, 180]
+    with pytest.raises(ValueError, match="size is 3, and cannot be split into 4"):
+        dd.compute_split_shapes(3, 4)
+    with pytest.raises(TypeError, match="polar_group is -100"):
+        dd.init(-100, None)
+    with pytest.raises(ValueError, match="algorithm"):
+        dd.DistributedDiscreteContinuousConvS2(4, 4, FINE, FINE, 3, algorithm="fast")
