@@ -10,7 +10,7 @@ CMAKE_FLAGS ?=
 ARGS ?=
 WITH_PYTHON := OFF
 
-.PHONY: demo test python wheel bench fuzz lint format setup tools configure clean
+.PHONY: demo test test-huge python wheel bench fuzz lint format setup tools configure clean
 
 demo: configure
 	cmake --build build --target demo
@@ -21,6 +21,9 @@ test: configure python
 	cmake --build build
 	ctest --test-dir build --output-on-failure --no-tests=error --parallel $(JOBS)
 	python -m pytest
+
+test-huge: python
+	python -m pytest -m huge
 
 # Leaves the package installed in .venv.
 python: wheel

@@ -22,6 +22,25 @@ if(DISCOSPHERE_SANITIZED_TESTS)
   target_link_options(sanitized_kernel_tests PRIVATE ${sanitizers})
   target_link_libraries(sanitized_kernel_tests PRIVATE discosphere_simd nlohmann_json::nlohmann_json GTest::gtest_main)
   add_test(NAME kernels_sanitized COMMAND sanitized_kernel_tests)
+
+  # The caches and a convolution under ThreadSanitizer. One instruction set is enough for that.
+  list(FILTER sanitized_sources INCLUDE REGEX "/(basis|disco|runtime)/[a-z_/]+\\.cpp$|neighborhood\\.cpp$")
+  add_executable(thread_tests $<TARGET_OBJECTS:thread_test_objects> ${sanitized_sources} $<TARGET_OBJECTS:oracle>)
+  add_library(thread_test_objects OBJECT kernels/threads_test.cpp)
+  set_target_properties(thread_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  foreach(target thread_tests thread_test_objects)
+    target_include_directories(${target} PRIVATE "${include_root}")
+    target_compile_definitions(${target} PRIVATE HWY_COMPILE_ONLY_STATIC)
+    target_compile_options(${target} PRIVATE -fsanitize=thread -O0 -g1)
+    target_link_libraries(${target} PRIVATE hwy::hwy nlohmann_json::nlohmann_json GTest::gtest_main)
+  endforeach()
+  target_link_options(thread_tests PRIVATE -fsanitize=thread)
+  # Older ThreadSanitizers cannot start under newer kernels' address randomisation.
+  execute_process(COMMAND setarch -R true RESULT_VARIABLE keeps_randomizing OUTPUT_QUIET ERROR_QUIET)
+  if(NOT keeps_randomizing)
+    set(fixed_addresses setarch -R)
+  endif()
+  add_test(NAME threads_sanitized COMMAND ${fixed_addresses} $<TARGET_FILE:thread_tests>)
 endif()
 
 # Operators and modules. Optimising these files would only slow the build.
@@ -33,7 +52,8 @@ target_compile_definitions(layer_test_objects PRIVATE CASES_FOLDER="${CMAKE_CURR
   TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}")
 discosphere_compile_together(layer_test_objects)
 target_link_libraries(layer_test_objects PUBLIC discosphere GTest::gtest nlohmann_json::nlohmann_json)
-add_executable(layer_tests)
+add_executable(layer_tests layers/distributed_test.cpp)
+target_compile_options(layer_tests PRIVATE -O0)
 target_link_libraries(layer_tests PRIVATE layer_test_objects oracle)
 add_test(NAME layers COMMAND layer_tests)
 

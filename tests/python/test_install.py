@@ -57,10 +57,11 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
         exec(compile(block, page.name, "exec"), names)
 
 
-def test_the_readmes_cpp_example_is_the_one_that_is_built():
-    (block,) = code_blocks(ROOT / "README.md", "cpp")
-    built = (ROOT / "tests" / "package" / "uses_modules.cpp").read_text()
-    assert [line for line in block.splitlines() if line not in built] == []
+@pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page, "cpp")], ids=lambda p: p.name)
+def test_the_manuals_cpp_examples_are_ones_that_are_built(page):
+    built = [path.read_text() for path in (ROOT / "tests" / "package").glob("*.cpp")]
+    for block in code_blocks(page, "cpp"):
+        assert any(all(line in source for line in block.splitlines()) for source in built), block
 
 
 def test_the_bases_are_plotted(tmp_path):

@@ -1,8 +1,8 @@
-"""Random options and shapes against the dense oracle, in float64."""
+"""Random options and shapes against the dense oracle."""
 
 import dense
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import assert_close, randomized
 
@@ -19,6 +19,10 @@ BASES = st.one_of(
     st.tuples(st.just("fourier-bessel"), st.tuples(st.integers(1, 2), st.integers(0, 2))),
 )
 LAYOUTS = st.sampled_from(["contiguous", "channels last", "strided"])
+# In float64: where a function is zero on a whole ring, its rounding error is divided by the guard of 1e-9.
+# The 16-bit types round each result once.
+TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-5, torch.bfloat16: 2**-8, torch.float16: 2**-11}
+TYPES = st.sampled_from(list(TOLERANCES))
 
 
 def grids(draw):
@@ -40,21 +44,24 @@ def random_field(draw, *shape):
     return x.requires_grad_()
 
 
-def check(name, args, inputs, **own_options):
-    layer = randomized(getattr(ds, name)(**args, **own_options).double())
+def check(name, args, inputs, dtype=torch.float64, **own_options):
+    layer = randomized(getattr(ds, name)(**args, **own_options)).to(dtype)
+    inputs = [field.to(dtype) for field in inputs]
     leaves = [*inputs, *layer.parameters()]
     found = layer(*inputs)
-    expected = dense.evaluate(name, args, dict(layer.named_parameters()), inputs)
-    grad = torch.randn_like(expected)
+    parameters = {key: value.double() for key, value in layer.named_parameters()}
+    expected = dense.evaluate(name, args, parameters, [field.double() for field in inputs])
+    grad = torch.randn_like(found)
 
     def joined(output):
-        return torch.cat([part.flatten() for part in (output, *torch.autograd.grad(output, leaves, grad))])
+        grads = torch.autograd.grad(output, leaves, grad.to(output.dtype))
+        return torch.cat([part.flatten().double() for part in (output, *grads)])
 
-    assert found.shape == expected.shape
-    # Where a function is zero on a whole ring, its rounding error is divided by the guard of 1e-9.
-    assert_close(joined(found), joined(expected), 1e-6)
+    assert (found.shape, found.dtype) == (expected.shape, dtype)
+    assert_close(joined(found), joined(expected), TOLERANCES[dtype])
 
 
+@settings(max_examples=200)
 @given(st.data())
 def test_convolution(data):
     draw = data.draw
@@ -72,7 +79,7 @@ def test_convolution(data):
     }
     name = draw(st.sampled_from(["DiscreteContinuousConvS2", "DiscreteContinuousConvTransposeS2"]))
     x = random_field(draw, draw(st.integers(1, 3)), args["in_channels"], *args["in_shape"])
-    check(name, args, [x], algorithm=draw(st.sampled_from(["auto", "direct", "spectral"])))
+    check(name, args, [x], draw(TYPES), algorithm=draw(st.sampled_from(["auto", "direct", "spectral"])))
 
 
 @given(st.data())
@@ -102,7 +109,7 @@ def test_attention(data):
 def test_resampling(data, in_shape, out_shape, grid_in, grid_out):
     args = dict(zip(["nlat_in", "nlon_in", "nlat_out", "nlon_out"], in_shape + out_shape, strict=True))
     x = random_field(data.draw, 2, data.draw(st.integers(1, 19)), *in_shape)
-    check("ResampleS2", args | {"grid_in": grid_in, "grid_out": grid_out}, [x])
+    check("ResampleS2", args | {"grid_in": grid_in, "grid_out": grid_out}, [x], data.draw(TYPES))
 
 
 @given(st.data(), st.integers(1, 3))
