@@ -54,7 +54,7 @@ set(basis_sources
   basis/stencil_cache.cpp runtime/executor.cpp)
 set(kernel_sources
   attention/neighborhood.cpp attention/cpu/backward.cpp attention/cpu/forward.cpp attention/cpu/projection.cpp
-  disco/algorithm.cpp disco/cost_model.cpp disco/execute.cpp disco/plan.cpp disco/symmetry.cpp
+  disco/algorithm.cpp disco/cost_model.cpp disco/execute.cpp disco/plan.cpp disco/ring_rank.cpp disco/symmetry.cpp
   disco/cpu/folded.cpp disco/cpu/spectral.cpp disco/cpu/tiled.cpp
   distributed/layout.cpp resample/interpolation.cpp resample/pooling.cpp resample/separable_map.cpp resample/cpu/separable.cpp
   runtime/cpu/instruction_set.cpp runtime/scratch.cpp)

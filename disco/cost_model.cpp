@@ -2,6 +2,7 @@
 // runs, measured with AVX-512; only their ratios matter.
 #include <discosphere/disco/cost_model.h>
 
+#include <discosphere/disco/ring_rank.h>
 #include <discosphere/disco/symmetry.h>
 
 #include <algorithm>
@@ -59,7 +60,8 @@ double CostModel::direct(DirectKernel kernel, int64_t ring) const {
 }
 
 double CostModel::tiled(int64_t ring) const {
-  const double size = real(stencil_.basis_size);
+  const ReducedRing& functions = reduced_rings(stencil_, adjoint_)[ring];
+  const double size = real(functions.rank);
   const double taps = real(footprint_.ring_taps(ring));
   const double points = real(footprint_.target().nlon);
   const double periods = points / real(footprint_.phases());
@@ -68,7 +70,7 @@ double CostModel::tiled(int64_t ring) const {
   const double gather = vectors(mixing_.sources) *
                         (periods * taps * std::max(size, 2.0) * kTap + (window + points * size) * kCopy);
   const double mix =
-      products_ * points *
+      products_ * (points + (functions.reduced() ? real(combining_points(stencil_.basis_size)) : 0)) *
       (real(mixing_.sources) * size * std::max(vectors(mixing_.targets), 1.5) * kProduct + kCall / 6);
   return real(mixing_.groups) * (gather + mix) + taps * size * 2;
 }

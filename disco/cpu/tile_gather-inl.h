@@ -7,6 +7,7 @@
 #endif
 
 #include <discosphere/disco/pass.h>
+#include <discosphere/disco/ring_rank.h>
 #include <discosphere/runtime/cpu/simd-inl.h>
 #include <discosphere/runtime/scratch.h>
 
@@ -81,11 +82,11 @@ class TileGather {
     return start * basis_size + k * std::min(kLanes<T>, width - start) + c - start;
   }
 
-  void select_ring(int64_t ring) {
-    if (ring == ring_) return;
+  void select_ring(int64_t ring, const ReducedRing& functions) {
     ring_ = ring;
+    functions_ = functions.rank;
     lay_out_window();
-    list_taps();
+    list_taps(functions);
   }
 
   void gather(int64_t sample, Range points, Range channels, T* rows, int64_t row_stride) {
@@ -93,7 +94,7 @@ class TileGather {
     const int64_t periods = points.size() / phases;
     fill_window(sample, points.begin / phases, periods, channels);
 
-    const int64_t size = pass_.stencil->basis_size;
+    const int64_t size = functions_;
     const int64_t functions = ceil_div(size, ceil_div(size, kFunctionsAtOnce));
     for (int64_t phase = 0; phase < phases; ++phase) {
       list_slots(periods, channels.size(), rows + phase * row_stride, phases * row_stride);
@@ -131,22 +132,28 @@ class TileGather {
     }
   }
 
-  void list_taps() {
-    const int64_t size = pass_.stencil->basis_size;
+  void list_taps(const ReducedRing& functions) {
+    const int64_t size = functions_;
     offsets_.resize(footprint_.ring_taps(ring_));
     values_.resize(offsets_.size() * size);
     phase_begin_.assign(1, 0);
     int64_t next = 0;
     for (int64_t phase = 0; phase < footprint_.phases(); ++phase) {
       const Stretch* stretch = stretches_.data();
+      int64_t earlier_taps = 0;
       for (const Arc& arc : footprint_.arcs(ring_)) {
         const Run run = footprint_.run(arc, phase);
         for (int64_t n = 0; n < run.length; ++n, ++next) {
           offsets_[next] = (stretch->position + run.first - stretch->first + n) * kLanes<T>;
-          const double* value = &pass_.stencil->values[(run.tap + n * footprint_.run_tap_step()) * size];
+          const int64_t tap = run.tap + n * footprint_.run_tap_step();
+          const double* value =
+              functions.reduced()
+                  ? &functions.values[(earlier_taps + (tap - arc.tap) * footprint_.tap_step()) * size]
+                  : &pass_.stencil->values[tap * size];
           for (int64_t k = 0; k < size; ++k) values_[next * size + k] = static_cast<T>(value[k]);
         }
         ++stretch;
+        earlier_taps += arc.length;
       }
       phase_begin_.push_back(next);
     }
@@ -174,7 +181,7 @@ class TileGather {
       for (int64_t period = 0; period < periods; ++period) {
         *slot++ = {
             window_.data() + (positions_ > 0 ? c * positions_ + period * footprint_.shift() * kLanes<T> : 0),
-            rows + period * period_stride + c * pass_.stencil->basis_size, std::min(kLanes<T>, width - c)};
+            rows + period * period_stride + c * functions_, std::min(kLanes<T>, width - c)};
       }
     }
     std::fill(slots_.begin() + used, slots_.end(), slots_[used - 1]);
@@ -186,6 +193,7 @@ class TileGather {
   int64_t max_vectors_;
 
   int64_t ring_ = -1;
+  int64_t functions_ = 0;
   std::vector<Stretch> stretches_;
   int64_t positions_ = 0;
   int64_t capacity_ = 0;

@@ -4,8 +4,7 @@
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/tiled.cpp"
 #include <hwy/foreach_target.h>
 
-#include <discosphere/disco/cpu/tile_gather-inl.h>
-#include <discosphere/runtime/cpu/gemm-inl.h>
+#include <discosphere/disco/cpu/tile_weights-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -14,6 +13,8 @@ namespace {
 // A tile's gathered values, points × K × channels, stay in L2 beside the weights.
 constexpr int64_t kTilePoints = 96;
 constexpr int64_t kBlockChannels = 64;
+// Moving a point's channel from and to memory, in multiply-adds.
+constexpr int64_t kTrafficPerPoint = 48;
 
 template <class T>
 class TiledPass {
@@ -28,10 +29,13 @@ class TiledPass {
         tiles_per_ring_(ceil_div(footprint_.target().nlon, tile_points_)),
         partner_panels_(tile_points_, pass.mixing.targets),
         padded_targets_(partner_panels_.padded_columns()),
-        packed_size_(pass.mixing.groups * pass.mixing.sources * basis_size_ * padded_targets_) {}
+        matrices_(pass, block_channels_),
+        packed_size_(matrices_.size(basis_size_)),
+        reduced_(reduced_rings(*pass.stencil, pass.adjoint)),
+        weights_(pass.target ? packed_size_ : 0) {}
 
   void run(const Executor& executor) {
-    if (pass_.target) pack_weights(executor);
+    if (pass_.target) matrices_.pack(weights_.data(), executor);
     // Each part sums its own gradient, and the parts are added in order: no race decides a rounding.
     const int64_t tiles = pass_.source.batch * std::ssize(rings_) * tiles_per_ring_;
     const std::vector<double> costs = ring_costs();
@@ -42,7 +46,7 @@ class TiledPass {
     executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
       run_tiles(parts[part], pass_.partner ? &gradients[part * packed_size_] : nullptr);
     });
-    if (pass_.partner) add_gradients(gradients.data(), std::ssize(parts), executor);
+    if (pass_.partner) matrices_.unpack(gradients.data(), std::ssize(parts), executor);
   }
 
  private:
@@ -64,107 +68,97 @@ class TiledPass {
     const int64_t products = (pass_.target ? 1 : 0) + (pass_.partner ? 1 : 0);
     std::vector<double> costs;
     for (const int64_t ring : rings_) {
+      const int64_t per_function =
+          footprint_.ring_taps(ring) + footprint_.phases() * products * padded_targets_;
       costs.push_back(
-          static_cast<double>(footprint_.ring_taps(ring) + footprint_.phases() * products * padded_targets_));
+          static_cast<double>(per_function * reduced_[ring].rank + footprint_.phases() * kTrafficPerPoint));
     }
     return costs;
   }
 
-  Range block_at(int64_t s) const {
-    const int64_t begin = s / block_channels_ * block_channels_;
-    return {begin, std::min(begin + block_channels_, pass_.mixing.sources)};
-  }
-
-  // Packed weights and gradients hold one matrix per group and block of source channels, with a row for
-  // each gathered column and a column for each target channel.
-  int64_t block_offset(int64_t group, Range block) const {
-    return (group * pass_.mixing.sources + block.begin) * basis_size_ * padded_targets_;
-  }
-
-  // Calls visit(group, s, k, block, row) in parallel for every row of the packed matrices.
-  template <class Visit>
-  void for_each_packed_row(const Executor& executor, const Visit& visit) const {
-    for_ranges(executor, pass_.mixing.groups * pass_.mixing.sources, [&](Range channels) HWY_ATTR {
-      for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-        const int64_t s = channel % pass_.mixing.sources;
-        const Range block = block_at(s);
-        for (int64_t k = 0; k < basis_size_; ++k) {
-          visit(channel / pass_.mixing.sources, s, k, block,
-                TileGather<T>::column(s - block.begin, k, block.size(), basis_size_));
-        }
-      }
-    });
-  }
-
-  void pack_weights(const Executor& executor) {
-    weights_ = Scratch<T>(packed_size_);
-    const T* weight = static_cast<const T*>(pass_.weight);
-    for_each_packed_row(
-        executor, [&](int64_t group, int64_t s, int64_t k, Range block, int64_t row) HWY_ATTR {
-          const Panels<T> panels(block.size() * basis_size_, pass_.mixing.targets);
-          for (int64_t start = 0; start < padded_targets_; start += panels.step()) {
-            T* to = &weights_[block_offset(group, block) + panels.offset(row, start)];
-            for (int64_t t = start; t < start + panels.width(start); ++t) {
-              *to++ = t < pass_.mixing.targets ? weight[pass_.weight_offset(group, t, s) + k] : 0;
-            }
-          }
-        });
-  }
-
-  void add_gradients(const T* gradients, int64_t parts, const Executor& executor) const {
-    T* gradient = static_cast<T*>(pass_.gradient);
-    for_each_packed_row(executor, [&](int64_t group, int64_t s, int64_t k, Range block, int64_t row) {
-      for (int64_t part = 0; part < parts; ++part) {
-        const T* from = gradients + part * packed_size_ + block_offset(group, block) + row * padded_targets_;
-        for (int64_t t = 0; t < pass_.mixing.targets; ++t)
-          gradient[pass_.weight_offset(group, t, s) + k] += from[t];
-      }
-    });
-  }
+  struct Workspace {
+    TileGather<T> gather;
+    int64_t stride;  // of `gathered`
+    Scratch<T> gathered;
+    Scratch<T> mixed;
+    Scratch<T> partner;
+    Scratch<T> ring_weights;  // of a reduced ring, as is the next
+    Scratch<T> ring_gradient;
+  };
 
   void run_tiles(Range tiles, T* gradient) const {
-    const auto [groups, sources, targets] = pass_.mixing;
+    int64_t rank = 0;
+    for (const int64_t ring : rings_)
+      rank = std::max(rank, reduced_[ring].reduced() ? reduced_[ring].rank : 0);
     // An odd number of vectors per row spreads a column over all cache sets.
     const int64_t stride = ((block_channels_ / kLanes<T> * basis_size_ + 1) | 1) * kLanes<T>;
-    const Scratch<T> gathered(tile_points_ * stride);
-    const Scratch<T> mixed(tile_points_ * padded_targets_);
-    const Scratch<T> partner(partner_panels_.size());
-    TileGather<T> gather(pass_, tile_points_ / footprint_.phases(), block_channels_);
+    Workspace space{TileGather<T>(pass_, tile_points_ / footprint_.phases(), block_channels_),
+                    stride,
+                    Scratch<T>(tile_points_ * stride),
+                    Scratch<T>(tile_points_ * padded_targets_),
+                    Scratch<T>(partner_panels_.size()),
+                    Scratch<T>(pass_.target ? matrices_.size(rank) : 0),
+                    Scratch<T>(gradient ? matrices_.size(rank) : 0)};
     if (gradient) std::fill_n(gradient, packed_size_, T{0});
+    for (int64_t tile = tiles.begin; tile < tiles.end;) {
+      const int64_t line = tile / tiles_per_ring_;
+      const Range own =
+          overlap({tile % tiles_per_ring_, tiles.end - line * tiles_per_ring_}, {0, tiles_per_ring_});
+      run_ring(line / std::ssize(rings_), rings_[line % rings_.size()], own, space, gradient);
+      tile += own.size();
+    }
+  }
 
+  void run_ring(int64_t sample, int64_t ring, Range tiles, Workspace& space, T* gradient) const {
+    const ReducedRing& functions = reduced_[ring];
+    const T* weights = weights_.data();
+    T* sums = gradient;
+    if (functions.reduced() && pass_.target) {
+      matrices_.combine(functions, weights, space.ring_weights.data());
+      weights = space.ring_weights.data();
+    }
+    if (functions.reduced() && gradient) {
+      sums = space.ring_gradient.data();
+      std::fill_n(sums, matrices_.size(functions.rank), T{0});
+    }
+    space.gather.select_ring(ring, functions);
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-      const int64_t sample = tile / tiles_per_ring_ / std::ssize(rings_);
-      const int64_t ring = rings_[tile / tiles_per_ring_ % rings_.size()];
-      const int64_t first = tile % tiles_per_ring_ * tile_points_;
-      const Range points{first, std::min(first + tile_points_, footprint_.target().nlon)};
-      gather.select_ring(ring);
+      const Range points =
+          overlap({tile * tile_points_, (tile + 1) * tile_points_}, {0, footprint_.target().nlon});
+      for (int64_t group = 0; group < pass_.mixing.groups; ++group)
+        run_group(sample, ring, points, group, space, weights, sums);
+    }
+    if (sums != gradient) matrices_.spread(functions, sums, gradient);
+  }
 
-      for (int64_t group = 0; group < groups; ++group) {
-        if (gradient) {
-          read_panels(pass_.partner, pass_.partner.at(sample, ring, first, group * targets), points.size(),
-                      targets, partner_panels_, partner.data());
-        }
-        for (int64_t s = 0; s < sources; s += block_channels_) {
-          const Range block = block_at(s);
-          const int64_t columns = block.size() * basis_size_;
-          gather.gather(sample, points, {group * sources + block.begin, group * sources + block.end},
-                        gathered.data(), stride);
-          if (pass_.target) {
-            multiply<T>({gathered.data(), stride, 1}, points.size(), columns,
-                        &weights_[block_offset(group, block)], Panels<T>(columns, targets),
-                        product_in(mixed.data(), padded_targets_, s > 0));
-          }
-          if (gradient) {
-            multiply<T>({gathered.data(), 1, stride}, columns, points.size(), partner.data(), partner_panels_,
-                        product_in(gradient + block_offset(group, block), padded_targets_, true));
-          }
-        }
-        if (!pass_.target) continue;
-        const T* bias = pass_.bias ? static_cast<const T*>(pass_.bias) + group * targets : nullptr;
-        write_points<T>(pass_.target, pass_.target.at(sample, ring, first, group * targets), points.size(),
-                        targets, {mixed.data(), padded_targets_}, bias);
+  void run_group(int64_t sample, int64_t ring, Range points, int64_t group, Workspace& space,
+                 const T* weights, T* gradient) const {
+    const auto [groups, sources, targets] = pass_.mixing;
+    const int64_t functions = reduced_[ring].rank;
+    T* const gathered = space.gathered.data();
+    if (gradient) {
+      read_panels(pass_.partner, pass_.partner.at(sample, ring, points.begin, group * targets), points.size(),
+                  targets, partner_panels_, space.partner.data());
+    }
+    for (int64_t s = 0; s < sources; s += block_channels_) {
+      const Range block = matrices_.block_at(s);
+      const int64_t columns = block.size() * functions;
+      const int64_t matrix = matrices_.offset(group, block, functions);
+      space.gather.gather(sample, points, {group * sources + block.begin, group * sources + block.end},
+                          gathered, space.stride);
+      if (pass_.target) {
+        multiply<T>({gathered, space.stride, 1}, points.size(), columns, weights + matrix,
+                    Panels<T>(columns, targets), product_in(space.mixed.data(), padded_targets_, s > 0));
+      }
+      if (gradient) {
+        multiply<T>({gathered, 1, space.stride}, columns, points.size(), space.partner.data(),
+                    partner_panels_, product_in(gradient + matrix, padded_targets_, true));
       }
     }
+    if (!pass_.target) return;
+    const T* bias = pass_.bias ? static_cast<const T*>(pass_.bias) + group * targets : nullptr;
+    write_points<T>(pass_.target, pass_.target.at(sample, ring, points.begin, group * targets), points.size(),
+                    targets, {space.mixed.data(), padded_targets_}, bias);
   }
 
   const Pass& pass_;
@@ -176,7 +170,9 @@ class TiledPass {
   int64_t tiles_per_ring_;
   Panels<T> partner_panels_;
   int64_t padded_targets_;
+  WeightMatrices<T> matrices_;
   int64_t packed_size_;
+  const std::vector<ReducedRing>& reduced_;
   Scratch<T> weights_;
 };
 

@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include <discosphere/disco/execute.h>
+#include <discosphere/disco/ring_rank.h>
 
 namespace {
 
@@ -173,6 +174,22 @@ TEST(ConvKernel, ShiftedGridsAndRingsThatNoDiskReaches) {
   const Grid cells = Grid::from_rings({0.2, 0.5, 1.5, 2.9}, {}, 10, 0.31);
   check({cells, Grid::equiangular(9, 15), "morlet", {2, 2}, 0.35}, {{3, 4}, {17, 20}});
   check({Grid::equiangular(9, 15), cells, "morlet", {2, 2}, 0.25}, {{3, 4}, {17, 20}});
+}
+
+TEST(ConvKernel, RingsOnWhichTheFunctionsAreDependent) {
+  const Grid grid = Grid::from_rings({0.1, 0.3, 1.0, 1.5, 1.58, 2.6}, {}, 60);
+  for (const int64_t nlon : {60, 80, 120}) {
+    const oracle::Filter filter{
+        grid, Grid::from_rings({0.2, 1.0, 1.5, 2.1, 2.6}, {}, nlon), "harmonic", {3, 3}, 0.13};
+    const auto stencil = shared_stencil(options_of(filter), {});
+    for (const bool adjoint : {false, true}) {
+      const auto& rings = reduced_rings(*stencil, adjoint);
+      EXPECT_TRUE(
+          std::ranges::any_of(rings, [](const auto& ring) { return ring.reduced() && ring.rank > 1; }));
+      EXPECT_FALSE(std::ranges::all_of(rings, &ds::detail::ReducedRing::reduced));
+    }
+    check(filter, {{3, 4}, {nlon == 60 ? 70 : 18, 34, nlon == 60 ? 1 : 2}});
+  }
 }
 
 TEST(ConvKernel, ACutoffThatCoversTheSphere) {

@@ -1,0 +1,80 @@
+#include <discosphere/disco/ring_rank.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace discosphere::detail {
+namespace {
+
+using Column = std::vector<double>;
+
+// Longer rings are mostly of full rank, or spectral.
+constexpr int64_t kMostTaps = 64;
+// Relative to the ring's largest function; below this is rounding.
+constexpr double kRankTolerance = 1e-13;
+constexpr double kLeastSaving = 0.1;
+
+double dot(const Column& first, const Column& second) {
+  return std::inner_product(first.begin(), first.end(), second.begin(), 0.0);
+}
+
+double length(const Column& column) { return std::sqrt(dot(column, column)); }
+
+std::vector<Column> functions_on(const Stencil& stencil, const Footprint& footprint, int64_t ring) {
+  std::vector<Column> functions(stencil.basis_size);
+  for (const Arc& arc : footprint.arcs(ring)) {
+    for (int64_t n = 0; n < arc.length; ++n) {
+      const double* value = &stencil.values[(arc.tap + n * footprint.tap_step()) * stencil.basis_size];
+      for (Column& function : functions) function.push_back(*value++);
+    }
+  }
+  return functions;
+}
+
+// Modified Gram-Schmidt, on the largest remainder first. Stops at `most_rank`, and leaves the ring as it is.
+ReducedRing reduce(std::vector<Column> rest, int64_t most_rank) {
+  const auto size = std::ssize(rest);
+  const auto largest = [&] { return *std::ranges::max_element(rest, {}, length); };
+  const double noise = kRankTolerance * length(largest());
+  if (!std::isfinite(noise)) return {size, {}, {}};
+  std::vector<Column> directions;
+  ReducedRing ring;
+  // A ring with no taps, or only zeros, keeps one function of zeros.
+  for (Column next = largest(); directions.empty() || length(next) > noise; next = largest()) {
+    if (std::ssize(directions) == most_rank) return {size, {}, {}};
+    const double norm = length(next);
+    for (double& value : next) value = norm > 0 ? value / norm : 0;
+    for (Column& function : rest) {
+      const double share = ring.shares.emplace_back(dot(next, function));
+      for (size_t tap = 0; tap < next.size(); ++tap) function[tap] -= share * next[tap];
+    }
+    directions.push_back(next);
+  }
+  ring.rank = std::ssize(directions);
+  for (size_t tap = 0; tap < rest[0].size(); ++tap) {
+    for (const Column& direction : directions) ring.values.push_back(direction[tap]);
+  }
+  return ring;
+}
+
+}  // namespace
+
+const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoint) {
+  return stencil.attachments->get<std::vector<ReducedRing>>(adjoint ? "adjoint ranks" : "ranks", [&] {
+    const Footprint& footprint = adjoint ? stencil.adjoint : stencil.forward;
+    const auto [nlat, nlon] = footprint.target();
+    const auto most_rank =
+        static_cast<int64_t>((1 - kLeastSaving) * static_cast<double>(stencil.basis_size * nlon) /
+                             static_cast<double>(nlon + combining_points(stencil.basis_size)));
+    auto rings = std::make_shared<std::vector<ReducedRing>>(nlat, ReducedRing{stencil.basis_size, {}, {}});
+    for (int64_t ring = 0; ring < nlat; ++ring) {
+      if (footprint.ring_taps(ring) > kMostTaps) continue;
+      const ReducedRing& made = (*rings)[ring] = reduce(functions_on(stencil, footprint, ring), most_rank);
+      stencil.attachments->bytes += (made.values.size() + made.shares.size()) * sizeof(double);
+    }
+    return rings;
+  });
+}
+
+}  // namespace discosphere::detail
