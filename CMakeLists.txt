@@ -43,15 +43,14 @@ foreach(part attention basis checkpoint disco distributed resample runtime disco
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${part}" "${include_root}/discosphere/${part}" SYMBOLIC)
 endforeach()
 
-set(public_headers discosphere.h attention/attention.h
-  basis/convention.h basis/filter_basis.h basis/grid.h
-  checkpoint/checkpoint.h checkpoint/layer_description.h checkpoint/saved_layer.h disco/algorithm.h disco/conv.h
-  distributed/distributed.h distributed/mesh.h resample/pool_grid.h resample/resample.h resample/resample_mode.h)
+set(public_headers discosphere.h attention/attention.h basis/convention.h basis/filter_basis.h basis/grid.h
+  checkpoint/checkpoint.h disco/algorithm.h disco/conv.h distributed/distributed.h distributed/mesh.h
+  resample/pool_grid.h resample/resample.h resample/resample_mode.h runtime/layer_description.h runtime/saved_layer.h)
 
 set(basis_sources
   basis/basis_functions.cpp basis/convention.cpp basis/filter_basis.cpp basis/footprint.cpp basis/grid.cpp
   basis/normalization.cpp basis/quadrature.cpp basis/release_rules.cpp basis/spec.cpp basis/stencil.cpp
-  basis/stencil_cache.cpp runtime/executor.cpp)
+  basis/stencil_cache.cpp basis/stencil_spec.cpp runtime/executor.cpp)
 set(kernel_sources
   attention/neighborhood.cpp attention/cpu/backward.cpp attention/cpu/forward.cpp attention/cpu/projection.cpp
   disco/algorithm.cpp disco/cost_model.cpp disco/execute.cpp disco/plan.cpp disco/ring_rank.cpp disco/symmetry.cpp
@@ -62,8 +61,8 @@ set(checkpoint_sources
   checkpoint/atomic_file.cpp checkpoint/fingerprint.cpp checkpoint/layer_record.cpp checkpoint/migration.cpp
   checkpoint/model_file.cpp checkpoint/safetensors.cpp checkpoint/takeover.cpp)
 set(distributed_sources
-  distributed/agreement.cpp distributed/distributed.cpp distributed/layers.cpp distributed/operators.cpp
-  distributed/overlapped_conv.cpp distributed/transfer.cpp)
+  distributed/agreement.cpp distributed/call.cpp distributed/distributed.cpp distributed/gradients.cpp
+  distributed/layers.cpp distributed/operators.cpp distributed/overlapped_conv.cpp distributed/transfer.cpp)
 set(torch_sources
   attention/attention.cpp attention/autograd.cpp attention/blocks.cpp attention/layer.cpp attention/operators.cpp
   attention/arguments.cpp attention/project.cpp attention/cpu/global.cpp checkpoint/checkpoint.cpp

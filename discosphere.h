@@ -1,4 +1,5 @@
-// The whole public interface.
+// The public interface, but for <discosphere/distributed/distributed.h>, whose c10d headers are slow to
+// compile.
 #pragma once
 
 #include <discosphere/attention/attention.h>

@@ -1,5 +1,7 @@
 #include <discosphere/attention/arguments.h>
 
+#include <ATen/ops/empty.h>
+
 namespace discosphere::detail {
 namespace {
 
@@ -42,9 +44,23 @@ AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int
   return {neighborhood, heads, scale, dropout, seed};
 }
 
-Qkv checked_saved(const at::Tensor& grad_output, at::TensorList saved, int64_t heads) {
-  TORCH_CHECK(saved.size() == 5, "saved has ", saved.size(),
-              " tensors; expected query, key, value, output, log_sum");
+std::vector<at::Tensor> with_value(at::TensorList saved) {
+  TORCH_CHECK(saved.size() == 4 || saved.size() == 5, "saved has ", saved.size(),
+              " tensors; expected query, key, value unless it is the key, output, log_sum");
+  return {saved[0], saved[1], saved[saved.size() - 3], saved[saved.size() - 2], saved.back()};
+}
+
+TensorTriple as_results(Qkv grads, at::TensorList saved, at::ScalarType type) {
+  if (value_is_key(saved)) {
+    if (!grads[2].is_same(grads[1])) grads[1] = grads[1].add(grads[2]);
+    return {as_field(grads[0], type), as_field(grads[1], type),
+            at::empty({0}, grads[0].options().dtype(type))};
+  }
+  return {as_field(grads[0], type), as_field(grads[1], type), as_field(grads[2], type)};
+}
+
+Qkv checked_saved(const at::Tensor& grad_output, at::TensorList given, int64_t heads) {
+  const std::vector<at::Tensor> saved = with_value(given);
   for (const at::Tensor& tensor : saved) {
     check_floating(tensor, "a saved tensor");
     TORCH_CHECK(tensor.dim() == 4, "a saved tensor has shape ", tensor.sym_sizes(),
@@ -70,9 +86,10 @@ std::tuple<at::Tensor, at::Tensor> empty_results(const Qkv& inputs, int64_t head
           empty_field(shape_with_channels(inputs[0], heads), sum_options(inputs[0]))};
 }
 
-Qkv empty_gradients(const Qkv& inputs) {
+Qkv empty_gradients(const Qkv& inputs, bool shared) {
   const auto like = [](const at::Tensor& field) { return empty_field(field.sym_sizes(), field.options()); };
-  return {like(inputs[0]), like(inputs[1]), like(inputs[2])};
+  const at::Tensor of_key = like(inputs[1]);
+  return {like(inputs[0]), of_key, shared ? of_key : like(inputs[2])};
 }
 
 }  // namespace discosphere::detail

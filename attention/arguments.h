@@ -13,6 +13,12 @@ Qkv checked_saved(const at::Tensor& grad_output, at::TensorList saved, int64_t h
 
 // (output, log_sum)
 std::tuple<at::Tensor, at::Tensor> empty_results(const Qkv& inputs, int64_t heads);
-Qkv empty_gradients(const Qkv& inputs);
+// If `shared`, key and value get one and the same.
+Qkv empty_gradients(const Qkv& inputs, bool shared);
+
+// For the backward operator's `saved`, which may leave out the value.
+inline bool value_is_key(at::TensorList saved) { return saved.size() == 4; }
+std::vector<at::Tensor> with_value(at::TensorList saved);
+TensorTriple as_results(Qkv grads, at::TensorList saved, at::ScalarType type);
 
 }  // namespace discosphere::detail

@@ -7,7 +7,7 @@
 
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/grid.h>
-#include <discosphere/checkpoint/saved_layer.h>
+#include <discosphere/runtime/saved_layer.h>
 
 #include <torch/arg.h>
 #include <torch/nn/modules/common.h>

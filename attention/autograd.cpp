@@ -1,5 +1,5 @@
 // Derivatives of attention: the first on the fused kernels, the higher ones block by block.
-#include <discosphere/attention/blocks.h>
+#include <discosphere/attention/arguments.h>
 
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
@@ -38,7 +38,8 @@ struct SphericalAttention : torch::autograd::Function<SphericalAttention> {
         attention_operator(query, key, value, settings.neighborhood->spec, settings.heads, settings.scale,
                            settings.dropout, settings.seed);
     save(context, settings);
-    context->save_for_backward({query, key, value, output, log_sum});
+    context->save_for_backward(value.is_same(key) ? variable_list{query, key, output, log_sum}
+                                                  : variable_list{query, key, value, output, log_sum});
     context->mark_non_differentiable({log_sum});
     context->set_materialize_grads(false);
     return {output, log_sum};
@@ -46,8 +47,9 @@ struct SphericalAttention : torch::autograd::Function<SphericalAttention> {
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
     if (!grads[0].defined()) return variable_list(4);
-    const auto [query, key, value] = gradients(grads[0], context->get_saved_variables(), load(context));
-    return {query, key, value, {}};
+    const variable_list saved = context->get_saved_variables();
+    const auto [query, key, value] = gradients(grads[0], saved, load(context));
+    return {query, key, value_is_key(saved) ? at::Tensor() : value, {}};
   }
 };
 
@@ -91,12 +93,15 @@ std::tuple<at::Tensor, at::Tensor> attention_autograd(const at::Tensor& query, c
 TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::TensorList saved,
                                          std::string_view spec, int64_t heads, double scale, double dropout,
                                          const OptionalTensor& seed) {
-  TORCH_CHECK(saved.size() == 5, "saved has ", saved.size(),
-              " tensors; expected query, key, value, output, log_sum");
+  if (!at::GradMode::is_enabled() && value_is_key(saved)) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return attention_backward_operator(grad_output, saved, spec, heads, scale, dropout, seed);
+  }
+  const variable_list all = with_value(saved);
   const variable_list results = SphericalAttentionGradients::apply(
-      saved[0], saved[1], saved[2], grad_output, SphericalAttentionGradients::Results{saved[3], saved[4]},
+      all[0], all[1], all[2], grad_output, SphericalAttentionGradients::Results{all[3], all[4]},
       AttentionSettings{shared_neighborhood(spec), heads, scale, dropout, seed});
-  return {results[0], results[1], results[2]};
+  return as_results({results[0], results[1], results[2]}, saved, grad_output.scalar_type());
 }
 
 }  // namespace

@@ -24,12 +24,15 @@ TensorTriple attention_backward_meta(const at::Tensor& grad_output, at::TensorLi
                                      const OptionalTensor& seed) {
   const Qkv inputs = checked_saved(grad_output, saved, heads);
   checked_settings(inputs, spec, heads, scale, dropout, seed);
-  return std::tuple_cat(empty_gradients(inputs));
+  return as_results(empty_gradients(inputs, value_is_key(saved)), saved, grad_output.scalar_type());
 }
 
 // Keys are read one number at a time, many times over, so 16-bit fields are widened once beforehand.
 at::Tensor widened(const at::Tensor& field) { return as_field(field, sum_type(field.scalar_type())); }
-Qkv widened(const Qkv& fields) { return {widened(fields[0]), widened(fields[1]), widened(fields[2])}; }
+Qkv widened(const Qkv& fields) {
+  const at::Tensor key = widened(fields[1]);
+  return {widened(fields[0]), key, fields[2].is_same(fields[1]) ? key : widened(fields[2])};
+}
 
 AttentionInputs kernel_inputs(const Qkv& inputs, const AttentionSettings& settings) {
   return {settings.neighborhood.get(), settings.heads,      settings.scale,
@@ -44,8 +47,8 @@ TensorPair attend_locally(const Qkv& inputs, const AttentionSettings& settings) 
 }
 
 Qkv local_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at::Tensor& output,
-                    const at::Tensor& log_sum, const AttentionSettings& settings) {
-  Qkv grads = empty_gradients(inputs);
+                    const at::Tensor& log_sum, const AttentionSettings& settings, bool shared) {
+  Qkv grads = empty_gradients(inputs, shared);
   attend_backward(kernel_inputs(inputs, settings),
                   {field_of(output), field_of(log_sum), field_of(grad_output), mutable_field_of(grads[0]),
                    mutable_field_of(grads[1]), mutable_field_of(grads[2])},
@@ -70,21 +73,27 @@ TensorTriple attention_backward_cpu(const at::Tensor& grad_output, at::TensorLis
                                     const OptionalTensor& seed) {
   const Qkv inputs = checked_saved(grad_output, saved, heads);
   const AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, seed);
-  if (grad_output.numel() == 0) return std::tuple_cat(empty_gradients(inputs));
-  const auto fused = settings.neighborhood->footprint ? local_gradients : global_gradients;
-  Qkv grads = dropout > 0 ? gradients_in_blocks(grad_output, inputs, settings)
-                          : fused(widened(grad_output), widened(inputs), widened(saved[3]), widened(saved[4]),
-                                  settings);
-  for (at::Tensor& grad : grads) grad = as_field(grad, grad_output.scalar_type());
-  return std::tuple_cat(grads);
+  if (grad_output.numel() == 0)
+    return as_results(empty_gradients(inputs, value_is_key(saved)), saved, grad_output.scalar_type());
+  const at::ScalarType type = grad_output.scalar_type();
+  if (dropout > 0) return as_results(gradients_in_blocks(grad_output, inputs, settings), saved, type);
+  const at::Tensor grad = widened(grad_output);
+  const at::Tensor output = widened(saved[saved.size() - 2]);
+  const at::Tensor log_sum = widened(saved.back());
+  return as_results(
+      settings.neighborhood->footprint
+          ? local_gradients(grad, widened(inputs), output, log_sum, settings, value_is_key(saved))
+          : global_gradients(grad, widened(inputs), output, log_sum, settings),
+      saved, type);
 }
 
 TensorPair attention_autocast(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                               std::string_view spec, int64_t heads, double scale, double dropout,
                               const OptionalTensor& seed) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  return attention_operator(autocast(query), autocast(key), autocast(value), spec, heads, scale, dropout,
-                            seed);
+  const at::Tensor cast_key = autocast(key);
+  return attention_operator(autocast(query), cast_key, value.is_same(key) ? cast_key : autocast(value), spec,
+                            heads, scale, dropout, seed);
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ std::tuple<at::Tensor, at::Tensor> attention_operator(const at::Tensor& query, c
                                                       const OptionalTensor& seed);
 
 // The gradients of query, key and value. `saved` is (query, key, value, output, log_sum).
+// Where the value is the key, `saved` may leave it out: the key then gets both gradients, and the third is
+// empty.
 TensorTriple attention_backward_operator(const at::Tensor& grad_output, at::TensorList saved,
                                          std::string_view spec, int64_t heads, double scale, double dropout,
                                          const OptionalTensor& seed);

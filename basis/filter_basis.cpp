@@ -137,6 +137,8 @@ std::vector<double> FilterBasis::evaluate(std::span<const double> u, std::span<c
   return values;
 }
 
+const detail::BasisDefinition& detail::definition_of(const FilterBasis& basis) { return *basis.definition_; }
+
 std::ostream& operator<<(std::ostream& stream, const FilterBasis& basis) {
   stream << basis.name() << '(' << basis.shape()[0];
   if (basis.shape().size() > 1) stream << ", " << basis.shape()[1];

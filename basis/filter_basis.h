@@ -14,9 +14,12 @@
 
 namespace discosphere {
 
+class FilterBasis;
+
 namespace detail {
 struct BasisDefinition;
-}
+const BasisDefinition& definition_of(const FilterBasis& basis);
+}  // namespace detail
 
 // An immutable value that is cheap to copy. A place on the disk is (u, φ): u runs from 0 at the centre
 // to 1 at the edge, and φ from 0 (south) through π/2 (east) to 2π.
@@ -54,9 +57,8 @@ class FilterBasis {
   std::vector<double> evaluate(std::span<const double> u, std::span<const double> phi,
                                Convention convention = kDefaultConvention) const;
 
-  const detail::BasisDefinition& definition() const { return *definition_; }
-
  private:
+  friend const detail::BasisDefinition& detail::definition_of(const FilterBasis& basis);
   explicit FilterBasis(detail::BasisDefinition definition);
 
   std::shared_ptr<const detail::BasisDefinition> definition_;

@@ -85,14 +85,6 @@ void for_each_ring(const Footprint& footprint, Range rings, const Executor& exec
 
 Range all_rings(const Footprint& footprint) { return {0, footprint.target().nlat}; }
 
-Footprint footprint_of(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size) {
-  return {in_grid, out_grid, kRadiusPerCutoff * cutoff, kMaxTableValues / basis_size};
-}
-
-Stencil stencil_on(const Footprint& forward, int64_t basis_size) {
-  return {forward, forward.reversed(), basis_size, {}, {}};
-}
-
 std::span<double> ring_values(Stencil& stencil, int64_t ring) {
   if (stencil.forward.arcs(ring).empty()) return {};
   return std::span(stencil.values)
@@ -104,9 +96,9 @@ std::span<double> ring_values(Stencil& stencil, int64_t ring) {
 struct RingSampler {
   explicit RingSampler(const StencilOptions& options)
       : options(options),
-        footprint(footprint_of(options.in_grid, options.out_grid, options.cutoff, options.basis.size())),
+        footprint(table_footprint(options.in_grid, options.out_grid, options.cutoff, options.basis.size())),
         normalizer(options, footprint) {
-    const BasisDefinition& basis = options.basis.definition();
+    const BasisDefinition& basis = definition_of(options.basis);
     if (!basis.user_function)
       evaluator = basis.evaluator(kRadiusPerCutoff * options.cutoff, rules_of(options.convention));
   }
@@ -141,7 +133,7 @@ void sample_user_basis(const StencilOptions& options, const Executor& executor, 
       phi[tap] = place.phi;
     });
   });
-  options.basis.definition().user_function(u, phi, stencil.values);
+  definition_of(options.basis).user_function(u, phi, stencil.values);
 }
 
 }  // namespace
@@ -160,16 +152,20 @@ StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid
           transposed};
 }
 
-Stencil empty_stencil(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size) {
-  return stencil_on(footprint_of(in_grid, out_grid, cutoff, basis_size), basis_size);
+Footprint table_footprint(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size) {
+  return {in_grid, out_grid, kRadiusPerCutoff * cutoff, kMaxTableValues / basis_size};
+}
+
+Stencil empty_stencil(const Footprint& forward, int64_t basis_size) {
+  return {forward, forward.reversed(), basis_size, {}, {}};
 }
 
 Stencil build_stencil(const StencilOptions& options, const Executor& executor) {
   RingSampler sampler(options);
   const Footprint& footprint = sampler.footprint;
-  Stencil stencil = stencil_on(footprint, options.basis.size());
+  Stencil stencil = empty_stencil(footprint, options.basis.size());
   stencil.values.resize(footprint.taps() * stencil.basis_size);
-  if (options.basis.definition().user_function) sample_user_basis(options, executor, stencil);
+  if (definition_of(options.basis).user_function) sample_user_basis(options, executor, stencil);
   for_each_ring(footprint, all_rings(footprint), executor,
                 [&](int64_t ring) { sampler.sample(ring, ring_values(stencil, ring)); });
   const std::vector<double> pooled = sampler.normalizer.pooled();
@@ -179,7 +175,7 @@ Stencil build_stencil(const StencilOptions& options, const Executor& executor) {
 }
 
 Stencil cut_stencil(const Stencil& whole, RingWindow window) {
-  Stencil part = stencil_on(whole.forward.within(window), whole.basis_size);
+  Stencil part = empty_stencil(whole.forward.within(window), whole.basis_size);
   part.values.reserve(part.forward.taps() * part.basis_size);
   for (int64_t ring = window.out.begin; ring < window.out.end; ++ring) {
     for (const Arc& arc : whole.forward.arcs(ring)) {
@@ -195,8 +191,8 @@ Stencil cut_stencil(const Stencil& whole, RingWindow window) {
 Stencil build_window(const StencilOptions& options, RingWindow window, std::span<const double> pooled,
                      const Executor& executor) {
   RingSampler sampler(options);
-  Stencil band =
-      stencil_on(sampler.footprint.within({{0, options.in_grid.nlat()}, window.out}), options.basis.size());
+  Stencil band = empty_stencil(sampler.footprint.within({{0, options.in_grid.nlat()}, window.out}),
+                               options.basis.size());
   band.values.resize(band.forward.taps() * band.basis_size);
   for_each_ring(sampler.footprint, window.out, executor, [&](int64_t ring) {
     const std::span<double> values = ring_values(band, ring - window.out.begin);

@@ -45,8 +45,11 @@ struct Stencil {
   }
 };
 
-// A table with its footprints, and neither values nor spec.
-Stencil empty_stencil(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size);
+// Refuses one whose table would be too large.
+Footprint table_footprint(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size);
+
+// A table with neither values nor spec.
+Stencil empty_stencil(const Footprint& forward, int64_t basis_size);
 
 // A table with its values.
 Stencil build_stencil(const StencilOptions& options, const Executor& executor);

@@ -1,7 +1,7 @@
 // Finds the one table that belongs to a set of options, building it if nobody has it.
 #pragma once
 
-#include <discosphere/basis/stencil.h>
+#include <discosphere/basis/stencil_spec.h>
 
 #include <memory>
 #include <span>
@@ -28,31 +28,8 @@ struct NamedStencil {
 // Builds nothing for a built-in basis.
 NamedStencil name_stencil(const StencilOptions& options, const Executor& executor);
 
-// The spec of a part of a table. Where the whole has stored values, the part takes those.
-std::string window_spec(std::string_view spec, RingWindow window);
-
-// The whole table's forward footprint, without its values.
-Footprint footprint_in(std::string_view spec);
-
 // The table with these values on the options' footprint, where torch-harmonics computed them.
 std::shared_ptr<const Stencil> taken_over_stencil(const StencilOptions& options,
                                                   std::span<const double> values);
-
-// For a spec with a built-in basis.
-StencilOptions stencil_options_in(std::string_view spec);
-
-enum class TableSource : uint8_t { Options, UserFunction, TakenOver };
-
-// What a spec says without its table being built.
-struct StencilShape {
-  GridSize in;
-  GridSize out;
-  int64_t basis_size;
-  TableSource source;
-
-  static constexpr size_t bytes() { return sizeof(StencilShape); }
-};
-
-StencilShape stencil_shape(std::string_view spec);
 
 }  // namespace discosphere::detail

@@ -4,8 +4,8 @@
 #include <discosphere/checkpoint/layer_record.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
-#include <discosphere/checkpoint/saved_layer.h>
 #include <discosphere/runtime/names.h>
+#include <discosphere/runtime/saved_layer.h>
 
 #include <set>
 

@@ -1,8 +1,8 @@
 #include <discosphere/checkpoint/model_file.h>
 
 #include <discosphere/basis/spec.h>
-#include <discosphere/checkpoint/crc32.h>
 #include <discosphere/checkpoint/layer_record.h>
+#include <discosphere/runtime/crc32.h>
 
 #include <fstream>
 #include <functional>

@@ -9,7 +9,8 @@ namespace discosphere::detail {
 
 std::optional<std::vector<double>> values_on_taps(const StencilOptions& options, const ForeignTable& table) {
   const int64_t size = options.basis.size();
-  const Stencil stencil = empty_stencil(options.in_grid, options.out_grid, options.cutoff, size);
+  const Stencil stencil =
+      empty_stencil(table_footprint(options.in_grid, options.out_grid, options.cutoff, size), size);
   const Footprint& footprint = options.transposed ? stencil.adjoint : stencil.forward;
   require(footprint.phases() == 1, "one of its longitude counts does not divide the other");
   const size_t count = table.values.size();

@@ -1,5 +1,11 @@
 include(CMakePackageConfigHelpers)
 
+# Source stays compatible between releases, and class layouts may not. A wheel holds no links, and one version.
+if(NOT SKBUILD)
+  set_target_properties(discosphere discosphere_basis PROPERTIES
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
+
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/discosphere")
 install(TARGETS discosphere_basis EXPORT discosphere-basis-targets)
 install(TARGETS discosphere EXPORT discosphere-targets)

@@ -7,8 +7,8 @@
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/filter_basis.h>
 #include <discosphere/basis/grid.h>
-#include <discosphere/checkpoint/saved_layer.h>
 #include <discosphere/disco/algorithm.h>
+#include <discosphere/runtime/saved_layer.h>
 
 #include <torch/arg.h>
 #include <torch/nn/pimpl.h>

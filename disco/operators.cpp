@@ -138,7 +138,10 @@ TensorPair conv_backward_cpu(const at::Tensor& grad_output, const OptionalTensor
 at::Tensor conv_autocast(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                          std::string_view spec, const OptionalTensor& table, int64_t groups,
                          std::string_view algorithm) {
+  const bool casts =
+      autocasts(input);  // a stored table leads here under the CPU's autocast, whatever the device
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  if (!casts) return conv_operator(input, weight, bias, spec, table, groups, algorithm);
   return conv_operator(autocast(input), autocast(weight), autocast(bias), spec, table, groups, algorithm);
 }
 

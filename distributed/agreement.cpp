@@ -1,7 +1,7 @@
 #include <discosphere/distributed/agreement.h>
 
-#include <discosphere/checkpoint/crc32.h>
 #include <discosphere/distributed/transfer.h>
+#include <discosphere/runtime/crc32.h>
 #include <discosphere/runtime/require.h>
 
 #include <sstream>
@@ -29,7 +29,7 @@ std::vector<int64_t> largest(const std::vector<int64_t>& numbers, const Group& g
   std::vector<at::Tensor> tensors{at::tensor(numbers, at::kLong).to(device)};
   c10d::AllreduceOptions options;
   options.reduceOp = c10d::ReduceOp::MAX;
-  wait_for(group.backend(device.type())->allreduce(tensors, options));
+  wait_for(backend_of(group, device.type())->allreduce(tensors, options));
   const at::Tensor result = tensors[0].cpu();
   return {result.const_data_ptr<int64_t>(), result.const_data_ptr<int64_t>() + result.numel()};
 }
@@ -40,7 +40,7 @@ at::Tensor gathered(const at::Tensor& bytes, const Group& group) {
   at::Tensor sent = bytes.repeat({group.size()});
   at::Tensor received = at::empty_like(sent);
   std::vector<int64_t> sizes(group.size(), bytes.numel());
-  wait_for(group.backend(bytes.device().type())->alltoall_base(received, sent, sizes, sizes));
+  wait_for(backend_of(group, bytes.device().type())->alltoall_base(received, sent, sizes, sizes));
   return received;
 }
 

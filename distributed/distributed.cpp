@@ -1,5 +1,6 @@
 #include <discosphere/distributed/distributed.h>
 
+#include <discosphere/distributed/gradients.h>
 #include <discosphere/distributed/layers.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/runtime/threads.h>
@@ -9,16 +10,22 @@ namespace detail {
 
 void MeshLayer::hold_split(const std::string& spec) {
   split_ = shared_split(spec, place_in(mesh_), torch_executor());
+  called_ = false;
 }
 
-SplitCall MeshLayer::next_call() { return {mesh_, split_, !std::exchange(called_, true)}; }
+at::Tensor MeshLayer::run(const std::function<at::Tensor(const SplitCall&)>& layer) {
+  at::Tensor output = layer({mesh_, split_, !called_});
+  called_ = true;
+  return output;
+}
 
 void MeshLayer::print_split(std::ostream& stream) const { stream << ", " << describe(*split_) << ')'; }
 
 at::Tensor SplitConvCore::forward_block(const at::Tensor& input) {
-  return split_conv(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt,
-                    {stored_table(), options.groups(), std::string(name_of(options.algorithm()))},
-                    next_call());
+  return run([&](const detail::SplitCall& call) {
+    return split_conv(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt,
+                      {stored_table(), options.groups(), std::string(name_of(options.algorithm()))}, call);
+  });
 }
 
 }  // namespace detail
@@ -64,8 +71,10 @@ NeighborhoodAttentionImpl::NeighborhoodAttentionImpl(AttentionOptions options, M
 
 at::Tensor NeighborhoodAttentionImpl::forward(const at::Tensor& query, const at::Tensor& key,
                                               const at::Tensor& value) {
-  return split_attention(detail::with_defaults(query, key, value), parameter_set(), options.num_heads(),
-                         settings(is_training()).scale, next_call());
+  return run([&](const detail::SplitCall& call) {
+    return split_attention(detail::with_defaults(query, key, value), parameter_set(), options.num_heads(),
+                           settings(is_training()).scale, call);
+  });
 }
 
 void NeighborhoodAttentionImpl::reset() {
@@ -91,7 +100,9 @@ ResampleImpl::ResampleImpl(ResampleOptions options, Mesh mesh)
   hold_tables();
 }
 
-at::Tensor ResampleImpl::forward(const at::Tensor& input) { return split_resample(input, next_call()); }
+at::Tensor ResampleImpl::forward(const at::Tensor& input) {
+  return run([&](const detail::SplitCall& call) { return split_resample(input, call); });
+}
 
 void ResampleImpl::reset() { hold_tables(); }
 

@@ -20,7 +20,7 @@ class MeshLayer {
  protected:
   explicit MeshLayer(distributed::Mesh mesh) : mesh_(std::move(mesh)) {}
   void hold_split(const std::string& spec);
-  SplitCall next_call();
+  at::Tensor run(const std::function<at::Tensor(const SplitCall&)>& layer);
   void print_split(std::ostream& stream) const;
 
  private:

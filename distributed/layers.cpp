@@ -1,67 +1,11 @@
 #include <discosphere/distributed/layers.h>
 
 #include <discosphere/disco/operators.h>
-#include <discosphere/distributed/agreement.h>
 #include <discosphere/distributed/overlapped_conv.h>
 #include <discosphere/resample/operators.h>
-#include <discosphere/runtime/require.h>
-
-#include <ATen/autocast_mode.h>
-
-#include <iomanip>
 
 namespace discosphere::detail {
 namespace {
-
-bool autocasts(const at::Tensor& tensor) { return at::autocast::is_autocast_enabled(tensor.device().type()); }
-
-// What the ranks of one call must have in common, and what is wrong with this rank's blocks.
-class CallNotes {
- public:
-  CallNotes(const SplitCall& call, const at::Tensor& first) : call_(call), facts_(call.split->options) {
-    TORCH_CHECK(first.defined() && (first.is_cpu() || first.is_cuda()),
-                "the input is not on a CPU or a CUDA device; move it to one");
-    device_ = first.device();
-    note("autocast",
-         autocasts(first) ? c10::toString(at::autocast::get_autocast_dtype(device_.type())) : "off");
-  }
-
-  template <class Value>
-  void note(const std::string& name, const Value& value) {
-    facts_[name] = concat(std::setprecision(12), value);
-  }
-
-  void note_parameter(const std::string& name, const OptionalTensor& parameter) {
-    if (present(parameter))
-      note(name, concat(parameter->scalar_type(), parameter->sizes(), gradient_note(*parameter)));
-  }
-
-  void note_block(const std::string& name, const at::Tensor& block, const Patch& patch) {
-    const int64_t rings = patch.rings.size();
-    const int64_t longitudes = patch.longitudes.size();
-    if (block.dim() != 4 || block.size(2) != rings || block.size(3) != longitudes) {
-      problem_ = concat(name, " has shape ", block.sizes(),
-                        "; expected this rank's block, (batch, channels, ", rings, ", ", longitudes, ')');
-    }
-    note(name, concat(block.scalar_type(), " with batch and channels ",
-                      block.sizes().slice(0, std::min<int64_t>(block.dim(), 2)), gradient_note(block)));
-  }
-
-  void compare() const {
-    if (call_.first || device_.is_cpu()) check_agreement(facts_, problem_, call_.mesh, device_);
-    TORCH_CHECK(problem_.empty(), problem_);
-  }
-
- private:
-  static const char* gradient_note(const at::Tensor& tensor) {
-    return at::GradMode::is_enabled() && tensor.requires_grad() ? ", needing a gradient" : "";
-  }
-
-  const SplitCall& call_;
-  Facts facts_;
-  std::string problem_;
-  c10::Device device_ = at::kCPU;
-};
 
 // An idle rank takes the same steps as the others, so that their backward passes and recomputations meet.
 at::Tensor as_band(const at::Tensor& dealt, Range rings, const Layout& layout) {
@@ -146,37 +90,6 @@ at::Tensor split_resample(const at::Tensor& input, const SplitCall& call) {
   notes.note_block("input", input, call.split->layout.in);
   notes.compare();
   return output_block(resample_layer(input_band(input, call), call.split->spec), input.size(0), call);
-}
-
-void sum_gradients_over(at::TensorList parameters, const Mesh& mesh) {
-  if (parameters.empty()) return;
-  const at::NoGradGuard no_grad;
-  Facts facts;
-  std::map<std::pair<at::ScalarType, c10::DeviceType>, std::vector<at::Tensor>> buckets;
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const at::Tensor& grad = parameters[i].grad();
-    if (!grad.defined()) continue;
-    TORCH_CHECK(grad.layout() == at::kStrided, "the gradient of parameter ", i, " has layout ", grad.layout(),
-                "; expected a dense one");
-    facts[concat("the gradient of parameter ", i)] = concat(grad.scalar_type(), grad.sizes());
-    const at::Tensor real = grad.is_complex() ? at::view_as_real(grad) : grad;
-    buckets[{sum_type(real.scalar_type()), real.device().type()}].push_back(real);
-  }
-  if (parameters[0].is_cpu()) check_agreement(facts, "", mesh, at::kCPU);
-
-  for (const auto& [kind, grads] : buckets) {
-    std::vector<at::Tensor> flat;
-    for (const at::Tensor& grad : grads) flat.push_back(grad.flatten().to(kind.first));
-    std::vector<at::Tensor> sums{at::cat(flat)};
-    for (const Group& group : {mesh.polar, mesh.azimuth}) {
-      if (group.size() > 1) wait_for(group.backend(kind.second)->allreduce(sums));
-    }
-    int64_t offset = 0;
-    for (const at::Tensor& grad : grads) {
-      grad.copy_(sums[0].narrow(0, offset, grad.numel()).view(grad.sizes()));
-      offset += grad.numel();
-    }
-  }
 }
 
 }  // namespace discosphere::detail

@@ -7,6 +7,14 @@
 #include <cstddef>
 
 namespace discosphere::distributed {
+class Group;
+}
+
+namespace discosphere::detail {
+c10::intrusive_ptr<c10d::Backend> backend_of(const distributed::Group& group, c10::DeviceType device);
+}
+
+namespace discosphere::distributed {
 
 // The ranks along one axis: a c10d::ProcessGroup, a c10d::Backend such as ProcessGroupNCCL, or nullptr for an
 // axis that is not split.
@@ -22,11 +30,10 @@ class Group {
 
   int64_t size() const { return group_ ? group_->getSize() : backend_ ? backend_->getSize() : 1; }
   int64_t rank() const { return group_ ? group_->getRank() : backend_ ? backend_->getRank() : 0; }
-  c10::intrusive_ptr<c10d::Backend> backend(c10::DeviceType device) const {
-    return group_ ? group_->getBackend(device) : backend_;
-  }
 
  private:
+  friend c10::intrusive_ptr<c10d::Backend> detail::backend_of(const Group& group, c10::DeviceType device);
+
   c10::intrusive_ptr<c10d::ProcessGroup> group_;
   c10::intrusive_ptr<c10d::Backend> backend_;
 };

@@ -1,7 +1,7 @@
 // A convolution that works on its own block while the halo travels.
 #pragma once
 
-#include <discosphere/distributed/layers.h>
+#include <discosphere/distributed/call.h>
 
 namespace discosphere::detail {
 

@@ -49,6 +49,9 @@ struct Regroup : torch::autograd::Function<Regroup> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& field,
                             const Move& move) {
     context->saved_data["move"] = Kept<Move>::wrap(move);
+    // Activation checkpointing recomputes when a saved tensor is read. With this one, every rank does so
+    // before the backward transfer, whether or not its own rings made it save others.
+    context->save_for_backward({at::empty({0})});
     const auto& [group, route] = move;
     const PlacedField source{field, route.before[group.rank()]};
     Transfer transfer(group, route, {&source, 1}, field);
@@ -61,12 +64,17 @@ struct Regroup : torch::autograd::Function<Regroup> {
 
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
                                                  const torch::autograd::variable_list& grads) {
+    context->get_saved_variables();
     const auto& [group, route] = Kept<Move>::in(context->saved_data["move"]);
     return {regroup(grads[0], group, route.reversed()), {}};
   }
 };
 
 }  // namespace
+
+c10::intrusive_ptr<c10d::Backend> backend_of(const Group& group, c10::DeviceType device) {
+  return group.group_ ? group.group_->getBackend(device) : group.backend_;
+}
 
 at::Tensor PlacedField::view(const Patch& part) const {
   return values.narrow(2, part.rings.begin - patch.rings.begin, part.rings.size())
@@ -90,8 +98,8 @@ Transfer::Transfer(const Group& group, const Route& route, std::span<const Place
   sent_ = outgoing.buffer;
   received_ = incoming.buffer;
   arrivals_ = incoming.fields;
-  work_ =
-      group.backend(like.device().type())->alltoall_base(received_, sent_, incoming.sizes, outgoing.sizes);
+  work_ = backend_of(group, like.device().type())
+              ->alltoall_base(received_, sent_, incoming.sizes, outgoing.sizes);
 }
 
 void Transfer::finish(std::span<const PlacedField> targets) {

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <discosphere/basis/grid.h>
-#include <discosphere/checkpoint/saved_layer.h>
 #include <discosphere/resample/pool_grid.h>
 #include <discosphere/resample/resample_mode.h>
+#include <discosphere/runtime/saved_layer.h>
 
 #include <torch/arg.h>
 #include <torch/expanding_array.h>

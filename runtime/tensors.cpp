@@ -95,6 +95,11 @@ Field mutable_field_of(const at::Tensor& tensor) {
   return view(static_cast<std::byte*>(tensor.mutable_data_ptr()), tensor);
 }
 
+bool autocasts(const at::Tensor& tensor) {
+  return tensor.defined() && (tensor.is_cpu() || tensor.is_cuda()) &&
+         at::autocast::is_autocast_enabled(tensor.device().type());
+}
+
 at::Tensor autocast(const at::Tensor& tensor) {
   if (!tensor.defined() || !(tensor.is_cpu() || tensor.is_cuda())) return tensor;
   const c10::DeviceType device = tensor.device().type();

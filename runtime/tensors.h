@@ -42,6 +42,8 @@ at::Tensor as_sums(const at::Tensor& tensor);
 ConstField field_of(const at::Tensor& tensor);
 Field mutable_field_of(const at::Tensor& tensor);
 
+// Whether autocast is on for the tensor's device.
+bool autocasts(const at::Tensor& tensor);
 // The tensor in autocast's type for its device; float64 stays as it is.
 at::Tensor autocast(const at::Tensor& tensor);
 OptionalTensor autocast(const OptionalTensor& tensor);

@@ -39,9 +39,9 @@ stage build 3600 build cmake --build build-gpu --parallel "${JOBS:-$(nproc)}" \
   --target device_gpu_tests discosphere_gpu_bench
 
 if [[ $stages == *" tests "* ]]; then
-  stage tests 150 tests ctest --test-dir build-gpu --output-on-failure --no-tests=error --parallel 4 \
+  stage tests 150 tests ctest --test-dir build-gpu --output-on-failure --no-tests=error --parallel 4 --timeout 140 \
     --label-regex '^gpu_(device|binaries)$' || failed+=(tests)
-  if grep -q Skipped "$logs/tests.log"; then
+  if grep -qF '***Skipped' "$logs/tests.log"; then
     echo "FAILED: the tests found no GPU"
     failed+=("skipped tests")
   fi

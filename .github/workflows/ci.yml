@@ -25,4 +25,10 @@ jobs:
           key: ccache-${{ github.sha }}
           restore-keys: ccache-
       - run: git config --global --add safe.directory "$PWD"
+      - name: Install nvcc
+        run: |
+          curl -fsSLO https://developer.download.nvidia.com/compute/cuda/repos/debian12/x86_64/cuda-keyring_1.1-1_all.deb
+          dpkg -i cuda-keyring_1.1-1_all.deb && rm cuda-keyring_1.1-1_all.deb
+          apt-get update -qq && apt-get install -y -qq cuda-minimal-build-13-0
+          echo /usr/local/cuda/bin >>"$GITHUB_PATH"
       - run: .ci/run

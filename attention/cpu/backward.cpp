@@ -115,6 +115,8 @@ class BackwardTiles {
 
   void run(const QueryTile& tile) {
     read_tile(tile);
+    for (const ConstField& field : {inputs_.query, gradients_.grad_output, gradients_.output})
+      prefetch_next(field, tile);
     std::fill_n(grad_queries_.data(), inputs_.key.channels * kLanes<T>, T{0});
     for (stream_.start(tile); stream_.next(chunk_);) {
       for (int64_t key = 0; key < chunk_.count; ++key) {
@@ -202,14 +204,15 @@ void attend_backward_as(const AttentionInputs& inputs, const AttentionGradients&
                         const Executor& executor) {
   const QueryTiles<T> tiles(inputs);
   const std::vector<Part> parts = plan_parts(inputs, tiles, executor.workers);
+  const size_t fields = gradients.grad_value.data == gradients.grad_key.data ? 1 : 2;
   std::vector<KeySums<T>> sums;
   for (const Part& part : parts) {
     sums.emplace_back(gradients.grad_key, part);
-    sums.emplace_back(gradients.grad_value, part);
+    if (fields == 2) sums.emplace_back(gradients.grad_value, part);
   }
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
-    const std::span<KeySums<T>> own(&sums[2 * part], 2);
-    BackwardTiles<T> worker(inputs, gradients, own[0], own[1]);
+    const std::span<KeySums<T>> own(&sums[fields * part], fields);
+    BackwardTiles<T> worker(inputs, gradients, own.front(), own.back());
     for (KeySums<T>& sum : own) sum.clear_spill();
     for (int64_t tile = parts[part].tiles.begin; tile < parts[part].tiles.end; ++tile) {
       for (KeySums<T>& sum : own) sum.clear_up_to(reach_of(inputs, tiles[tile]).end);

@@ -30,6 +30,7 @@ class ForwardTiles {
     const ConstField& query = inputs_.query;
     read_transposed<T>(reinterpret_cast<const T*>(query.at(tile.sample, tile.ring, tile.first)),
                        query.channels, tile.count, query.channels, queries_.data(), kLanes<T>);
+    prefetch_next(query, tile);
     std::fill_n(mixed_.data(), output_.channels * kLanes<T>, T{0});
     std::fill_n(totals_.data(), inputs_.heads * kLanes<T>, T{0});
     // Finite, so that a query with no key in the first chunks computes no ∞ − ∞.

@@ -25,7 +25,7 @@ struct AttentionGradients {
   ConstField grad_output;
   Field grad_query;
   Field grad_key;
-  Field grad_value;
+  Field grad_value;  // may be grad_key, which then gets the sum
 };
 
 void attend_backward(const AttentionInputs& inputs, const AttentionGradients& gradients,

@@ -29,6 +29,14 @@ struct QueryTile {
   int64_t count;
 };
 
+// A tile is read column by column, which the processor does not see coming.
+HWY_INLINE void prefetch_next(const ConstField& field, const QueryTile& tile) {
+  const std::byte* next = field.at(tile.sample, tile.ring, tile.first + tile.count);
+  const int64_t bytes =
+      std::min<int64_t>(tile.count * field.point_bytes(), field.at(field.batch, 0, 0) - next);
+  for (int64_t line = 0; line < bytes; line += 64) __builtin_prefetch(next + line, 0, 2);
+}
+
 // Numbers the tiles of a batch in memory order.
 template <class T>
 class QueryTiles {

@@ -124,15 +124,15 @@ TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorLis
                                     const OptionalTensor& seed) {
   const Qkv inputs = checked_saved(grad_output, saved, heads);
   const AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, seed);
-  if (grad_output.numel() == 0) return std::tuple_cat(empty_gradients(inputs));
+  if (grad_output.numel() == 0)
+    return as_results(empty_gradients(inputs, value_is_key(saved)), saved, grad_output.scalar_type());
   const Call call(grad_output);
-  Qkv grads =
+  const Qkv grads =
       has_fused_kernels(inputs, settings)
           ? LocalAttention(call, inputs, settings)
-                .backward(as_field(grad_output), as_field(saved[3]), as_field(saved[4]))
+                .backward(as_field(grad_output), as_field(saved[saved.size() - 2]), as_field(saved.back()))
           : gradients_in_blocks(grad_output, inputs, settings, global_blocks(call, inputs[0], settings));
-  for (at::Tensor& grad : grads) grad = as_field(grad, grad_output.scalar_type());
-  return std::tuple_cat(grads);
+  return as_results(grads, saved, grad_output.scalar_type());
 }
 
 }  // namespace

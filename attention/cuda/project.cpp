@@ -53,7 +53,11 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> project_backward_gpu(at::TensorLi
     if (for_parameters) {
       at::Tensor of_weight = grad_weight.narrow(0, first, width);
       at::Tensor of_bias = grad_bias.narrow(0, first, width);
-      at::mm_out(of_weight, grad.t(), points);
+      if (grad.scalar_type() == sum_type(grad.scalar_type())) {
+        at::mm_out(of_weight, grad.t(), points);
+      } else {
+        of_weight.copy_(product_in_float32(grad.t().unsqueeze(0), points.unsqueeze(0))[0]);
+      }
       at::sum_out(of_bias, grad, 0);
     }
     first += width;

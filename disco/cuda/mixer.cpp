@@ -1,6 +1,8 @@
 // LibTorch's matrix products are cuBLAS on the current stream, and follow PyTorch's setting for TF32.
 #include <discosphere/disco/cuda/mixer.h>
 
+#include <discosphere/runtime/cuda/platform.h>
+
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/bmm.h>
@@ -100,12 +102,13 @@ void Mixer::correlate(const at::Tensor& matrix, const at::Tensor& hub) {
     }
     correlate_narrow(gpu_, narrow_mixing(hub), matrix.const_data_ptr(), hub.const_data_ptr(), sums_.size(0),
                      sums_.mutable_data_ptr());
-  } else if (!sums_.defined()) {
-    sums_ = at::bmm(by_group(hub).mT(), by_group(matrix)).to(type);
-  } else if (type == hub.scalar_type()) {
+  } else if (type != hub.scalar_type()) {
+    const at::Tensor share = product_in_float32(by_group(hub).mT(), by_group(matrix));
+    sums_ = sums_.defined() ? sums_.add_(share) : share;
+  } else if (sums_.defined()) {
     sums_.baddbmm_(by_group(hub).mT(), by_group(matrix));
   } else {
-    sums_.add_(at::bmm(by_group(hub).mT(), by_group(matrix)));
+    sums_ = at::bmm(by_group(hub).mT(), by_group(matrix));
   }
 }
 

@@ -122,5 +122,5 @@ def migrate(
         if tensor is not None:
             values = tensor.detach()
             values.copy_(values.cpu() * torch.tensor(factors, dtype=torch.float64, device="cpu"))
-        layer._migrate_to(spec)
+        layer._switch_to(spec)
     return obstacles

@@ -27,7 +27,7 @@ class Layer(torch.nn.Module):
         """For checkpoints. The C++ modules give the same."""
         return _native.LayerDescription(self._spec, {}, [], None)
 
-    def _migrate_to(self, spec: str) -> None:
+    def _switch_to(self, spec: str) -> None:
         self._spec = spec
 
 

@@ -2,8 +2,10 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch._subclasses import FakeTensorMode
 
 _REBUILD = (
     "To build discosphere against the PyTorch that you have, run in its source folder:\n"
@@ -35,6 +37,15 @@ except ImportError as error:
         f"discosphere was built against PyTorch {BUILT_WITH_TORCH}, and does not load with this build of it, "
         f"{torch.__version__}: {error}. {_REBUILD}"
     ) from error
+
+
+def _without_table(mode: FakeTensorMode, operator: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Tracing demands one device for all tensors. A stored table stays on the CPU, and decides no shape."""
+    return mode.__torch_dispatch__(operator, types, (*args[:4], None, *args[5:]), kwargs)
+
+
+for _operator in ("discosphere::disco_conv", "discosphere::disco_conv_backward"):
+    torch.library.register_torch_dispatch(_operator, FakeTensorMode, _without_table)
 
 
 def cuda_kernels_is_available() -> bool:

@@ -94,7 +94,7 @@ class _Attention(GridLayer):
             }
         return _native.LayerDescription(self._spec, numbers, list(self._defaults), None)
 
-    def _migrate_to(self, spec: str) -> None:
+    def _switch_to(self, spec: str) -> None:
         self._spec, self.convention, self._defaults = spec, json.loads(spec)["convention"], ()
 
     def reset_parameters(self) -> None:

@@ -140,7 +140,7 @@ class _Convolution(GridLayer):
             self._spec, {**numbers, "bias": self.bias is not None}, self._defaults, self._table
         )
 
-    def _migrate_to(self, spec: str) -> None:
+    def _switch_to(self, spec: str) -> None:
         self._hold(_native.Table(spec, b""))
         fields = json.loads(spec)
         self.convention, self.zero_support, self._defaults = fields["convention"], fields["zero_support"], []
@@ -173,3 +173,44 @@ class DiscreteContinuousConvTransposeS2(_Convolution):
     """
 
     _transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        in_shape: Integers,
+        out_shape: Integers,
+        kernel_shape: Integers | None = None,
+        basis_type: str | FilterBasis = "piecewise linear",
+        basis_norm_mode: str | None = None,
+        groups: int = 1,
+        grid_in: str | Grid = "equiangular",
+        grid_out: str | Grid = "equiangular",
+        bias: bool = True,
+        theta_cutoff: float | None = None,
+        optimized_kernel: bool = True,
+        *,
+        convention: str | None = None,
+        zero_support: str = "legacy",
+        algorithm: str = "auto",
+        memory_format: torch.memory_format = torch.channels_last,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            out_channels,
+            in_shape,
+            out_shape,
+            kernel_shape,
+            basis_type,
+            basis_norm_mode,
+            groups,
+            grid_in,
+            grid_out,
+            bias,
+            theta_cutoff,
+            optimized_kernel,
+            convention=convention,
+            zero_support=zero_support,
+            algorithm=algorithm,
+            memory_format=memory_format,
+        )

@@ -4,6 +4,7 @@ Constructors take the whole grids' shapes. Each rank passes and gets its own blo
 """
 
 from collections.abc import Callable, Iterable
+from functools import wraps
 from typing import Any
 
 import torch
@@ -27,24 +28,46 @@ __all__ = [
     "compute_split_shapes",
     "finalize",
     "init",
+    "is_distributed_azimuth",
+    "is_distributed_polar",
     "is_initialized",
     "polar_group",
     "polar_group_rank",
     "polar_group_size",
+    "split_tensor_along_dim",
     "sum_gradients",
 ]
 
+_ABSENT: Any = object()
 _groups: dict[str, dist.ProcessGroup | None] = {}
 
 
-def init(polar_group: dist.ProcessGroup | None, azimuth_group: dist.ProcessGroup | None) -> None:
+def _argument(name: str, value: Any, alias: dict[str, Any], their_name: str) -> Any:
+    """An argument that torch-harmonics calls by another name."""
+    if (value is _ABSENT) != (their_name in alias):
+        raise TypeError(f"{name} is missing, or is also given as {their_name}; give it once")
+    return alias.pop(their_name, value)
+
+
+def _no_more(alias: dict[str, Any]) -> None:
+    if alias:
+        raise TypeError(f"there is no argument named {', '.join(alias)}; leave it out")
+
+
+def init(
+    polar_group: dist.ProcessGroup | None = _ABSENT,
+    azimuth_group: dist.ProcessGroup | None = _ABSENT,
+    **alias: Any,
+) -> None:
     """Sets the groups for layers built from now on. None leaves that axis whole."""
-    groups = {"polar": polar_group, "azimuth": azimuth_group}
-    for axis, group in groups.items():
+    groups = {}
+    for axis, given in (("polar", polar_group), ("azimuth", azimuth_group)):
+        group = groups[axis] = _argument(f"{axis}_group", given, alias, f"{axis}_process_group")
         if group is not None and not isinstance(group, dist.ProcessGroup):
             raise TypeError(
                 f"{axis}_group is {group!r}; expected None, or a ProcessGroup that this rank is in"
             )
+    _no_more(alias)
     _groups.update(groups)
 
 
@@ -81,9 +104,24 @@ def azimuth_group_rank() -> int:
     return 0 if (group := azimuth_group()) is None else group.rank()
 
 
-def compute_split_shapes(size: int, parts: int) -> list[int]:
+def is_distributed_polar() -> bool:
+    return polar_group() is not None
+
+
+def is_distributed_azimuth() -> bool:
+    return azimuth_group() is not None
+
+
+def compute_split_shapes(size: int, parts: int = _ABSENT, **alias: Any) -> list[int]:
     """How many rings or longitudes each rank gets: the first `size % parts` get one more."""
+    parts = _argument("parts", parts, alias, "num_chunks")
+    _no_more(alias)
     return _native.split_sizes(integer("size", size), integer("parts", parts))
+
+
+def split_tensor_along_dim(tensor: torch.Tensor, dim: int, num_chunks: int) -> tuple[torch.Tensor, ...]:
+    """Each rank's part, as a view."""
+    return tensor.split_with_sizes(compute_split_shapes(tensor.shape[dim], num_chunks), dim)
 
 
 def _group_names() -> list[str]:
@@ -91,11 +129,23 @@ def _group_names() -> list[str]:
 
 
 def sum_gradients(parameters: torch.nn.Module | Iterable[torch.Tensor]) -> None:
-    """Sums the gradients of replicated parameters over both groups, in place. Layers do not."""
-    tensors = parameters.parameters() if isinstance(parameters, torch.nn.Module) else parameters
-    listed = [tensors] if isinstance(tensors, torch.Tensor) else list(dict.fromkeys(tensors))
+    """Sums the gradients of replicated parameters over both groups, in place. Call it once per optimizer step.
+
+    The groups are those of a model's split layers, or else the present ones.
+    """
+    meshes = set()
+    if isinstance(parameters, torch.nn.Module):
+        meshes = {tuple(part._mesh) for part in parameters.modules() if isinstance(part, _Split)}
+        parameters = parameters.parameters()
+    if len(meshes) > 1:
+        raise ValueError("the model's layers were built with different groups; sum each part by itself")
+    if not meshes and not is_initialized() and dist.is_initialized():
+        raise RuntimeError(
+            "there are no groups to sum over; call discosphere.distributed.init, or pass the model"
+        )
+    listed = [parameters] if isinstance(parameters, torch.Tensor) else list(dict.fromkeys(parameters))
     if listed:
-        torch.ops.discosphere._sum_gradients(listed, _group_names())
+        torch.ops.discosphere._sum_gradients(listed, meshes.pop() if meshes else _group_names())
 
 
 class _Split(GridLayer):
@@ -104,8 +154,9 @@ class _Split(GridLayer):
     _share: _native.Split
 
     def _hold_share(self) -> None:
+        self._called = False
         if not hasattr(self, "_mesh"):
-            self._mesh, self._called = _group_names(), False
+            self._mesh = _group_names()
             self.comm_size_polar, self.comm_rank_polar = polar_group_size(), polar_group_rank()
             self.comm_size_azimuth, self.comm_rank_azimuth = azimuth_group_size(), azimuth_group_rank()
         self._share = _native.Split(
@@ -129,10 +180,11 @@ class _Split(GridLayer):
             raise RuntimeError(
                 f"{type(self).__name__} cannot be exported; load its weights into the serial layer"
             )
-        first, self._called = not self._called, True
         if torch.compiler.is_compiling():
             operator = torch.compiler.disable(operator)
-        return operator(*arguments, self._mesh, first)
+        output = operator(*arguments, self._mesh, not self._called)
+        self._called = True
+        return output
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy belongs to the groups of the process that makes or unpickles it."""
@@ -159,8 +211,12 @@ class _SplitConvolution(_Split, _Convolution):
 class DistributedDiscreteContinuousConvS2(_SplitConvolution, DiscreteContinuousConvS2):
     """`polar_mode` is accepted and changes nothing: a halo may be of any width."""
 
-    def __init__(self, *arguments: Any, polar_mode: str | None = None, **options: Any) -> None:
+    @wraps(DiscreteContinuousConvS2.__init__)
+    def __init__(self, *arguments: Any, polar_mode: str = "halo-exchange", **options: Any) -> None:
+        if polar_mode not in ("halo-exchange", "reduce-scatter"):
+            raise ValueError(f'polar_mode is {polar_mode!r}; expected "halo-exchange" or "reduce-scatter"')
         super().__init__(*arguments, **options)
+        self.polar_mode = polar_mode
 
 
 class DistributedDiscreteContinuousConvTransposeS2(_SplitConvolution, DiscreteContinuousConvTransposeS2):
@@ -168,12 +224,13 @@ class DistributedDiscreteContinuousConvTransposeS2(_SplitConvolution, DiscreteCo
 
 
 class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
+    @wraps(NeighborhoodAttentionS2.__init__)
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._hold_share()
 
-    def _migrate_to(self, spec: str) -> None:
-        super()._migrate_to(spec)
+    def _switch_to(self, spec: str) -> None:
+        super()._switch_to(spec)
         self._hold_share()
 
     def _attend(self, fields: list[torch.Tensor], *arguments: object) -> torch.Tensor:
@@ -184,6 +241,7 @@ class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
 
 
 class DistributedResampleS2(_Split, ResampleS2):
+    @wraps(ResampleS2.__init__)
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._hold_share()

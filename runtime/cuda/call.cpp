@@ -7,6 +7,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <future>
 
 namespace discosphere::detail::gpu {
 namespace {
@@ -54,8 +55,14 @@ const void* Call::find_table(Attachments& owner, const std::string& key,
         "a layer was first called during CUDA graph capture, when it cannot upload its tables; run it "
         "once beforehand, forward and backward, with the same types and settings");
     std::shared_ptr<Entry> fresh = new_entry(device_);
-    fresh->table = make(fresh->memory);
-    wait_for_stream(device_);  // other streams may use the table from now on
+    // torch.compile warms a graph up with this thread's allocations in the graph's own pool, where nothing
+    // may stay.
+    std::async(std::launch::async, [&] {
+      const c10::DeviceGuard guard(device_);
+      fresh->table = make(fresh->memory);
+      wait_for_stream(device_);  // any stream may use the table from now on
+    }).get();
+    for (const at::Tensor& tensor : fresh->memory.tensors()) owner.bytes += tensor.nbytes();
     return fresh;
   });
   if (capturing) {

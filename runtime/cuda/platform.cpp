@@ -1,5 +1,6 @@
 #include <discosphere/runtime/cuda/platform.h>
 
+#include <ATen/ops/bmm.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
@@ -19,6 +20,10 @@ int attribute(cudaDeviceAttr which, c10::Device device) {
 }  // namespace
 
 c10::DispatchKey dispatch_key() { return c10::DispatchKey::CUDA; }
+
+at::Tensor product_in_float32(const at::Tensor& left, const at::Tensor& right) {
+  return at::bmm(left, right, at::kFloat);
+}
 
 Gpu describe_gpu(c10::Device device) {
   return {.index = device.index(),

@@ -4,6 +4,7 @@
 #include <ATen/autocast_mode.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <torch/nn/modules/container/sequential.h>
 
 namespace {
 
@@ -50,6 +51,28 @@ TEST(Device, AnotherDeviceThanTheCurrentOneWorks) {
     step.grad = step.grad.to({c10::kCUDA, 1});
     EXPECT_TRUE(agree(step.run(), expected)) << step.name;
   }
+}
+
+// The other tests of layers move tensors for each operator, and so run what lies between operators on the
+// CPU.
+TEST(Device, WholeModulesAreTwiceDifferentiableAndDropOut) {
+  const Grid grid = Grid::legendre_gauss(6, 8);
+  const Grid poles = Grid::equiangular(7, 8);
+  torch::nn::Sequential model(
+      ds::DiscoConv(ds::DiscoConvOptions(4, 4, grid, grid)),
+      ds::NeighborhoodAttention(ds::AttentionOptions(4, grid, grid).learn_scale(true)),
+      ds::Attention(ds::AttentionOptions(4, grid, grid).num_heads(2).qk_norm(true).dropout(0.5)),
+      ds::Resample(ds::ResampleOptions(grid, poles).mode(ds::ResampleMode::BilinearSpherical)));
+  model->to(gpu_device(), at::kDouble);
+  const auto with_one_dropout = on_gpu([&](const Tensors& t) {
+    at::manual_seed(2);
+    return model->forward(t[0]);
+  });
+  const Tensor input = random_field(1, 4, grid);
+  expect_derivatives(with_one_dropout, {input}, 2);
+  const Tensor dropped = with_one_dropout({input});
+  model->eval();
+  EXPECT_FALSE(near(dropped, with_one_dropout({input}), 1e-3));
 }
 
 TEST(Device, ModulesRunUnderAutocast) {

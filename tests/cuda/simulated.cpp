@@ -8,6 +8,10 @@ namespace discosphere::detail::gpu {
 
 c10::DispatchKey dispatch_key() { return c10::DispatchKey::CPU; }
 
+at::Tensor product_in_float32(const at::Tensor& left, const at::Tensor& right) {
+  return left.to(at::kFloat).bmm(right.to(at::kFloat));
+}
+
 Gpu describe_gpu(c10::Device /*device*/) {
   const simulator::Settings& settings = simulator::settings();
   return {

@@ -3,6 +3,8 @@
 
 #include "fields.h"
 
+#include <discosphere/attention/project.h>
+
 namespace support {
 
 struct Step {
@@ -47,6 +49,14 @@ inline std::vector<Step> training_steps() {
            qkv, field(32, coarse), true},
           {"global attention", [=](const Tensors& t) { return ds::attention(t[0], t[1], t[2], attention); },
            qkv, field(32, coarse), false},
+          {"a projection, pooled",
+           [](const Tensors& t) {
+             return ds::avg_pool1d(ds::detail::project_operator(t[0], t[1], t[2], {4})[0],
+                                   ds::AvgPool1dOptions(20));
+           },
+           {field(8, fine), random({4, 8}), random({4})},
+           field(4, coarse),
+           false},
           {"resampling",
            [=](const Tensors& t) { return ds::resample(t[0], ds::ResampleOptions(fine, coarse)); },
            {field(3, fine)},

@@ -177,10 +177,11 @@ TEST(ConvKernel, ShiftedGridsAndRingsThatNoDiskReaches) {
 }
 
 TEST(ConvKernel, RingsOnWhichTheFunctionsAreDependent) {
-  const Grid grid = Grid::from_rings({0.1, 0.3, 1.0, 1.5, 1.58, 2.6}, {}, 60);
+  const double equator = std::acos(0.0);
+  const Grid grid = Grid::from_rings({0.1, 0.3, 1.0, equator, 2.0, 2.08}, {}, 60);
   for (const int64_t nlon : {60, 80, 120}) {
     const oracle::Filter filter{
-        grid, Grid::from_rings({0.2, 1.0, 1.5, 2.1, 2.6}, {}, nlon), "harmonic", {3, 3}, 0.13};
+        grid, Grid::from_rings({0.2, 1.0, equator, 2.03, 2.6}, {}, nlon), "harmonic", {3, 3}, 0.13};
     const auto stencil = shared_stencil(options_of(filter), {});
     for (const bool adjoint : {false, true}) {
       const auto& rings = reduced_rings(*stencil, adjoint);

@@ -143,7 +143,7 @@ TEST(Split, OnlyTheHaloTravelsAndWorkOverlapsIt) {
     layer(block_of(torch::ones({2, 3, 61, 10}), mesh).requires_grad_()).sum().backward();
     const int64_t neighbours = mesh.polar.rank() == 1 ? 2 : 1;
     const int64_t halo = 2 * 3 * 2 * 10;
-    EXPECT_EQ(dynamic_cast<ThreadBackend&>(*mesh.polar.backend(at::kCPU)).numbers_sent,
+    EXPECT_EQ(dynamic_cast<ThreadBackend&>(*ds::detail::backend_of(mesh.polar, at::kCPU)).numbers_sent,
               2 * neighbours * halo);
   });
 }

@@ -37,6 +37,7 @@ LAYERS = [
     ("NeighborhoodAttentionS2", (4, FINE, COARSE), {"theta_cutoff": 0.6}),
     ("NeighborhoodAttentionS2", (4, COARSE, FINE), {"theta_cutoff": 0.6, "num_heads": 2, "out_channels": 6}),
     ("ResampleS2", (*COARSE, *FINE), {"grid_in": "legendre-gauss"}),
+    ("ResampleS2", (*COARSE, *FINE), {"grid_in": "legendre-gauss", "mode": "bilinear-spherical"}),
 ]
 
 
@@ -122,6 +123,13 @@ def modules(folder):
         assert_close(twin(block(x)), block(serial(x)))
     with pytest.raises(RuntimeError, match="cannot be exported"):
         torch.export.export(split, (block(x),))
+    block_before = block(x)
+    dd.finalize()  # a layer, and the sum for it, keep their groups
+    split(block_before).sum().backward()
+    dd.sum_gradients(split)
+    assert split.bias.grad.tolist() == [2 * TALL[0] * TALL[1]] * 3
+    with pytest.raises(RuntimeError, match="no groups to sum over"):
+        dd.sum_gradients(split.parameters())
     dist.barrier()
 
     name, arguments, options = LAYERS[1]

@@ -74,6 +74,12 @@ def test_without_groups_a_split_layer_is_the_serial_one():
 
 def test_split_shapes_and_bad_arguments():
     assert dd.compute_split_shapes(721, 4) == [181, 180, 180, 180]
+    assert dd.compute_split_shapes(5, num_chunks=2) == [3, 2]
+    assert [part.shape[2] for part in dd.split_tensor_along_dim(field(), -2, 2)] == [5, 4]
+    with pytest.raises(TypeError, match="azimuth_group is missing"):
+        dd.init(polar_process_group=None)
+    with pytest.raises(RuntimeError, match="distributed.init first"):
+        dd.DistributedResampleS2(18, 12, 6, 10)(field())
     with pytest.raises(ValueError, match="size is 3, and cannot be split into 4"):
         dd.compute_split_shapes(3, 4)
     with pytest.raises(TypeError, match="polar_group is -100"):

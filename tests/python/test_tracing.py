@@ -86,3 +86,15 @@ def test_an_exported_program_runs_in_a_new_process(tmp_path, strict):
     result = run_python("-c", script, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert_close(torch.load(tmp_path / "y.pt"), model(x))
+
+
+def test_a_stored_table_on_the_cpu_traces_beside_gpu_tensors():
+    layer = LAYERS["custom conv"]()
+    with torch._subclasses.FakeTensorMode() as mode:
+        x, weight = torch.empty(2, 4, 9, 12, device="cuda"), torch.empty(6, 4, 3, device="cuda")
+        settings = layer._spec, mode.from_tensor(layer._values), 1, "auto"
+        output = torch.ops.discosphere.disco_conv(x, weight, None, *settings)
+        grads = torch.ops.discosphere.disco_conv_backward(output, x, weight, *settings)
+    assert [(t.device.type, t.shape) for t in (output, *grads)] == [
+        ("cuda", shape) for shape in ((2, 6, 5, 6), x.shape, weight.shape)
+    ]

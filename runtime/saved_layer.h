@@ -1,13 +1,11 @@
 // How the C++ modules take part in checkpoints.
 #pragma once
 
-#include <discosphere/checkpoint/layer_description.h>
+#include <discosphere/runtime/layer_description.h>
 
 #include <torch/nn/cloneable.h>
 
 namespace discosphere::detail {
-
-struct Migration;
 
 class SavedLayer {
  public:

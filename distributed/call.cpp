@@ -1,0 +1,48 @@
+#include <discosphere/distributed/call.h>
+
+#include <ATen/autocast_mode.h>
+
+namespace discosphere::detail {
+namespace {
+
+const char* gradient_note(const at::Tensor& tensor) {
+  return at::GradMode::is_enabled() && tensor.requires_grad() ? ", needing a gradient" : "";
+}
+
+}  // namespace
+
+CallNotes::CallNotes(const SplitCall& call, const at::Tensor& input)
+    : call_(call), facts_(call.split->options) {
+  TORCH_CHECK(input.defined() && (input.is_cpu() || input.is_cuda()),
+              "the input is not on a CPU or a CUDA device; move it to one");
+  device_ = input.device();
+  note("autocast",
+       autocasts(input) ? c10::toString(at::autocast::get_autocast_dtype(device_.type())) : "off");
+}
+
+void CallNotes::note_parameter(const std::string& name, const OptionalTensor& parameter) {
+  if (present(parameter))
+    note(name, concat(parameter->scalar_type(), parameter->sizes(), gradient_note(*parameter)));
+}
+
+void CallNotes::note_block(const std::string& name, const at::Tensor& block, const Patch& patch) {
+  const int64_t rings = patch.rings.size();
+  const int64_t longitudes = patch.longitudes.size();
+  if (block.dim() != 4 || block.size(2) != rings || block.size(3) != longitudes) {
+    const bool alone = call_.mesh.polar.size() * call_.mesh.azimuth.size() == 1;
+    problem_ = concat(
+        name, " has shape ", block.sizes(), "; expected this rank's block, (batch, channels, ", rings, ", ",
+        longitudes, ')',
+        alone ? ". The layer was built without groups: in Python, call discosphere.distributed.init first"
+              : "");
+  }
+  note(name, concat(block.scalar_type(), " with batch and channels ",
+                    block.sizes().slice(0, std::min<int64_t>(block.dim(), 2)), gradient_note(block)));
+}
+
+void CallNotes::compare() const {
+  if (call_.first || device_.is_cpu()) check_agreement(facts_, problem_, call_.mesh, device_);
+  TORCH_CHECK(problem_.empty(), problem_);
+}
+
+}  // namespace discosphere::detail

@@ -1,0 +1,50 @@
+// One call of a split layer, and the notes on it that the ranks compare.
+#pragma once
+
+#include <discosphere/distributed/agreement.h>
+#include <discosphere/distributed/split.h>
+#include <discosphere/distributed/transfer.h>
+#include <discosphere/runtime/require.h>
+#include <discosphere/runtime/tensors.h>
+
+#include <iomanip>
+
+namespace discosphere::detail {
+
+struct SplitCall {
+  Mesh mesh;
+  std::shared_ptr<const Split> split;
+  // Comparing notes makes the host wait for a GPU, so there the ranks do it only until a layer's first call
+  // succeeds.
+  bool first;
+};
+
+struct SplitConvSettings {
+  OptionalTensor table;
+  int64_t groups;
+  std::string algorithm;
+};
+
+// What the ranks must have in common, and what is wrong with this rank's blocks.
+class CallNotes {
+ public:
+  CallNotes(const SplitCall& call, const at::Tensor& input);
+
+  template <class Value>
+  void note(const std::string& name, const Value& value) {
+    facts_[name] = concat(std::setprecision(12), value);
+  }
+  void note_parameter(const std::string& name, const OptionalTensor& parameter);
+  void note_block(const std::string& name, const at::Tensor& block, const Patch& patch);
+
+  // Collective. Throws on every rank if any has something wrong.
+  void compare() const;
+
+ private:
+  const SplitCall& call_;
+  Facts facts_;
+  std::string problem_;
+  c10::Device device_ = at::kCPU;
+};
+
+}  // namespace discosphere::detail
