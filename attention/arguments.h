@@ -9,7 +9,7 @@ AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int
                                    double dropout, const OptionalTensor& seed);
 
 // Returns the inputs among the backward operator's `saved`.
-Qkv checked_saved(const at::Tensor& grad_output, at::TensorList saved, int64_t heads);
+Qkv checked_saved(const at::Tensor& grad_output, at::TensorList given, int64_t heads);
 
 // (output, log_sum)
 std::tuple<at::Tensor, at::Tensor> empty_results(const Qkv& inputs, int64_t heads);

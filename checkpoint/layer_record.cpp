@@ -98,7 +98,7 @@ std::string difference(const Json& saved, const Json& live, std::string_view whe
       (!live.contains("fingerprint") || same_table(saved.at("fingerprint"), live["fingerprint"]))) {
     return "";
   }
-  const std::string options = differing_options(saved, live, where, {});
+  std::string options = differing_options(saved, live, where, {});
   if (!options.empty()) return options;
   return concat("its options are the same, but its table's fingerprint is ", shown(saved.at("fingerprint")),
                 ' ', where, " and ", shown(live["fingerprint"]), " in the model");

@@ -18,7 +18,7 @@ std::optional<std::vector<double>> values_on_taps(const StencilOptions& options,
           "the parts of its table differ in length");
 
   const auto index = [](double value, int64_t limit) {
-    if (!(value >= 0 && value < static_cast<double>(limit)))
+    if (std::isnan(value) || value < 0 || value >= static_cast<double>(limit))
       refuse("its table holds the index ", value, "; expected 0 to ", limit - 1);
     return static_cast<int64_t>(value);
   };

@@ -71,9 +71,9 @@ Plan make_plan(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm
   }
   if (spectra_values(stencil, best) <= kMaxTableValues) return best;
   require(algorithm == Algorithm::Auto,
-          "algorithm is \"spectral\", but this layer's filter spectra would hold ",
+          R"(algorithm is "spectral", but this layer's filter spectra would hold )",
           spectra_values(stencil, best), " numbers, and the limit is ", kMaxTableValues,
-          "; use \"auto\" or \"direct\"");
+          R"(; use "auto" or "direct")");
   return make_plan(stencil, mixing, Algorithm::Direct);
 }
 

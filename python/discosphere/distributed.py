@@ -129,7 +129,7 @@ def _group_names() -> list[str]:
 
 
 def sum_gradients(parameters: torch.nn.Module | Iterable[torch.Tensor]) -> None:
-    """Sums the gradients of replicated parameters over both groups, in place. Call it once per optimizer step.
+    """Sums the gradients of replicated parameters over both groups, in place, once per optimizer step.
 
     The groups are those of a model's split layers, or else the present ones.
     """
@@ -211,7 +211,7 @@ class _SplitConvolution(_Split, _Convolution):
 class DistributedDiscreteContinuousConvS2(_SplitConvolution, DiscreteContinuousConvS2):
     """`polar_mode` is accepted and changes nothing: a halo may be of any width."""
 
-    @wraps(DiscreteContinuousConvS2.__init__)
+    @wraps(DiscreteContinuousConvS2.__init__)  # type: ignore[misc]
     def __init__(self, *arguments: Any, polar_mode: str = "halo-exchange", **options: Any) -> None:
         if polar_mode not in ("halo-exchange", "reduce-scatter"):
             raise ValueError(f'polar_mode is {polar_mode!r}; expected "halo-exchange" or "reduce-scatter"')
@@ -224,7 +224,7 @@ class DistributedDiscreteContinuousConvTransposeS2(_SplitConvolution, DiscreteCo
 
 
 class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
-    @wraps(NeighborhoodAttentionS2.__init__)
+    @wraps(NeighborhoodAttentionS2.__init__)  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._hold_share()
@@ -241,7 +241,7 @@ class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
 
 
 class DistributedResampleS2(_Split, ResampleS2):
-    @wraps(ResampleS2.__init__)
+    @wraps(ResampleS2.__init__)  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._hold_share()

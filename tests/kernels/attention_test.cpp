@@ -75,14 +75,20 @@ void check(const Grid& in, const Grid& out, double cutoff, Widths widths) {
     const auto values_on = [&](const Grid& grid) {
       return Buffer(element, kBatch, grid, widths.heads * widths.value);
     };
-    const Buffer q = keys_on(out), k = keys_on(in), v = values_on(in), g = values_on(out);
+    const Buffer q = keys_on(out);
+    const Buffer k = keys_on(in);
+    const Buffer v = values_on(in);
+    const Buffer g = values_on(out);
     const Results expected = by_definition(measure, points_of(out), widths, q.randomize(random),
                                            k.randomize(random), v.randomize(random), g.randomize(random));
     const ds::detail::AttentionInputs inputs{neighborhood.get(), widths.heads, kScale,
                                              q.view(),           k.view(),     v.view()};
     on_every_instruction_set([&] {
       for (const int64_t workers : {1, 5}) {
-        const Buffer y = values_on(out), dq = keys_on(out), dk = keys_on(in), dv = values_on(in);
+        const Buffer y = values_on(out);
+        const Buffer dq = keys_on(out);
+        const Buffer dk = keys_on(in);
+        const Buffer dv = values_on(in);
         const Buffer log_sum(element, kBatch, out, widths.heads);
         attend(inputs, y.field(), log_sum.field(), threads(workers));
         attend_backward(inputs, {y.view(), log_sum.view(), g.view(), dq.field(), dk.field(), dv.field()},
@@ -126,14 +132,23 @@ TEST(ProjectionKernel, MatchesPlainLoopsInEveryType) {
       const int64_t in = widths[0];
       const int64_t rows = widths[1] + widths[2];
       const auto field = [&](int64_t channels) { return Buffer(element, kBatch, grid, channels); };
-      const Buffer x = field(in), g0 = field(widths[1]), g1 = field(widths[2]);
-      const Buffer w(sums_of(element), rows * in), bias(sums_of(element), rows);
-      const Values xs = x.randomize(random), ws = w.randomize(random), biases = bias.randomize(random);
+      const Buffer x = field(in);
+      const Buffer g0 = field(widths[1]);
+      const Buffer g1 = field(widths[2]);
+      const Buffer w(sums_of(element), rows * in);
+      const Buffer bias(sums_of(element), rows);
+      const Values xs = x.randomize(random);
+      const Values ws = w.randomize(random);
+      const Values biases = bias.randomize(random);
       const std::array gs{g0.randomize(random), g1.randomize(random)};
       std::array ys = gs;
-      Values dxs(xs.size()), dws(ws.size()), dbiases(rows);
+      Values dxs(xs.size());
+      Values dws(ws.size());
+      Values dbiases(rows);
       for (int64_t n = 0; n < points * rows; ++n) {
-        const int64_t point = n / rows, row = n % rows, which = row < widths[1] ? 0 : 1;
+        const int64_t point = n / rows;
+        const int64_t row = n % rows;
+        const int64_t which = row < widths[1] ? 0 : 1;
         const int64_t at = point * widths[1 + which] + row - which * widths[1];
         ys[which][at] = biases[row];
         dbiases[row] += gs[which][at];
@@ -144,8 +159,11 @@ TEST(ProjectionKernel, MatchesPlainLoopsInEveryType) {
         }
       }
       on_every_instruction_set([&] {
-        const Buffer y0 = field(widths[1]), y1 = field(widths[2]), dx = field(in);
-        const Buffer dw(sums_of(element), rows * in), dbias(sums_of(element), rows);
+        const Buffer y0 = field(widths[1]);
+        const Buffer y1 = field(widths[2]);
+        const Buffer dx = field(in);
+        const Buffer dw(sums_of(element), rows * in);
+        const Buffer dbias(sums_of(element), rows);
         dw.zero();
         dbias.zero();
         project_fields(x.view(), w.data(), bias.data(), {{y0.field(), y1.field()}}, threads(2));

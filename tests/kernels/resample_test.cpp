@@ -14,9 +14,12 @@ void check(const Grid& in, const Grid& out, int64_t channels, Element element) {
       ds::detail::shared_interpolation(ds::detail::interpolation_spec(in, out, ds::ResampleMode::Bilinear));
   const std::vector<double> matrix = oracle::interpolation(in, out);
   std::mt19937 random(11);
-  const Buffer x(element, 2, in, channels), g(element, 2, out, channels);
-  const std::vector<double> xs = x.randomize(random), gs = g.randomize(random);
-  std::vector<double> ys(gs.size()), dxs(xs.size());
+  const Buffer x(element, 2, in, channels);
+  const Buffer g(element, 2, out, channels);
+  const std::vector<double> xs = x.randomize(random);
+  const std::vector<double> gs = g.randomize(random);
+  std::vector<double> ys(gs.size());
+  std::vector<double> dxs(xs.size());
   for (int64_t to = 0; to < 2 * points_of(out); ++to) {
     for (int64_t i = 0; i < points_of(in); ++i) {
       const double weight = matrix[to % points_of(out) * points_of(in) + i];
@@ -28,7 +31,8 @@ void check(const Grid& in, const Grid& out, int64_t channels, Element element) {
     }
   }
   on_every_instruction_set([&] {
-    const Buffer y(element, 2, out, channels), dx(element, 2, in, channels);
+    const Buffer y(element, 2, out, channels);
+    const Buffer dx(element, 2, in, channels);
     apply_map(maps->forward, false, x.view(), y.field(), threads(3));
     apply_map(maps->adjoint, false, g.view(), dx.field(), threads(3));
     EXPECT_TRUE(near(y.values(), ys, tolerance_of(element)));

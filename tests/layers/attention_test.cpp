@@ -88,7 +88,7 @@ TEST(Attention, HalfTypesErrAtMostTwiceAsMuchAsPlainLibTorch) {
 TEST(Attention, ANeighborhoodThatCoversTheSphereIsGlobalAttention) {
   const Core global = cores()[4];
   Core local = global;
-  local.cutoff = 3.1416;
+  local.cutoff = 3.2;
   expect_same_function(local.ours(), global.ours(), local.inputs(), 1e-12);
 }
 

@@ -85,7 +85,7 @@ void expect_derivatives(const Function& function, const Tensors& inputs, int ord
       moved[i] = inputs[i] + step * direction;
       return (function(leaves(moved)).sin() * weights).sum().item<double>();
     };
-    const double size = (analytic[i] * direction).norm().item<double>();
+    const auto size = (analytic[i] * direction).norm().item<double>();
     EXPECT_GT(size, 0);
     EXPECT_NEAR((analytic[i] * direction).sum().item<double>(),
                 (value_at(kStep) - value_at(-kStep)) / (2 * kStep), 1e-6 * size)
