@@ -19,7 +19,7 @@ demo: configure
 test: configure python
 	python -m pip install --quiet --no-deps torch-harmonics==0.9.3 || echo "Tests beside torch-harmonics will be skipped."
 	cmake --build build
-	ctest --test-dir build --output-on-failure --no-tests=error --parallel $(JOBS)
+	OMP_WAIT_POLICY=passive ctest --test-dir build --output-on-failure --no-tests=error --parallel $(JOBS)
 	python -m pytest
 
 test-huge: python

@@ -21,6 +21,11 @@ struct Complex {
   Vector<T> re;
   Vector<T> im;
 
+  // NOLINTNEXTLINE(modernize-use-equals-default): GCC gives a defaulted one no target, which NEON's vectors
+  // need
+  HWY_INLINE Complex() {}
+  HWY_INLINE Complex(Vector<T> re, Vector<T> im) : re(re), im(im) {}
+
   static HWY_INLINE Complex zero() { return {hn::Zero(kTag<T>), hn::Zero(kTag<T>)}; }
   static HWY_INLINE Complex at(const T* data, int64_t i) {
     return {load(data + 2 * i * kLanes<T>), load(data + (2 * i + 1) * kLanes<T>)};

@@ -17,8 +17,9 @@ template <class T>
 HWY_INLINE void transpose([[maybe_unused]] Vector<T> (&rows)[kLanes<T>]) {
 #if HWY_TARGET != HWY_SCALAR
   constexpr int kHalf = kLanes<T> / 2;
+  constexpr int kRounds = std::countr_zero(unsigned{kLanes<T>});
   DISCOSPHERE_UNROLL
-  for (int round = 0; round < std::bit_width(unsigned{kHalf}); ++round) {
+  for (int round = 0; round < kRounds; ++round) {
     Vector<T> next[kLanes<T>];
     DISCOSPHERE_UNROLL
     for (int i = 0; i < kHalf; ++i) {
