@@ -101,7 +101,8 @@ TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::Tens
   const variable_list results = SphericalAttentionGradients::apply(
       all[0], all[1], all[2], grad_output, SphericalAttentionGradients::Results{all[3], all[4]},
       AttentionSettings{shared_neighborhood(spec), heads, scale, dropout, seed});
-  return as_results({results[0], results[1], results[2]}, saved, grad_output.scalar_type());
+  if (value_is_key(saved)) return {results[0], results[1].add(results[2]), grad_output.new_empty({0})};
+  return {results[0], results[1], results[2]};
 }
 
 }  // namespace
