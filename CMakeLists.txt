@@ -111,15 +111,6 @@ discosphere_compile_together(discosphere attention attention/blocks.cpp attentio
 discosphere_compile_together(discosphere checkpoint ${checkpoint_sources} distributed/split.cpp)
 discosphere_compile_together(discosphere distributed ${distributed_sources})
 
-# Only LibTorch's own OpenMP runtime may be loaded, so the flag is for the compiler and not the linker.
-set_source_files_properties(runtime/threads.cpp PROPERTIES COMPILE_OPTIONS -fopenmp)
-file(GLOB torch_openmp "${DISCOSPHERE_TORCH_ROOT}/lib/lib*omp*.so*" "${DISCOSPHERE_TORCH_ROOT}/../torch.libs/libgomp*")
-if(NOT torch_openmp)
-  find_package(OpenMP REQUIRED)
-  set(torch_openmp ${OpenMP_CXX_LIBRARIES})
-endif()
-target_link_libraries(discosphere PRIVATE ${torch_openmp})
-
 include(cmake/Cuda.cmake)
 include(cmake/Install.cmake)
 

@@ -1,22 +1,34 @@
 #include <discosphere/runtime/threads.h>
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
 
 #include <algorithm>
 #include <atomic>
 
-#if AT_PARALLEL_OPENMP && !defined(_OPENMP)
-#error "Compile with OpenMP: without it at::parallel_for silently uses one thread."
-#endif
-
 namespace discosphere::detail {
+namespace {
+
+// at::parallel_for is compiled into its caller: without OpenMP it uses one thread, and with Clang's it brings
+// a second runtime. A TensorIterator's loop is compiled into LibTorch, and so runs on LibTorch's own threads.
+void on_threads(int64_t count, const std::function<void()>& work) {
+  if (count <= 1) return work();
+  const at::TensorBase one_per_thread = at::detail::empty_cpu({count}, at::kByte);
+  at::TensorIteratorConfig()
+      .add_const_input(one_per_thread)
+      .build()
+      .for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
+}
+
+}  // namespace
 
 Executor torch_executor() {
   const int64_t workers = at::in_parallel_region() ? 1 : at::get_num_threads();
   return {workers, [workers](int64_t count, const Executor::Task& task) {
-            // at::parallel_for splits evenly, so each thread draws tasks from a shared counter instead.
+            // Tasks differ in cost, so each thread draws them from a shared counter.
             std::atomic<int64_t> next{0};
-            at::parallel_for(0, std::min(workers, count), 1, [&](int64_t, int64_t) {
+            on_threads(std::min(workers, count), [&] {
               for (int64_t i = next++; i < count; i = next++) task(i);
             });
           }};

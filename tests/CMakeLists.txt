@@ -1,5 +1,7 @@
 add_library(oracle OBJECT support/oracle.cpp)
 target_link_libraries(oracle PUBLIC discosphere_basis)
+# With fused multiply-adds a point is not at distance 0 from itself, and a normalisation magnifies that.
+target_compile_options(oracle PRIVATE -ffp-contract=off)
 
 # Tables and kernels, without LibTorch.
 set(kernel_tests
