@@ -22,7 +22,8 @@ def draw_chart(results: list[Figures], device: str, path: Path) -> None:
     axes.set_xlim(left=min(1, axes.get_xlim()[0]))
     axes.set_ylim(len(results) - 0.4, -0.6)
     where = f"{results[0]['ours']['threads']} CPU threads" if device == "cpu" else device
-    axes.set_title(f"Speed relative to torch-harmonics {results[0]['peer']['version']}, float32, {where}")
+    release = results[0]["peer"]["version"].partition("+")[0]
+    axes.set_title(f"Speed relative to torch-harmonics {release}, float32, {where}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="upper right", frameon=False)
     figure.savefig(path, dpi=100)

@@ -3,6 +3,7 @@
 Run as: THP_MEM_ALLOC_ENABLE=1 torchrun --nproc-per-node=2 bench/split.py [WORKLOAD]
 """
 
+import ctypes
 import statistics
 import sys
 import time
@@ -15,7 +16,7 @@ from remote import MIB, load_workloads, print_table
 import discosphere as ds
 from discosphere import distributed as dd
 
-ROUNDS = 9
+ROUNDS = 5
 
 
 def counter(file: str, key: str) -> int:
@@ -43,6 +44,7 @@ class Trial:
 
     def step(self) -> list[float]:
         """Seconds, growth of resident memory, and bytes written to sockets: the most of any rank."""
+        ctypes.CDLL(None).malloc_trim(0)  # or memory that an earlier step freed would be reused unseen
         dist.barrier()
         Path("/proc/self/clear_refs").write_text("5")
         memory, written, start = counter("status", "VmRSS"), counter("io", "wchar"), time.perf_counter()

@@ -3,7 +3,6 @@
 Run with THP_MEM_ALLOC_ENABLE=1.
 """
 
-import copy
 import sys
 import time
 from functools import partial
@@ -56,8 +55,9 @@ def main() -> int:
     rows, agree = [], True
     for name, make in NETWORKS.items():
         torch.manual_seed(0)
-        before = make(img_size=SHAPE)
-        after = ds.convert(copy.deepcopy(before))
+        before, twin = make(img_size=SHAPE), make(img_size=SHAPE)
+        twin.load_state_dict(before.state_dict())
+        after = ds.convert(twin)
         x = torch.randn(BATCH, 3, *SHAPE)
         pairs = zip(results(after, x), results(before, x), strict=True)
         errors = [float((a - b).double().norm() / b.double().norm()) for a, b in pairs]
