@@ -21,8 +21,8 @@ struct Complex {
   Vector<T> re;
   Vector<T> im;
 
-  // NOLINTNEXTLINE(modernize-use-equals-default): GCC gives a defaulted one no target, which NEON's vectors
-  // need
+  // GCC gives a defaulted constructor no target, which NEON's vectors need.
+  // NOLINTNEXTLINE(modernize-use-equals-default)
   HWY_INLINE Complex() {}
   HWY_INLINE Complex(Vector<T> re, Vector<T> im) : re(re), im(im) {}
 
