@@ -69,7 +69,7 @@ set(torch_sources
   checkpoint/checkpoint.cpp
   disco/autograd.cpp disco/conv.cpp disco/operators.cpp
   resample/autograd.cpp resample/operators.cpp resample/resample.cpp
-  runtime/tensors.cpp runtime/threads.cpp)
+  runtime/memory_layout.cpp runtime/tensors.cpp runtime/threads.cpp)
 
 # Grids and tables. Fused multiply-adds would round the older conventions' knots differently by machine.
 add_library(discosphere_basis SHARED ${basis_sources})
@@ -106,7 +106,8 @@ set(glue_optimization "$<$<CONFIG:Release>:-O1>")
 target_compile_options(discosphere PRIVATE ${glue_optimization})
 discosphere_compile_together(discosphere modules
   attention/attention.cpp checkpoint/checkpoint.cpp disco/conv.cpp resample/resample.cpp)
-discosphere_compile_together(discosphere autograd attention/autograd.cpp disco/autograd.cpp resample/autograd.cpp)
+discosphere_compile_together(discosphere autograd attention/autograd.cpp disco/autograd.cpp resample/autograd.cpp
+  runtime/memory_layout.cpp)
 discosphere_compile_together(discosphere attention attention/blocks.cpp attention/cpu/global.cpp attention/layer.cpp
   attention/arguments.cpp attention/random_state.cpp runtime/tensors.cpp)
 discosphere_compile_together(discosphere checkpoint ${checkpoint_sources} distributed/split.cpp)

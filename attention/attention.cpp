@@ -1,6 +1,7 @@
 #include <discosphere/attention/attention.h>
 
 #include <discosphere/attention/layer.h>
+#include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/require.h>
 
 #include <cmath>
@@ -31,8 +32,9 @@ at::Tensor attend_functional(const Qkv& projected, const AttentionFuncOptions& o
   const int64_t width = projected[0].size(1);
   check_attention_widths(width, width, projected[2].size(1), options.num_heads());
   const double scale = options.scale().value_or(neighborhood->default_scale(width, options.num_heads()));
-  return attend_projected(projected,
-                          {neighborhood, options.num_heads(), scale, options.dropout(), std::nullopt});
+  const at::Tensor output = attend_projected(
+      projected, {neighborhood, options.num_heads(), scale, options.dropout(), std::nullopt});
+  return laid_out(output, options.memory_format(), projected[0]);
 }
 
 }  // namespace
@@ -94,7 +96,9 @@ AttentionSettings AttentionCore::settings(bool training) const {
 
 at::Tensor AttentionCore::attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                                  bool training) const {
-  return attention_layer(with_defaults(query, key, value), parameter_set(), settings(training));
+  const at::Tensor output =
+      attention_layer(with_defaults(query, key, value), parameter_set(), settings(training));
+  return laid_out(output, options.memory_format(), query);
 }
 
 LayerDescription AttentionCore::description() const {

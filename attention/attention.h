@@ -2,7 +2,7 @@
 //
 // Queries lie on the output grid, keys and values on the input grid. All have the shape
 // (batch, channels, lat, lon), with each head in a contiguous block of the channels. Outputs are in
-// channels-last memory.
+// channels-last memory by default.
 #pragma once
 
 #include <discosphere/basis/convention.h>
@@ -41,6 +41,8 @@ struct AttentionOptions {
   TORCH_ARG(std::optional<double>, cutoff);
   // Global attention only: the probability of dropping each weight, in training.
   TORCH_ARG(double, dropout) = 0;
+  // The output's layout: ChannelsLast, Contiguous, or Preserve for the query's.
+  TORCH_ARG(at::MemoryFormat, memory_format) = at::MemoryFormat::ChannelsLast;
 };
 
 using NeighborhoodAttentionOptions = AttentionOptions;
@@ -57,6 +59,8 @@ struct AttentionFuncOptions {
   TORCH_ARG(std::optional<double>, cutoff);
   // Always acts: pass 0 outside training.
   TORCH_ARG(double, dropout) = 0;
+  // The output's layout: ChannelsLast, Contiguous, or Preserve for the query's.
+  TORCH_ARG(at::MemoryFormat, memory_format) = at::MemoryFormat::ChannelsLast;
 };
 
 at::Tensor neighborhood_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,

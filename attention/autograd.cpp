@@ -1,5 +1,6 @@
 // Derivatives of attention: the first on the fused kernels, the higher ones block by block.
 #include <discosphere/attention/arguments.h>
+#include <discosphere/runtime/memory_layout.h>
 
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
@@ -90,22 +91,25 @@ struct SphericalAttentionGradients : torch::autograd::Function<SphericalAttentio
   }
 };
 
+variable_list attend_differentiably(const Qkv& inputs, const AttentionSettings& settings, bool draws) {
+  const auto [query, key, value] = keeping_layout(inputs);
+  return SphericalAttention::apply(query, key, value, settings, draws);
+}
+
 std::tuple<at::Tensor, at::Tensor> attention_autograd(const at::Tensor& query, const at::Tensor& key,
                                                       const at::Tensor& value, std::string_view spec,
                                                       int64_t heads, double scale, double dropout,
                                                       const OptionalTensor& seed) {
-  const variable_list results = SphericalAttention::apply(
-      query, key, value, AttentionSettings{shared_neighborhood(spec), heads, scale, dropout, seed},
-      /*draws=*/false);
+  const variable_list results = attend_differentiably(
+      {query, key, value}, {shared_neighborhood(spec), heads, scale, dropout, seed}, /*draws=*/false);
   return {results[0], results[1]};
 }
 
 TensorTriple attention_with_dropout_autograd(const at::Tensor& query, const at::Tensor& key,
                                              const at::Tensor& value, std::string_view spec, int64_t heads,
                                              double scale, double dropout, const at::Tensor& seed) {
-  const variable_list results = SphericalAttention::apply(
-      query, key, value, AttentionSettings{shared_neighborhood(spec), heads, scale, dropout, seed},
-      /*draws=*/true);
+  const variable_list results = attend_differentiably(
+      {query, key, value}, {shared_neighborhood(spec), heads, scale, dropout, seed}, /*draws=*/true);
   return {results[0], results[1], results[2]};
 }
 
@@ -118,7 +122,8 @@ TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::Tens
   }
   const variable_list all = with_value(saved);
   const variable_list results = SphericalAttentionGradients::apply(
-      all[0], all[1], all[2], grad_output, SphericalAttentionGradients::Results{all[3], all[4]},
+      all[0], all[1], all[2], keeping_layout(grad_output),
+      SphericalAttentionGradients::Results{all[3], all[4]},
       AttentionSettings{shared_neighborhood(spec), heads, scale, dropout, seed});
   if (value_is_key(saved)) return {results[0], results[1].add(results[2]), grad_output.new_empty({0})};
   return {results[0], results[1], results[2]};

@@ -1,6 +1,7 @@
 #include <discosphere/attention/layer.h>
 
 #include <discosphere/attention/project.h>
+#include <discosphere/runtime/memory_layout.h>
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
@@ -125,13 +126,17 @@ Qkv checked_inputs(const Qkv& inputs, const Neighborhood& grids) {
   check_field(inputs[0], "query", grids.out_grid.nlat(), grids.out_grid.nlon());
   check_field(inputs[1], "key (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
   check_field(inputs[2], "value (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
-  Qkv dense;
-  for (size_t i = 0; i < dense.size(); ++i) {
-    size_t first = 0;
-    while (!inputs[first].is_same(inputs[i])) ++first;
-    dense[i] = first < i ? dense[first] : inputs[i].contiguous(at::MemoryFormat::ChannelsLast);
-  }
-  return dense;
+  return map_distinct(inputs, [](const at::Tensor& input) {
+    return keeping_layout(input).contiguous(at::MemoryFormat::ChannelsLast);
+  });
+}
+
+AttentionParameters keeping_layouts(AttentionParameters parameters) {
+  parameters.weights = keeping_layout(parameters.weights);
+  for (OptionalTensor& bias : parameters.biases) bias = keeping_layout(bias);
+  for (OptionalTensor* other : {&parameters.query_gain, &parameters.key_gain, &parameters.learned_scale})
+    *other = keeping_layout(*other);
+  return parameters;
 }
 
 at::Tensor attention_layer_operator(at::TensorList inputs, at::TensorList weights,
@@ -174,7 +179,7 @@ at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& setti
 
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
                            AttentionSettings settings) {
-  const auto& [weights, biases, query_gain, key_gain, learned_scale] = parameters;
+  const auto [weights, biases, query_gain, key_gain, learned_scale] = keeping_layouts(parameters);
   TORCH_CHECK(settings.heads >= 1, "heads is ", settings.heads, "; expected at least 1");
   const bool early = settings.neighborhood->early_scaling;
   const Qkv inputs = checked_inputs(fields, *settings.neighborhood);

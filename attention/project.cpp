@@ -1,6 +1,7 @@
 #include <discosphere/attention/project.h>
 
 #include <discosphere/attention/cpu/projection.h>
+#include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/threads.h>
 
 #include <ATen/ops/cat.h>
@@ -134,7 +135,7 @@ struct Project : torch::autograd::Function<Project> {
 
 variable_list project_autograd(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                                c10::SymIntArrayRef widths) {
-  return Project::apply(input, weight, bias, widths);
+  return Project::apply(keeping_layout(input), keeping_layout(weight), bias, widths);
 }
 
 variable_list project_autocast(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,

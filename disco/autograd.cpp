@@ -3,6 +3,8 @@
 // to any order.
 #include <discosphere/disco/operators.h>
 
+#include <discosphere/runtime/memory_layout.h>
+
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
@@ -113,15 +115,16 @@ at::Tensor conv_autograd(const at::Tensor& input, const at::Tensor& weight, cons
                          std::string_view algorithm) {
   check_floating(input, "input");
   check_floating(weight, "weight");
-  return DiscoConv::apply(input, weight, bias,
+  return DiscoConv::apply(keeping_layout(input), keeping_layout(weight), bias,
                           Settings{std::string(spec), table, groups, std::string(algorithm)});
 }
 
 TensorPair conv_backward_autograd(const at::Tensor& grad_output, const OptionalTensor& input,
                                   const OptionalTensor& weight, std::string_view spec,
                                   const OptionalTensor& table, int64_t groups, std::string_view algorithm) {
-  const variable_list results = DiscoConvGradients::apply(
-      grad_output, input, weight, Settings{std::string(spec), table, groups, std::string(algorithm)});
+  const variable_list results =
+      DiscoConvGradients::apply(keeping_layout(grad_output), keeping_layout(input), keeping_layout(weight),
+                                Settings{std::string(spec), table, groups, std::string(algorithm)});
   return {results[0], results[1]};
 }
 

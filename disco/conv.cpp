@@ -3,6 +3,7 @@
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/disco/operators.h>
 #include <discosphere/disco/plan.h>
+#include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/threads.h>
 
 #include <cmath>
@@ -37,8 +38,10 @@ at::Tensor call_operator(const at::Tensor& input, const at::Tensor& weight, cons
                          const DiscoConvOptions& options, const std::shared_ptr<const Stencil>& stencil) {
   check_floating(input, "input");
   check_floating(weight, "weight");
-  return conv_operator(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, stencil->spec,
-                       stored_values(stencil), options.groups(), name_of(options.algorithm()));
+  const at::Tensor output =
+      conv_operator(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, stencil->spec,
+                    stored_values(stencil), options.groups(), name_of(options.algorithm()));
+  return laid_out(output, options.memory_format(), input);
 }
 
 at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,

@@ -1,7 +1,7 @@
 // DISCO convolution, plain and transposed, as modules and functions.
 //
-// Inputs have the shape (batch, channels, lat, lon) and any strides. Outputs are in channels-last memory,
-// and an input that is not costs one copy.
+// Inputs have the shape (batch, channels, lat, lon) and any strides. Outputs are in channels-last memory
+// by default, and a gradient has its tensor's layout. Each field that is not channels last costs one copy.
 #pragma once
 
 #include <discosphere/basis/convention.h>
@@ -39,6 +39,8 @@ struct DiscoConvOptions {
   TORCH_ARG(int64_t, groups) = 1;
   TORCH_ARG(bool, bias) = true;
   TORCH_ARG(Algorithm, algorithm) = Algorithm::Auto;
+  // The output's layout: ChannelsLast, Contiguous, or Preserve for the input's.
+  TORCH_ARG(at::MemoryFormat, memory_format) = at::MemoryFormat::ChannelsLast;
 };
 
 using DiscoConvTransposeOptions = DiscoConvOptions;

@@ -3,6 +3,7 @@
 #include <discosphere/distributed/gradients.h>
 #include <discosphere/distributed/layers.h>
 #include <discosphere/resample/interpolation.h>
+#include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/threads.h>
 
 namespace discosphere {
@@ -22,10 +23,11 @@ at::Tensor MeshLayer::run(const std::function<at::Tensor(const SplitCall&)>& lay
 void MeshLayer::print_split(std::ostream& stream) const { stream << ", " << describe(*split_) << ')'; }
 
 at::Tensor SplitConvCore::forward_block(const at::Tensor& input) {
-  return run([&](const detail::SplitCall& call) {
+  const at::Tensor output = run([&](const detail::SplitCall& call) {
     return split_conv(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt,
                       {stored_table(), options.groups(), std::string(name_of(options.algorithm()))}, call);
   });
+  return laid_out(output, options.memory_format(), input);
 }
 
 }  // namespace detail
@@ -71,10 +73,11 @@ NeighborhoodAttentionImpl::NeighborhoodAttentionImpl(AttentionOptions options, M
 
 at::Tensor NeighborhoodAttentionImpl::forward(const at::Tensor& query, const at::Tensor& key,
                                               const at::Tensor& value) {
-  return run([&](const detail::SplitCall& call) {
+  const at::Tensor output = run([&](const detail::SplitCall& call) {
     return split_attention(detail::with_defaults(query, key, value), parameter_set(), options.num_heads(),
                            settings(is_training()).scale, call);
   });
+  return detail::laid_out(output, options.memory_format(), query);
 }
 
 void NeighborhoodAttentionImpl::reset() {
@@ -101,7 +104,8 @@ ResampleImpl::ResampleImpl(ResampleOptions options, Mesh mesh)
 }
 
 at::Tensor ResampleImpl::forward(const at::Tensor& input) {
-  return run([&](const detail::SplitCall& call) { return split_resample(input, call); });
+  const at::Tensor output = run([&](const detail::SplitCall& call) { return split_resample(input, call); });
+  return detail::laid_out(output, options.memory_format(), input);
 }
 
 void ResampleImpl::reset() { hold_tables(); }

@@ -3,6 +3,7 @@
 #include <discosphere/disco/operators.h>
 #include <discosphere/distributed/overlapped_conv.h>
 #include <discosphere/resample/operators.h>
+#include <discosphere/runtime/memory_layout.h>
 
 namespace discosphere::detail {
 namespace {
@@ -42,8 +43,8 @@ at::Tensor split_conv(const at::Tensor& input, const at::Tensor& weight, const O
 
   // Cast first, so that the narrower type travels.
   const bool casts = autocasts(input);
-  const at::Tensor field = casts ? autocast(input) : input;
-  const at::Tensor filter = casts ? autocast(weight) : weight;
+  const at::Tensor field = keeping_layout(casts ? autocast(input) : input);
+  const at::Tensor filter = keeping_layout(casts ? autocast(weight) : weight);
   const OptionalTensor offset = casts ? autocast(bias) : bias;
   if (!call.split->overlapped.empty()) return overlapped_conv(field, filter, offset, settings, call);
   const at::Tensor band = conv_operator(input_band(field, call), filter, offset, call.split->spec,
@@ -54,7 +55,7 @@ at::Tensor split_conv(const at::Tensor& input, const at::Tensor& weight, const O
 // Inputs travel, and the halo is projected again on each rank that needs it: one field instead of two.
 at::Tensor split_attention(const Qkv& fields, const AttentionParameters& parameters, int64_t heads,
                            double scale, const SplitCall& call) {
-  const auto& [query, key, value] = fields;
+  const auto [query, key, value] = keeping_layout(fields);
   CallNotes notes(call, query);
   notes.note_block("value (by default the query)", value, call.split->layout.in);
   notes.note_block("key (by default the query)", key, call.split->layout.in);
@@ -86,10 +87,13 @@ at::Tensor split_attention(const Qkv& fields, const AttentionParameters& paramet
 }
 
 at::Tensor split_resample(const at::Tensor& input, const SplitCall& call) {
-  CallNotes notes(call, input);
-  notes.note_block("input", input, call.split->layout.in);
-  notes.compare();
-  return output_block(resample_layer(input_band(input, call), call.split->spec), input.size(0), call);
+  return on_last_two_axes(input, [&](const at::Tensor& field) {
+    CallNotes notes(call, field);
+    notes.note_block("input", field, call.split->layout.in);
+    notes.compare();
+    return output_block(resample_layer(input_band(keeping_layout(field), call), call.split->spec),
+                        field.size(0), call);
+  });
 }
 
 }  // namespace discosphere::detail

@@ -2,6 +2,8 @@
 // angles are constant almost everywhere, so interpolating angles has the linear map's derivative.
 #include <discosphere/resample/operators.h>
 
+#include <discosphere/runtime/memory_layout.h>
+
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
@@ -51,12 +53,12 @@ struct SphericalPool : torch::autograd::Function<SphericalPool> {
 };
 
 at::Tensor interpolate_autograd(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
-  return SphericalInterpolate::apply(input, spec, adjoint, angles);
+  return SphericalInterpolate::apply(keeping_layout(input), spec, adjoint, angles);
 }
 
 at::Tensor pool_autograd(const at::Tensor& input, std::string_view spec, bool adjoint,
                          c10::SymIntArrayRef extents) {
-  return SphericalPool::apply(input, spec, adjoint, extents);
+  return SphericalPool::apply(keeping_layout(input), spec, adjoint, extents);
 }
 
 }  // namespace

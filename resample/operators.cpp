@@ -3,6 +3,7 @@
 #include <discosphere/resample/cpu/kernels.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
+#include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/threads.h>
 
 #include <ATen/ops/cat.h>
@@ -79,7 +80,7 @@ at::Tensor circular_mean(const at::Tensor& ring) {
 at::Tensor with_polar_rings(const at::Tensor& input, const Interpolation& interpolation) {
   if (!interpolation.caller_adds_north && !interpolation.caller_adds_south) return input;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const at::Tensor rings = input.permute({0, 2, 3, 1});
+  const at::Tensor rings = keeping_layout(input).permute({0, 2, 3, 1});
   std::vector<at::Tensor> parts{rings};
   if (interpolation.caller_adds_north) parts.insert(parts.begin(), circular_mean(rings.slice(1, 0, 1)));
   if (interpolation.caller_adds_south) parts.push_back(circular_mean(rings.slice(1, -1)));
@@ -88,17 +89,35 @@ at::Tensor with_polar_rings(const at::Tensor& input, const Interpolation& interp
 
 }  // namespace
 
+at::Tensor on_last_two_axes(const at::Tensor& stack, c10::function_ref<at::Tensor(const at::Tensor&)> layer) {
+  if (stack.dim() < 2 || (stack.dim() == 4 && stack.sym_size(1) != 0)) return layer(stack);
+  std::vector<c10::SymInt> shape = stack.sym_sizes().slice(0, stack.dim() - 2).vec();
+  const c10::SymInt channels = shape.empty() || shape.back() == 0 ? 1 : shape.back();
+  const c10::SymInt batch = c10::multiply_integers(shape) / channels;
+  const at::Tensor result =
+      layer(keeping_layout(stack).reshape_symint({batch, channels, stack.sym_size(-2), stack.sym_size(-1)}));
+  shape.insert(shape.end(), {result.sym_size(2), result.sym_size(3)});
+  return result.reshape_symint(shape);
+}
+
 at::Tensor resample_layer(const at::Tensor& input, std::string_view spec) {
   const auto interpolation = shared_interpolation(spec);
-  check_field(input, "input", interpolation->in_grid.nlat(), interpolation->in_grid.nlon());
-  return interpolate_operator(with_polar_rings(input, *interpolation), spec, /*adjoint=*/false,
-                              interpolation->angles);
+  const Grid& grid = interpolation->in_grid;
+  check_floating(input, "input");
+  TORCH_CHECK(input.dim() >= 2 && input.sym_size(-2) == grid.nlat() && input.sym_size(-1) == grid.nlon(),
+              "input has shape ", input.sym_sizes(), "; expected (..., ", grid.nlat(), ", ", grid.nlon(),
+              ")");
+  return on_last_two_axes(input, [&](const at::Tensor& field) {
+    return interpolate_operator(with_polar_rings(field, *interpolation), spec, /*adjoint=*/false,
+                                interpolation->angles);
+  });
 }
 
 at::Tensor avg_pool_layer(const at::Tensor& input, std::string_view spec) {
   const int64_t dimensions = shared_pooling(spec)->dimensions;
   check_floating(input, "input");
-  if (dimensions == 1 && input.dim() == 3) return avg_pool_layer(input.unsqueeze(2), spec).squeeze(2);
+  if (dimensions == 1 && input.dim() == 3)
+    return avg_pool_layer(keeping_layout(input).unsqueeze(2), spec).squeeze(2);
   TORCH_CHECK(input.dim() == (dimensions == 3 ? 5 : 4), "input has shape ", input.sym_sizes(), "; expected ",
               dimensions == 3 ? "(batch, channels, level, lat, lon)" : "(batch, channels, lat, lon)",
               dimensions == 1 ? " or (batch, channels, lon)" : "");

@@ -3,6 +3,8 @@
 
 #include <discosphere/runtime/tensors.h>
 
+#include <c10/util/FunctionRef.h>
+
 #include <array>
 #include <string_view>
 
@@ -26,5 +28,8 @@ at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoin
 
 // As (level, lat, lon).
 std::array<int64_t, 3> pool_extents(c10::SymIntArrayRef extents);
+
+// Runs a layer for (batch, channels, lat, lon) on a stack with any leading axes, or none. It may be empty.
+at::Tensor on_last_two_axes(const at::Tensor& stack, c10::function_ref<at::Tensor(const at::Tensor&)> layer);
 
 }  // namespace discosphere::detail

@@ -3,6 +3,7 @@
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/operators.h>
 #include <discosphere/resample/pooling.h>
+#include <discosphere/runtime/memory_layout.h>
 
 namespace discosphere {
 namespace {
@@ -18,16 +19,25 @@ std::string spec_of(const AvgPoolOptions<D>& options) {
                               options.grid());
 }
 
+template <size_t D>
+at::Tensor pooled(const at::Tensor& input, const std::string& spec, const AvgPoolOptions<D>& options) {
+  return detail::laid_out(detail::avg_pool_layer(input, spec), options.memory_format(), input);
+}
+
+at::Tensor resampled(const at::Tensor& input, const std::string& spec, const ResampleOptions& options) {
+  return detail::laid_out(detail::resample_layer(input, spec), options.memory_format(), input);
+}
+
 }  // namespace
 
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options) {
-  return detail::resample_layer(input, spec_of(options));
+  return resampled(input, spec_of(options), options);
 }
 
 ResampleImpl::ResampleImpl(ResampleOptions options)
     : options(std::move(options)), spec_(spec_of(this->options)) {}
 
-at::Tensor ResampleImpl::forward(const at::Tensor& input) { return detail::resample_layer(input, spec_); }
+at::Tensor ResampleImpl::forward(const at::Tensor& input) { return resampled(input, spec_, options); }
 
 void ResampleImpl::reset() { spec_ = spec_of(options); }
 
@@ -37,15 +47,15 @@ void ResampleImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor avg_pool1d(const at::Tensor& input, const AvgPool1dOptions& options) {
-  return detail::avg_pool_layer(input, spec_of(options));
+  return pooled(input, spec_of(options), options);
 }
 
 at::Tensor avg_pool2d(const at::Tensor& input, const AvgPool2dOptions& options) {
-  return detail::avg_pool_layer(input, spec_of(options));
+  return pooled(input, spec_of(options), options);
 }
 
 at::Tensor avg_pool3d(const at::Tensor& input, const AvgPool3dOptions& options) {
-  return detail::avg_pool_layer(input, spec_of(options));
+  return pooled(input, spec_of(options), options);
 }
 
 template <size_t D>
@@ -54,7 +64,7 @@ AvgPoolImpl<D>::AvgPoolImpl(AvgPoolOptions<D> options)
 
 template <size_t D>
 at::Tensor AvgPoolImpl<D>::forward(const at::Tensor& input) {
-  return detail::avg_pool_layer(input, spec_);
+  return pooled(input, spec_, options);
 }
 
 template <size_t D>

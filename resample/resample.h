@@ -1,5 +1,5 @@
 // Changing resolution: interpolation between any two grids, and average pooling weighted by area.
-// Inputs may have any strides; outputs are in channels-last memory.
+// Inputs may have any strides; outputs are in channels-last memory by default.
 #pragma once
 
 #include <discosphere/basis/grid.h>
@@ -20,8 +20,11 @@ struct ResampleOptions {
   TORCH_ARG(Grid, in_grid);
   TORCH_ARG(Grid, out_grid);
   TORCH_ARG(ResampleMode, mode) = ResampleMode::Bilinear;
+  // The output's layout: ChannelsLast, Contiguous, or Preserve for the input's.
+  TORCH_ARG(at::MemoryFormat, memory_format) = at::MemoryFormat::ChannelsLast;
 };
 
+// Interpolates the last two axes.
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options);
 
 class ResampleImpl : public detail::SavedModule<ResampleImpl>, public detail::SavedLayer {
@@ -54,6 +57,8 @@ struct AvgPoolOptions {
   TORCH_ARG(torch::ExpandingArray<D>, padding) = 0;
   // Has no effect in one dimension, where a window stays on its ring.
   TORCH_ARG(PoolGrid, grid) = "equiangular";
+  // The output's layout: ChannelsLast, Contiguous, or Preserve for the input's.
+  TORCH_ARG(at::MemoryFormat, memory_format) = at::MemoryFormat::ChannelsLast;
 };
 
 using AvgPool1dOptions = AvgPoolOptions<1>;

@@ -70,8 +70,14 @@ def convention_name(value: str | None) -> str:
 
 
 def wants_contiguous(memory_format: torch.memory_format) -> bool:
-    if memory_format not in (torch.channels_last, torch.channels_last_3d, torch.contiguous_format):
+    if memory_format not in (
+        torch.channels_last,
+        torch.channels_last_3d,
+        torch.contiguous_format,
+        torch.preserve_format,
+    ):
         raise ValueError(
-            f"memory_format is {memory_format!r}; expected torch.channels_last or torch.contiguous_format"
+            f"memory_format is {memory_format!r}; expected torch.channels_last, torch.contiguous_format "
+            "or torch.preserve_format"
         )
     return memory_format == torch.contiguous_format

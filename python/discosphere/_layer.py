@@ -9,19 +9,31 @@ from ._arguments import Integers, wants_contiguous
 from .quadrature import Grid, _layer_grid
 
 
+def _has_channels_last(tensor: torch.Tensor) -> bool:
+    """Unlike `is_contiguous`, this also tells for a slice, and for a single channel."""
+    return tensor.dim() > 2 and 0 < tensor.stride(1) < max(tensor.stride()[2:])
+
+
 class Layer(torch.nn.Module):
-    """Operators return channels-last memory; a layer can be asked for the other layout."""
+    """Operators return channels-last memory; a layer can be asked for the other layout, or its input's."""
 
     _spec: str
+    _preserves_format = False  # older pickles lack it
     # The parameter that a migration rescales.
     _rescaled: ClassVar[str] = ""
 
     def __init__(self, memory_format: torch.memory_format) -> None:
         super().__init__()
         self._contiguous = wants_contiguous(memory_format)
+        self._preserves_format = memory_format == torch.preserve_format
 
-    def _laid_out(self, output: torch.Tensor) -> torch.Tensor:
-        return output.contiguous() if self._contiguous else output
+    def _laid_out(self, output: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        if self._preserves_format and _has_channels_last(x):
+            return output if _has_channels_last(output) else output.movedim(1, -1).contiguous().movedim(-1, 1)
+        if not self._preserves_format and not self._contiguous:
+            return output
+        # With one channel both formats are contiguous; only the strides tell the next layer which it is.
+        return output.contiguous().to(memory_format=torch.contiguous_format)
 
     def _description(self) -> _native.LayerDescription:
         """For checkpoints. The C++ modules give the same."""

@@ -121,7 +121,8 @@ class _Attention(GridLayer):
                 self._spec,
                 self.num_heads,
                 1.0 if isinstance(scale, torch.Tensor) else scale,
-            )
+            ),
+            query,
         )
 
     def _attend(self, fields: list[torch.Tensor], *arguments: object) -> torch.Tensor:

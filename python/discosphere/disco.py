@@ -101,7 +101,8 @@ class _Convolution(GridLayer):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self._laid_out(
-            self._convolve(x, self.weight, self.bias, self._spec, self._values, self.groups, self.algorithm)
+            self._convolve(x, self.weight, self.bias, self._spec, self._values, self.groups, self.algorithm),
+            x,
         )
 
     def _convolve(self, *arguments: object) -> torch.Tensor:

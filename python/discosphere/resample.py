@@ -1,6 +1,5 @@
 """Changing resolution: interpolation between any two grids, and average pooling weighted by area."""
 
-import math
 from typing import ClassVar
 
 import torch
@@ -35,12 +34,7 @@ class ResampleS2(GridLayer):
         self._spec = _native.interpolation_spec(self._in._native, self._out._native, self.mode)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.dim() < 2 or x.dim() == 4:
-            return self._laid_out(self._interpolate(x))
-        leading = x.shape[:-2]
-        field = x.reshape(math.prod(leading[:-1]), math.prod(leading[-1:]), *x.shape[-2:])
-        result = self._interpolate(field)
-        return self._laid_out(result.reshape(*leading, *result.shape[-2:]))
+        return self._laid_out(self._interpolate(x), x)
 
     def _interpolate(self, field: torch.Tensor) -> torch.Tensor:
         output: torch.Tensor = torch.ops.discosphere.resample(field, self._spec)
@@ -76,7 +70,7 @@ class _AvgPool(Layer):
         )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._laid_out(torch.ops.discosphere.avg_pool(x, self._spec))
+        return self._laid_out(torch.ops.discosphere.avg_pool(x, self._spec), x)
 
     def pooled_grid(self, grid: Grid) -> Grid:
         """Where the output's points lie for an input on `grid`: what the next layer needs."""

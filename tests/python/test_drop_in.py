@@ -196,7 +196,11 @@ def with_function(function):
             r"grid_in.*\(9, 12\); expected \(4, 8\)",
         ),
         (lambda: conv(grid_out=None), TypeError, "grid_out is None"),
-        (lambda: conv(memory_format=torch.preserve_format), ValueError, "memory_format is torch.preserve"),
+        (
+            lambda: conv(memory_format="channels_last"),
+            ValueError,
+            "memory_format is .channels_last.; expected",
+        ),
         (lambda: conv()(torch.zeros(1, 4, 9, 13)), RuntimeError, r"input has shape \[1, 4, 9, 13\]"),
         (lambda: conv()(field(dtype=torch.float64)), RuntimeError, "cast one of them"),
         (lambda: with_function(lambda u, phi: u), ValueError, r"expected real numbers of shape \(\d+, 2\)"),
