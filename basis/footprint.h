@@ -74,6 +74,11 @@ class Footprint {
     return {arcs_.data() + ring_begin_[target_ring], arcs_.data() + ring_begin_[target_ring + 1]};
   }
   int64_t ring_taps(int64_t target_ring) const;
+  // Whether this target point's disk holds any source point.
+  bool has_taps(int64_t target_ring, int64_t target_point) const {
+    return std::ranges::any_of(arcs(target_ring),
+                               [&](const Arc& arc) { return run(arc, target_point).length > 0; });
+  }
   // The smallest range that holds every source ring which these target rings reach.
   Range source_rings(Range target_rings) const;
 

@@ -6,7 +6,7 @@ option(DISCOSPHERE_SCALAR_ATOMICS "Use scalar atomics even on GPUs that have the
 
 set(gpu_kernel_sources
   attention/cuda/backward.cu attention/cuda/dropout.cu attention/cuda/forward.cu
-  disco/cuda/modes.cu disco/cuda/narrow.cu disco/cuda/taps.cu disco/cuda/transpose.cu
+  disco/cuda/bad_values.cu disco/cuda/modes.cu disco/cuda/narrow.cu disco/cuda/taps.cu disco/cuda/transpose.cu
   resample/cuda/separable.cu)
 
 # The operators need no CUDA header, so the simulator in tests/cuda links these very objects.

@@ -14,11 +14,32 @@ Pass pass_over(const ConvLayer& layer, bool adjoint, ConstField source, int64_t 
   return pass;
 }
 
+void convolve_directly(const Pass& pass, DirectKernel kernel, const RingList& rings,
+                       const Executor& executor) {
+  if (!rings.empty())
+    (kernel == DirectKernel::Tiled ? convolve_tiled : convolve_folded)(pass, rings, executor);
+}
+
+// The plan's own direct kernel was not chosen for its spectral rings.
+DirectKernel kernel_for_all_rings(const Pass& pass) {
+  const auto [groups, sources, targets] = pass.mixing;
+  const Mixing forward = pass.adjoint ? Mixing{groups, targets, sources} : pass.mixing;
+  return plan_for(*pass.stencil, forward, Algorithm::Direct).direct_kernel;
+}
+
 void execute(const Pass& pass, const Plan& plan, const Executor& executor) {
   const RingSplit& rings = pass.adjoint ? plan.adjoint : plan.forward;
-  const auto convolve_directly = plan.direct_kernel == DirectKernel::Tiled ? convolve_tiled : convolve_folded;
-  if (!rings.direct.empty()) convolve_directly(pass, rings.direct, executor);
-  if (!rings.spectral.empty()) convolve_spectral(pass, plan.hub, rings.spectral, executor);
+  convolve_directly(pass, plan.direct_kernel, rings.direct, executor);
+  if (rings.spectral.empty()) return;
+  const std::vector<RingList> near_bad_values = convolve_spectral(pass, plan.hub, rings.spectral, executor);
+  for (int64_t sample = 0; sample < pass.source.batch; ++sample) {
+    if (near_bad_values[sample].empty()) continue;
+    Pass rest = pass;
+    rest.source = pass.source.only(sample);
+    rest.target = pass.target.only(sample);
+    rest.partner = pass.partner.only(sample);
+    convolve_directly(rest, kernel_for_all_rings(pass), near_bad_values[sample], executor);
+  }
 }
 
 }  // namespace

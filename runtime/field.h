@@ -28,6 +28,10 @@ struct BasicField {
   Byte* at(int64_t sample, int64_t ring, int64_t point, int64_t channel = 0) const {
     return data + (((sample * nlat + ring) * nlon + point) * channels + channel) * bytes_of(element);
   }
+  // An absent field stays absent.
+  BasicField only(int64_t sample) const {
+    return data ? BasicField{at(sample, 0, 0), element, 1, nlat, nlon, channels} : *this;
+  }
   int64_t point_bytes() const { return channels * bytes_of(element); }
 };
 

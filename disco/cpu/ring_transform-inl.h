@@ -15,6 +15,7 @@
 #define DISCOSPHERE_DISCO_RING_TRANSFORM_INL_H
 #endif
 
+#include <discosphere/runtime/bad_values.h>
 #include <discosphere/runtime/cpu/fft-inl.h>
 #include <discosphere/runtime/cpu/gemm-inl.h>
 #include <discosphere/runtime/cpu/transpose-inl.h>
@@ -66,9 +67,11 @@ class RingTransform {
   int64_t work_size() const { return 2 * fft_.buffer_size(); }
 
   // Both handle `width` channels, at most one vector's worth, which start at `ring` and at `spectrum.data`.
-  void analyze(const ConstField& field, const std::byte* ring, int64_t width, RingSpectrum<T> spectrum,
+  // This one gives up, and returns false, if they hold a bad value.
+  bool analyze(const ConstField& field, const std::byte* ring, int64_t width, RingSpectrum<T> spectrum,
                T* work) const {
     read_points<T>(field, ring, nlon_, width, {work, fft_.sample_stride()});
+    if (!all_good(work)) return false;
     const T* half = fft_.analyze(work, work + fft_.buffer_size());
     for_each_vector(spectrum, [&](T* lanes, const Place* places, int64_t count, int64_t part) HWY_ATTR {
       Vector<T> rows[kLanes<T>];
@@ -83,6 +86,7 @@ class RingTransform {
         if (c < width) store(rows[c], lanes + c * kModeRow<T>);
       }
     });
+    return true;
   }
 
   // The transpose of analyze, plus `bias` unless it is null.
@@ -116,6 +120,16 @@ class RingTransform {
       return part == 0 ? value : hn::Mul(value, broadcast(imaginary_sign));
     }
   };
+
+  bool all_good(const T* samples) const {
+    const Vector<T> limit = broadcast(static_cast<T>(kLargestGoodValue));
+    const int64_t stride = fft_.sample_stride();
+    auto good = hn::Eq(limit, limit);
+    _Pragma("GCC unroll 4") for (int64_t point = 0; point < nlon_; ++point) {
+      good = hn::And(good, hn::Le(hn::Abs(load(samples + point * stride)), limit));
+    }
+    return hn::AllTrue(kTag<T>, good);
+  }
 
   // Calls visit(channel 0's vector, its lanes' places, how many are real modes, 0 for real or 1 for
   // imaginary).

@@ -5,6 +5,8 @@
 // each block is mixed and then scattered. The weight's gradient always gathers, and meets the hub's field.
 #include <discosphere/disco/cpu/kernels.h>
 
+#include <atomic>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/spectral.cpp"
 #include <hwy/foreach_target.h>
@@ -34,11 +36,15 @@ class BandSpectra {
     return (block * rings_.size() + ring - rings_.begin) * ring_size() + alias * channels_ * kModeRow<T>;
   }
 
-  void analyze(const ConstField& field, int64_t sample, const Executor& executor) const {
-    for_each_vector(executor,
-                    [&](int64_t ring, int64_t c, int64_t width, RingSpectrum<T> spectrum, T* work) HWY_ATTR {
-                      transform_.analyze(field, field.at(sample, ring, 0, c), width, spectrum, work);
-                    });
+  // False if the rings hold a bad value.
+  bool analyze(const ConstField& field, int64_t sample, const Executor& executor) const {
+    std::atomic<bool> good = true;
+    for_each_vector(
+        executor, [&](int64_t ring, int64_t c, int64_t width, RingSpectrum<T> spectrum, T* work) HWY_ATTR {
+          if (good && !transform_.analyze(field, field.at(sample, ring, 0, c), width, spectrum, work))
+            good = false;
+        });
+    return good;
   }
 
   void synthesize(const Field& field, int64_t sample, const T* bias, const Executor& executor) const {
@@ -95,7 +101,8 @@ class SpectralPass {
         target_(gathers_ ? hub_transform_ : far_transform_, blocks_, pass.target.channels),
         partner_(gathers_ ? hub_transform_ : far_transform_, blocks_, pass.partner.channels) {}
 
-  void run(const RingList& rings, const Executor& executor) {
+  std::vector<RingList> run(const RingList& rings, const Executor& executor) {
+    std::vector<RingList> left_out(pass_.source.batch);
     const std::vector<Range> bands = plan_bands(rings);
     if (pass_.target) pack_weights(executor);
     const Scratch<T> gradients(executor.workers * gradient_size_);
@@ -108,14 +115,18 @@ class SpectralPass {
       target_.cover(band);
       partner_.cover(band);
       for (int64_t sample = 0; sample < pass_.source.batch; ++sample) {
-        source_.analyze(pass_.source, sample, executor);
-        if (pass_.partner) partner_.analyze(pass_.partner, sample, executor);
+        if (!source_.analyze(pass_.source, sample, executor) ||
+            (pass_.partner && !partner_.analyze(pass_.partner, sample, executor))) {
+          for (int64_t ring = band.begin; ring < band.end; ++ring) left_out[sample].push_back(ring);
+          continue;
+        }
         multiply_band(band, gradients.data(), executor);
         if (pass_.target)
           target_.synthesize(pass_.target, sample, static_cast<const T*>(pass_.bias), executor);
       }
     }
     if (pass_.partner) add_gradients(gradients.data(), executor);
+    return left_out;
   }
 
  private:
@@ -339,9 +350,10 @@ class SpectralPass {
 
 }  // namespace
 
-void run_spectral(const Pass& pass, Side hub, const RingList& rings, const Executor& executor) {
+std::vector<RingList> run_spectral(const Pass& pass, Side hub, const RingList& rings,
+                                   const Executor& executor) {
   if (pass.source.element == Element::Float64) return SpectralPass<double>(pass, hub).run(rings, executor);
-  SpectralPass<float>(pass, hub).run(rings, executor);
+  return SpectralPass<float>(pass, hub).run(rings, executor);
 }
 
 }  // namespace discosphere::detail::HWY_NAMESPACE
@@ -352,8 +364,9 @@ namespace discosphere::detail {
 
 HWY_EXPORT(run_spectral);
 
-void convolve_spectral(const Pass& pass, Side hub, const RingList& rings, const Executor& executor) {
-  HWY_DYNAMIC_DISPATCH(run_spectral)(pass, hub, rings, executor);
+std::vector<RingList> convolve_spectral(const Pass& pass, Side hub, const RingList& rings,
+                                        const Executor& executor) {
+  return HWY_DYNAMIC_DISPATCH(run_spectral)(pass, hub, rings, executor);
 }
 
 }  // namespace discosphere::detail

@@ -89,6 +89,8 @@ class TileGather {
     list_taps(functions);
   }
 
+  bool has_taps(int64_t phase) const { return phase_begin_[phase + 1] > phase_begin_[phase]; }
+
   void gather(int64_t sample, Range points, Range channels, T* rows, int64_t row_stride) {
     const int64_t phases = footprint_.phases();
     const int64_t periods = points.size() / phases;

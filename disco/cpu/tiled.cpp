@@ -136,10 +136,7 @@ class TiledPass {
     const auto [groups, sources, targets] = pass_.mixing;
     const int64_t functions = reduced_[ring].rank;
     T* const gathered = space.gathered.data();
-    if (gradient) {
-      read_panels(pass_.partner, pass_.partner.at(sample, ring, points.begin, group * targets), points.size(),
-                  targets, partner_panels_, space.partner.data());
-    }
+    if (gradient) read_partner(sample, ring, points, group, space);
     for (int64_t s = 0; s < sources; s += block_channels_) {
       const Range block = matrices_.block_at(s);
       const int64_t columns = block.size() * functions;
@@ -159,6 +156,18 @@ class TiledPass {
     const T* bias = pass_.bias ? static_cast<const T*>(pass_.bias) + group * targets : nullptr;
     write_points<T>(pass_.target, pass_.target.at(sample, ring, points.begin, group * targets), points.size(),
                     targets, {space.mixed.data(), padded_targets_}, bias);
+  }
+
+  // A point that lies in no disk gathers zeros, which would not cancel a NaN there.
+  void read_partner(int64_t sample, int64_t ring, Range points, int64_t group, Workspace& space) const {
+    const int64_t targets = pass_.mixing.targets;
+    read_panels(pass_.partner, pass_.partner.at(sample, ring, points.begin, group * targets), points.size(),
+                targets, partner_panels_, space.partner.data());
+    for (int64_t phase = 0; phase < footprint_.phases(); ++phase) {
+      if (space.gather.has_taps(phase)) continue;
+      for (int64_t row = phase; row < points.size(); row += footprint_.phases())
+        partner_panels_.clear_row(space.partner.data(), row);
+    }
   }
 
   const Pass& pass_;

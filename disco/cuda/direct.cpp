@@ -35,6 +35,25 @@ RingList rings_reaching(const Footprint& forward, const RingList& input_rings) {
   return rings;
 }
 
+// A point that lies in no disk gathers zeros, which would not cancel a NaN in the partner there.
+at::Tensor partner_in_disks(const Call& call, const TensorPass& pass) {
+  const Stencil& stencil = pass.layer.stencil;
+  const at::Tensor& unreached = call.table(*stencil.attachments, "unreached", [&](TableMemory& memory) {
+    const auto [nlat, nlon] = stencil.adjoint.target();
+    const int64_t phases = stencil.adjoint.phases();
+    const at::Tensor flags = at::empty({nlat, phases}, at::kBool);
+    for (int64_t i = 0; i < flags.numel(); ++i)
+      flags.mutable_data_ptr<bool>()[i] = !stencil.adjoint.has_taps(i / phases, i % phases);
+    return flags.any().item<bool>() ? memory.keep(flags.repeat({1, nlon / phases})) : at::Tensor();
+  });
+  return unreached.defined() ? pass.partner.clone().masked_fill_(unreached, 0) : pass.partner;
+}
+
+WeightStrides strides_of(const TensorPass& pass, const at::Tensor& weight) {
+  const at::Tensor grouped = pass.seen_from(pass.target_side(), weight);
+  return {grouped.stride(0), grouped.stride(1), grouped.stride(2), grouped.stride(3)};
+}
+
 // Covers the arcs that end on the pass's direct rings, seen from the hub.
 class Bands {
  public:
@@ -147,10 +166,11 @@ class Bands {
 
 void convolve_gathering(const Call& call, const TensorPass& pass) {
   Bands bands(call, pass, pass.target_side());
+  const at::Tensor partner = pass.partner.defined() ? partner_in_disks(call, pass) : at::Tensor();
   bands.run([&](const StencilSweep& band, const at::Tensor& matrix) {
     bands.expand(pass.source, band, matrix);
     if (pass.target.defined()) bands.mixer().mix(matrix, pass.bias, Bands::rows_of(pass.target, band));
-    if (pass.partner.defined()) bands.mixer().correlate(matrix, Bands::rows_of(pass.partner, band));
+    if (partner.defined()) bands.mixer().correlate(matrix, Bands::rows_of(partner, band));
   });
 }
 
@@ -178,6 +198,37 @@ void convolve_scattering(const Call& call, const TensorPass& pass) {
     }
   });
   if (!sums.is_same(target)) unpadded(target, layout).copy_(unpadded(sums, layout));
+}
+
+void add_bad_terms(const Call& call, const TensorPass& pass, const MarkedField& source,
+                   const MarkedField& partner) {
+  const Stencil& stencil = pass.layer.stencil;
+  const RingList& rings = pass.target_rings().spectral;
+  const Sweep& sweep = call.table(
+      *stencil.attachments, concat("whole rings ", pass.adjoint, key_of(rings)), [&](TableMemory& memory) {
+        const Footprint& footprint = pass.adjoint ? stencil.adjoint : stencil.forward;
+        const auto [nlat, nlon] = footprint.target();
+        SweepTables tables =
+            make_sweep_tables(footprint, rings, all_rings(footprint.source()), {nlon, 1, nlat});
+        tables.bands = {{{0, nlat}, {0, std::ssize(tables.tiles)}}};
+        return upload_sweeps(memory, footprint, tables).front();
+      });
+  const MixerShape shape = pass.shape_from(pass.target_side(), stencil.basis_size);
+  const BadValuePass terms{.sweep = sweep,
+                           .table = stencil_values(call, stencil, sum_type(pass.source.scalar_type())),
+                           .functions = shape.functions,
+                           .groups = shape.groups,
+                           .sources = shape.fars,
+                           .targets = shape.hubs,
+                           .source = source};
+  if (pass.target.defined()) {
+    add_bad_terms_to_target(call.gpu(), terms, strides_of(pass, pass.weight), pass.weight.const_data_ptr(),
+                            pass.target.mutable_data_ptr());
+  }
+  if (pass.partner.defined()) {
+    add_bad_terms_to_gradient(call.gpu(), terms, partner, strides_of(pass, pass.gradient),
+                              pass.gradient.mutable_data_ptr());
+  }
 }
 
 }  // namespace discosphere::detail::gpu

@@ -94,6 +94,12 @@ void expand_modes(const Gpu& gpu, const ModeSweep& sweep, const void* spectra, v
 // Adds what the matrix gives them to the targets' spectra. This matrix has the type of the sums.
 void contract_modes(const Gpu& gpu, const ModeSweep& sweep, const void* matrix, void* spectra);
 
+// Flags on the device that start at zero: one for a whole field, and one for each of its points.
+struct BadValueMarks {
+  uint8_t* any = nullptr;
+  uint8_t* points = nullptr;
+};
+
 // FFTs take [slot][channel][position] in the type of the sums, and everything else [ring][position][channel].
 struct Transposition {
   Element element;       // of the channels-last side
@@ -104,10 +110,51 @@ struct Transposition {
   const float* factor;      // on the device; may be null
 };
 
-void to_channels_first(const Gpu& gpu, const Transposition& shape, const void* from, void* to);
+// With `marks`, a bad value becomes zero and is marked.
+void to_channels_first(const Gpu& gpu, const Transposition& shape, const void* from, void* to,
+                       BadValueMarks marks = {});
 // `bias` may be null, and has the type of `to`.
 void to_channels_last(const Gpu& gpu, const Transposition& shape, const void* from, const void* bias,
                       void* to);
+
+// ---- The terms of bad values, which the FFTs leave out ----
+
+struct MarkedField {
+  ConstField values;
+  BadValueMarks marks;
+};
+
+struct BadValuePass {
+  Sweep sweep;        // with one tile per target ring
+  const void* table;  // as StencilSweep's values
+  int64_t functions;
+  int64_t groups;
+  int64_t sources;  // channels per group
+  int64_t targets;
+  MarkedField source;
+};
+
+// Of the weight or its gradient.
+struct WeightStrides {
+  int64_t group;
+  int64_t target;
+  int64_t source;
+  int64_t function;
+
+  constexpr int64_t offset(int64_t g, int64_t t, int64_t s, int64_t k) const {
+    return g * group + t * target + s * source + k * function;
+  }
+};
+
+void add_bad_terms_to_target(const Gpu& gpu, const BadValuePass& pass, const WeightStrides& strides,
+                             const void* weight, void* target);
+// The gradient has the type of the sums.
+void add_bad_terms_to_gradient(const Gpu& gpu, const BadValuePass& pass, const MarkedField& partner,
+                               const WeightStrides& strides, void* gradient);
+
+// Writes the largest size of a good value in each of largest_good_parts(count) parts of some float16 numbers.
+void find_largest_good(const Gpu& gpu, const void* values, int64_t count, float* parts);
+int64_t largest_good_parts(int64_t count);
 
 // ---- Mixing for groups too narrow for cuBLAS. The matrix has one block. ----
 

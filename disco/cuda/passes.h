@@ -59,4 +59,8 @@ void convolve_scattering(const Call& call, const TensorPass& pass);
 // The plan's spectral rings.
 void convolve_spectrally(const Call& call, const TensorPass& pass);
 
+// Completes those rings with the terms of the bad values that the FFTs have marked.
+void add_bad_terms(const Call& call, const TensorPass& pass, const MarkedField& source,
+                   const MarkedField& partner);
+
 }  // namespace discosphere::detail::gpu

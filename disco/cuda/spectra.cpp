@@ -6,10 +6,7 @@
 #include <ATen/ops/fft_irfft.h>
 #include <ATen/ops/fft_rfft.h>
 #include <ATen/ops/frexp.h>
-#include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/view_as_complex.h>
-
-#include <limits>
 
 namespace discosphere::detail::gpu {
 
@@ -19,15 +16,20 @@ int64_t SpectralField::slot_bytes() const {
          static_cast<int64_t>(at::elementSize(sum_type(values.scalar_type())));
 }
 
-at::Tensor scale_into_float16(const at::Tensor& field, double gain) {
-  constexpr double kLargest = 65504;
+BadValueMarks SpectralField::marks_from(int64_t sample) const {
+  auto* const bytes = marks.mutable_data_ptr<uint8_t>();
+  return {bytes, bytes + 1 + sample * values.size(2) * values.size(3)};
+}
+
+at::Tensor empty_marks(const at::Tensor& field) {
+  return field.new_zeros({1 + field.numel() / field.size(1)}, field.options().dtype(at::kByte));
+}
+
+at::Tensor scale_into_float16(const Gpu& gpu, const at::Tensor& field, double gain) {
   constexpr double kAim = 0x1p15;  // half the range, which leaves room for rounding
-  // A NaN or an infinity hides the largest finite value, so then the worst is assumed.
-  const at::Tensor bound = at::linalg_vector_norm(field, std::numeric_limits<double>::infinity())
-                               .to(at::kFloat)
-                               .nan_to_num_(kLargest, kLargest)
-                               .mul_(gain / kAim)
-                               .clamp_(0x1p-60, 0x1p60);
+  const at::Tensor parts = at::empty({largest_good_parts(field.numel())}, field.options().dtype(at::kFloat));
+  find_largest_good(gpu, field.const_data_ptr(), field.numel(), parts.mutable_data_ptr<float>());
+  const at::Tensor bound = parts.amax().mul_(gain / kAim).clamp_(0x1p-60, 0x1p60);
   return std::get<0>(at::frexp(bound)).div_(bound);
 }
 
@@ -48,7 +50,7 @@ void Spectra::analyze(int64_t sample) const {
     const at::Tensor rings =
         at::empty({slots.size(), field_.layout.size(), field_.rings.nlon}, data_.options());
     to_channels_first(gpu_, of_field(slots, field_.scale), field_of(field_.values).at(sample, 0, 0),
-                      rings.mutable_data_ptr());
+                      rings.mutable_data_ptr(), field_.marks_from(sample));
     const at::Tensor spectra = at::fft_rfft(rings).contiguous();
     to_channels_last(gpu_, of_spectra(slots), spectra.const_data_ptr(), nullptr,
                      rows(slots).mutable_data_ptr());

@@ -11,16 +11,24 @@ struct SpectralField {
   const LinkedRings& rings;
   PaddedChannels layout;  // of its spectra
   at::Tensor scale;  // its spectra are this many times too large: a float32 on the device, or undefined for 1
+  at::Tensor marks;  // of a field that is analysed: see empty_marks
 
   // The real and the imaginary part of each mode.
   int64_t slot_rows() const { return 2 * (rings.nlon / 2 + 1); }
   // Of one ring's spectrum; 0 without values.
   int64_t slot_bytes() const;
+  // With the points' marks from this sample on.
+  BadValueMarks marks_from(int64_t sample) const;
+  // Once it has been analysed.
+  MarkedField marked() const { return {field_of(values), marks_from(0)}; }
 };
 
-// The largest power of two by which `gain` times any finite value of a float16 field may be multiplied and
+// A zero byte for the whole field, and then one for each point.
+at::Tensor empty_marks(const at::Tensor& field);
+
+// The largest power of two by which `gain` times any good value of a float16 field may be multiplied and
 // stay within float16's range. It does not wait for the device.
-at::Tensor scale_into_float16(const at::Tensor& field, double gain);
+at::Tensor scale_into_float16(const Gpu& gpu, const at::Tensor& field, double gain);
 
 // Holds the rows of a range of slots, for one sample at a time, in the type of the sums.
 class Spectra {
@@ -31,6 +39,7 @@ class Spectra {
   at::Tensor rows(Range slots) const;
   at::Tensor rows() const { return data_; }
 
+  // Takes bad values for zeros, and marks them.
   void analyze(int64_t sample) const;
   void synthesize(int64_t sample, const at::Tensor& bias) const;
 

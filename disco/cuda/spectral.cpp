@@ -31,7 +31,8 @@ struct Window {
 class SpectralPass {
  public:
   SpectralPass(const Call& call, const TensorPass& pass)
-      : gpu_(call.gpu()),
+      : call_(call),
+        gpu_(call.gpu()),
         pass_(pass),
         sums_(pass.source.options().dtype(sum_type(pass.source.scalar_type()))),
         tables_(spectral_tables(call, pass.layer, sum_type(pass.source.scalar_type()))),
@@ -44,7 +45,7 @@ class SpectralPass {
         mixer_(gpu_, shape_, weight_by_function(), factors_),
         source_(input_field(pass.source, /*on_hub=*/!gathers_)),
         partner_(input_field(pass.partner, /*on_hub=*/gathers_)),
-        target_{pass.target, partner_.rings, partner_.layout, source_.scale} {}
+        target_{pass.target, partner_.rings, partner_.layout, source_.scale, {}} {}
 
   void run() {
     for (const Range targets : windows()) {
@@ -64,15 +65,19 @@ class SpectralPass {
       }
     }
     if (pass_.partner.defined() && hub_.slots > 0) add_gradient();
+    add_bad_terms(call_, pass_, source_.marked(),
+                  pass_.partner.defined() ? partner_.marked() : MarkedField{});
   }
 
  private:
   SpectralField input_field(const at::Tensor& values, bool on_hub) const {
     SpectralField field{
-        values, on_hub ? hub_ : far_, on_hub ? mixer_.hub_layout() : mixer_.columns().far(), {}};
+        values, on_hub ? hub_ : far_, on_hub ? mixer_.hub_layout() : mixer_.columns().far(), {}, {}};
+    if (!values.defined()) return field;
+    field.marks = empty_marks(values);
     // A mode sums its ring's values, and may then be doubled.
-    if (values.defined() && factors_.dtype() == at::kHalf)
-      field.scale = scale_into_float16(values, on_hub ? 2 * static_cast<double>(hub_.nlon) : hub_.gain);
+    if (factors_.dtype() == at::kHalf)
+      field.scale = scale_into_float16(gpu_, values, on_hub ? 2 * static_cast<double>(hub_.nlon) : hub_.gain);
     return field;
   }
 
@@ -176,6 +181,7 @@ class SpectralPass {
     pass_.seen_from(hub_side_, pass_.gradient).add_(gradient);
   }
 
+  const Call& call_;
   const Gpu& gpu_;
   const TensorPass& pass_;
   at::TensorOptions sums_;

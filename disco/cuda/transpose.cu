@@ -1,6 +1,7 @@
 // Moves rings between the channels-last layout and the FFT's, through a square of shared memory so that both
 // the reads and the writes of a warp are contiguous.
 #include <discosphere/disco/cuda/kernels.h>
+#include <discosphere/runtime/bad_values.h>
 #include <discosphere/runtime/cuda/packs.h>
 
 namespace discosphere::detail::gpu {
@@ -20,6 +21,7 @@ struct Transpose {
   const std::conditional_t<ToChannelsLast, S, T>* from;
   std::conditional_t<ToChannelsLast, T, S>* to;
   const T* bias;  // may be null
+  BadValueMarks marks;
 
   DISCOSPHERE_DEVICE void operator()() const {
     const int64_t channels = shape.channels.size();
@@ -47,11 +49,15 @@ struct Transpose {
     };
 
     const S factor = shape.factor != nullptr ? *shape.factor : 1;
-    const auto read = [&](int64_t offset, S& number) { number = factor * widen(from[offset]); };
     if constexpr (ToChannelsLast) {
-      channels_first(read);
+      channels_first([&](int64_t offset, S& number) { number = factor * from[offset]; });
     } else {
-      channels_last(read);
+      channels_last([&](int64_t offset, S& number) {
+        const S value = widen(from[offset]);
+        const bool stays = marks.any == nullptr || is_good_value(value);
+        number = stays ? factor * value : 0;
+        if (!stays) *marks.any = marks.points[offset / pitch] = 1;
+      });
     }
     barrier();
     if constexpr (ToChannelsLast) {
@@ -83,18 +89,21 @@ void launch_transpose(const Gpu& gpu, const Transpose<T, ToChannelsLast>& kernel
 
 }  // namespace
 
-void to_channels_first(const Gpu& gpu, const Transposition& shape, const void* from, void* to) {
+void to_channels_first(const Gpu& gpu, const Transposition& shape, const void* from, void* to,
+                       BadValueMarks marks) {
   with_stored_type(shape.element, [&]<class T>(T) {
-    launch_transpose(
-        gpu, Transpose<T, false>{shape, static_cast<const T*>(from), static_cast<Sum<T>*>(to), nullptr});
+    launch_transpose(gpu, Transpose<T, false>{shape, static_cast<const T*>(from), static_cast<Sum<T>*>(to),
+                                              nullptr, marks});
   });
 }
 
 void to_channels_last(const Gpu& gpu, const Transposition& shape, const void* from, const void* bias,
                       void* to) {
   with_stored_type(shape.element, [&]<class T>(T) {
-    launch_transpose(gpu, Transpose<T, true>{shape, static_cast<const Sum<T>*>(from), static_cast<T*>(to),
-                                             static_cast<const T*>(bias)});
+    launch_transpose(
+        gpu,
+        Transpose<T, true>{
+            shape, static_cast<const Sum<T>*>(from), static_cast<T*>(to), static_cast<const T*>(bias), {}});
   });
 }
 

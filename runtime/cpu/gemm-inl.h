@@ -58,6 +58,11 @@ class Panels {
   int64_t width(int64_t start) const { return std::min(step_, padded_ - start); }
   int64_t offset(int64_t row, int64_t start) const { return start * depth_ + row * width(start); }
 
+  void clear_row(T* data, int64_t row) const {
+    for (int64_t start = 0; start < padded_; start += step_)
+      std::fill_n(data + offset(row, start), width(start), T{0});
+  }
+
   // Sets every element to element(row, column), and the padding to zero.
   template <class Function>
   void fill(T* to, const Function& element) const {

@@ -102,7 +102,8 @@ Tensor dense_table(const oracle::Filter& filter) {
       .view({-1, filter.out.nlat() * filter.out.nlon(), filter.in.nlat() * filter.in.nlon()});
 }
 
-void check(const oracle::Filter& filter, const std::vector<Channels>& widths, size_t types = 2) {
+void check(const oracle::Filter& filter, const std::vector<Channels>& widths, size_t types = 2,
+           double fill = 0) {
   const auto stencil = stencil_of(filter);
   const Tensor psi = dense_table(filter);
   std::mt19937 random(torch::randint(1 << 30, {}).item<int>());
@@ -115,6 +116,10 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths, si
           torch::randn({channels.out, channels.in / channels.groups, stencil->basis_size}, type),
           torch::randn({channels.out}, type)};
       const Tensor grad = random_field(2, channels.out, filter.out, type);
+      if (fill != 0) {  // in different samples, so that the two never meet
+        inputs[0][0][1].slice(0, 1, 3).slice(1, 3, 5).fill_(fill);
+        grad[1][0][-2][-1].fill_(-fill);
+      }
       const Tensors expected = with_gradients(dense(filter, channels.groups, psi), in_float64(inputs), grad);
       for (const Plan& plan : plans(filter, random)) {
         SCOPED_TRACE(describe(plan));
@@ -129,6 +134,13 @@ TEST(GpuConv, ChannelCountsAroundPacksAndWarps) {
   for (const int64_t count : {1, 3, 4, 8, 9, 33, 128, 131, 264}) widths.push_back({count, count % 7 + 1});
   widths.push_back({5, 133});
   check({Grid::equiangular(4, 6), Grid::equiangular(3, 6), "morlet", {3, 3}, 1.3}, widths);
+}
+
+TEST(GpuConv, AFillValueReachesItsDisksAlone) {
+  const Grid fine = Grid::equiangular(7, 20);
+  const Grid coarse = Grid::legendre_gauss(5, 15);
+  check({fine, coarse, "zernike", {2}, 0.6}, {{6, 4, 2}, {5, 3}}, 3, 1e20);
+  check({coarse, fine, "morlet", {3, 4}, 0.7}, {{2, 3}}, 1, 1e20);
 }
 
 TEST(GpuConv, NarrowAndWideGroupsInEveryType) {
@@ -202,16 +214,16 @@ TEST(GpuConv, Float16SpectraOfLargeAndSmallFields) {
   }
 }
 
-TEST(GpuConv, AFloat16ScaleDoesNotCarryANanToOtherRings) {
-  const Grid grid = Grid::legendre_gauss(4, 16);
-  const auto options = ds::DiscoConvOptions(4, 4, grid, grid).cutoff(0.5).algorithm(ds::Algorithm::Spectral);
-  const Tensor weight = torch::randn({4, 4, options.basis().size()}, at::kHalf).to(gpu_device());
-  const Tensor input = placed(random_field(1, 4, grid, at::kHalf));
+TEST(GpuConv, ABadValueDoesNotChangeAFloat16Scale) {
+  const Grid grid = Grid::legendre_gauss(4, 400);
+  const auto options = ds::DiscoConvOptions(3, 4, grid, grid).cutoff(0.5).algorithm(ds::Algorithm::Spectral);
+  const Tensor weight = torch::randn({4, 3, options.basis().size()}, at::kHalf).to(gpu_device());
+  const Tensor input = placed(random_field(1, 3, grid, at::kHalf) / 1000, /*aligned=*/false);
   const auto other_rings = [&] { return ds::disco_conv(input, weight, {}, options).slice(2, 1).cpu(); };
   const Tensor expected = other_rings();
   for (const double bad : {NAN, INFINITY}) {
     input[0][1][0][3].fill_(bad);
-    EXPECT_TRUE(near(other_rings(), expected, tolerance_of(at::kHalf)));
+    EXPECT_TRUE(near(other_rings(), expected, 0));
   }
 }
 

@@ -79,7 +79,7 @@ std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
 }
 
 void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
-           std::span<const Element> elements = std::span(kElements).first(2)) {
+           std::span<const Element> elements = std::span(kElements).first(2), double fill = 0) {
   const auto stencil = shared_stencil(options_of(filter), {});
   const std::vector<double> psi = oracle::psi(filter);
   std::mt19937 random(7);
@@ -93,8 +93,11 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
       const Buffer g(element, kBatch, filter.out, channels.out);
       const Buffer w(sums_of(element), weights);
       const Buffer bias(sums_of(element), channels.out);
-      const Results expected = by_definition(filter, psi, channels, x.randomize(random), w.randomize(random),
-                                             bias.randomize(random), g.randomize(random));
+      // In the first sample of one field and the last of the other, so that two fills never meet.
+      const Results expected =
+          by_definition(filter, psi, channels, x.randomize(random, fill, 23 * channels.in + 1),
+                        w.randomize(random), bias.randomize(random),
+                        g.randomize(random, -fill, (kBatch * points_of(filter.out) - 22) * channels.out));
 
       const auto check_layer = [&](const ds::detail::ConvLayer& layer) {
         const auto executor = threads(std::uniform_int_distribution(1, 3)(random));
@@ -191,6 +194,11 @@ TEST(ConvKernel, RingsOnWhichTheFunctionsAreDependent) {
     }
     check(filter, {{3, 4}, {nlon == 60 ? 70 : 18, 34, nlon == 60 ? 1 : 2}});
   }
+}
+
+TEST(ConvKernel, AFillValueReachesItsDisksAlone) {
+  check({Grid::equiangular(7, 20), Grid::legendre_gauss(5, 15), "zernike", {2}, 0.6}, {{6, 4, 2}, {17, 10}},
+        std::span(kElements).first(3), 1e20);
 }
 
 TEST(ConvKernel, ACutoffThatCoversTheSphere) {

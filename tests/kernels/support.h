@@ -74,11 +74,11 @@ class Buffer {
   void* data() const { return field_.data; }
   void zero() const { std::memset(field_.data, 0, size_ * width_); }
 
-  // Returns the values as stored.
-  std::vector<double> randomize(std::mt19937& random) const {
+  // Returns the values as stored. A `fill` other than 0 takes the place of number `index`.
+  std::vector<double> randomize(std::mt19937& random, double fill = 0, int64_t index = 0) const {
     std::normal_distribution<double> normal;
     for (int64_t i = 0; i < size_; ++i) {
-      const double value = normal(random);
+      const double value = fill != 0 && i == index ? fill : normal(random);
       if (field_.element == Element::Float64) as<double>()[i] = value;
       if (field_.element == Element::Float32) as<float>()[i] = float(value);
       if (field_.element == Element::BFloat16)

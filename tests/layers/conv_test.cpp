@@ -188,6 +188,69 @@ TEST(Conv, AStepHoldsNothingKTimesTheInput) {
   EXPECT_LT(ds::detail::take_scratch_peak(), size_t{64} << 20);
 }
 
+TEST(Conv, ANanOrAnInfinityStaysInItsDisks) {
+  for (const Layer& layer : layers()) {
+    const auto& [in, out] = std::tie(layer.filter.in, layer.filter.out);
+    const Tensor disks = torch::tensor(oracle::attention_measure(in, out, layer.filter.cutoff))
+                             .view({out.nlat() * out.nlon(), -1})
+                             .gt(0);
+    const Tensors inputs = layer.inputs(at::kFloat);
+    const Tensor grad = random_field(2, layer.out, out, at::kFloat);
+    const Tensors clean = with_gradients(layer.ours(), inputs, grad);
+    const auto in_first_sample = [](const Tensor& points) {
+      return torch::stack({points, torch::zeros_like(points)});
+    };
+    for (const double bad : {NAN, INFINITY}) {
+      inputs[0][0][1][2][3].fill_(bad);
+      grad[0][0][3][5].fill_(bad);
+      const Tensors found = with_gradients(layer.ours(), inputs, grad);
+      expect_spoiled_only_at(in_first_sample(disks.select(1, 2 * in.nlon() + 3)), found[0], clean[0], 2e-6);
+      expect_spoiled_only_at(in_first_sample(disks[3 * out.nlon() + 5]), found[1], clean[1], 2e-6);
+      EXPECT_FALSE(found[2].slice(0, 0, 3).select(1, 1).isfinite().any().item<bool>());
+      EXPECT_TRUE(near(found[2].slice(0, 3), clean[2].slice(0, 3), 2e-6));  // the other group
+    }
+  }
+}
+
+TEST(Conv, ANanInNoDiskChangesNothing) {
+  const Grid many = Grid::equiangular(9, 18);
+  for (const Grid& out : {Grid::legendre_gauss(3, 6), Grid::from_rings({0.7, 0.8}, {1, 1}, 90)}) {
+    for (const auto algorithm : {ds::Algorithm::Direct, ds::Algorithm::Spectral}) {
+      const Layer layer{.filter = {many, out, "zernike", {2}, 0.3},
+                        .in = 20,
+                        .out = 20,
+                        .groups = 1,
+                        .algorithm = algorithm};
+      const Tensor outside =
+          torch::tensor(oracle::attention_measure(many, out, 0.3)).view({-1, 9, 18}).sum(0).eq(0);
+      ASSERT_TRUE(outside.any().item<bool>());
+      const Function spoiled = [&](const Tensors& t) {
+        return layer.ours()({t[0] + torch::zeros_like(t[0]).masked_fill(outside, NAN), t[1], t[2]});
+      };
+      expect_same_function(spoiled, layer.dense(), layer.inputs(at::kFloat), 2e-6);
+    }
+  }
+}
+
+TEST(Conv, OutputsAndGradientsHaveTheFormatsAskedFor) {
+  const Layer layer = layers()[0];
+  for (const auto given : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {
+    Tensors t = layer.inputs();
+    t[0] = t[0].contiguous(given);
+    t[1] = t[1].mT().contiguous().mT();
+    for (const auto asked :
+         {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast, at::MemoryFormat::Preserve}) {
+      const Tensors found = with_gradients(
+          [&](const Tensors& x) {
+            return ds::disco_conv(x[0], x[1], x[2], layer.options().memory_format(asked));
+          },
+          t, random_field(2, layer.out, layer.filter.out));
+      EXPECT_TRUE(found[0].is_contiguous(asked == at::MemoryFormat::Preserve ? given : asked));
+      for (size_t i = 0; i < t.size(); ++i) EXPECT_EQ(found[i + 1].strides(), t[i].strides());
+    }
+  }
+}
+
 TEST(Conv, AutocastRunsInTheLowerPrecisionAndKeepsGradientTypes) {
   const Layer layer = layers()[0];
   const Tensors inputs = layer.inputs(at::kFloat);

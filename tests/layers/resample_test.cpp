@@ -165,6 +165,22 @@ TEST(Resample, AnglesTakeTheShorterWayRound) {
   expect_derivatives(angles, {cut}, 3);
 }
 
+TEST(Resample, TakesAnyStackAndKeepsItsFormatIfAsked) {
+  const Grid grid = Grid::equiangular(5, 6);
+  const auto options =
+      ds::ResampleOptions(grid, Grid::equiangular(3, 4)).memory_format(at::MemoryFormat::Preserve);
+  const Tensor stack = torch::randn({2, 3, 4, 5, 6});
+  EXPECT_TRUE(ds::resample(stack, options)[1].equal(ds::resample(stack[1], options)));
+  EXPECT_TRUE(ds::resample(stack[0][0][0], options).equal(ds::resample(stack, options)[0][0][0]));
+  EXPECT_EQ(ds::resample(torch::zeros({0, 5, 6}), options).sizes(), at::IntArrayRef({0, 3, 4}));
+  for (const auto given : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast3d}) {
+    EXPECT_TRUE(ds::resample(stack.contiguous(given), options).is_contiguous(given));
+    EXPECT_TRUE(ds::avg_pool3d(stack.contiguous(given),
+                               ds::AvgPool3dOptions(2).memory_format(at::MemoryFormat::Preserve))
+                    .is_contiguous(given));
+  }
+}
+
 TEST(Resample, TheSameGridGivesTheSameFieldAndKeepsANanInPlace) {
   const Grid grid = Grid::legendre_gauss(6, 9);
   const Tensor field = random_field(1, 2, grid);

@@ -62,6 +62,15 @@ Tensors with_gradients(const Function& function, const Tensors& inputs, const Te
   return results;
 }
 
+void expect_spoiled_only_at(const Tensor& reached, const Tensor& actual, const Tensor& clean,
+                            double tolerance) {
+  EXPECT_TRUE(reached.any().item<bool>() && !reached[0].all().item<bool>());
+  EXPECT_TRUE(actual.flatten(2).isfinite().all(1).equal(~reached));
+  const Tensor hidden = reached.unsqueeze(1);
+  EXPECT_TRUE(
+      near(actual.flatten(2).masked_fill(hidden, 0), clean.flatten(2).masked_fill(hidden, 0), tolerance));
+}
+
 void expect_same_function(const Function& function, const Function& reference, const Tensors& inputs,
                           double tolerance) {
   const Tensor grad = torch::randn_like(function(inputs));

@@ -28,6 +28,11 @@ Tensors with_gradients(const Function& function, const Tensors& inputs, const Te
 void expect_same_function(const Function& function, const Function& reference, const Tensors& inputs,
                           double tolerance);
 
+// Of two fields, the first agrees with the second except at the `reached` points, a (batch, points) mask.
+// There it is not finite in some channel.
+void expect_spoiled_only_at(const Tensor& reached, const Tensor& actual, const Tensor& clean,
+                            double tolerance);
+
 // Derivatives up to `order` agree with central differences along random directions, one input at a time.
 void expect_derivatives(const Function& function, const Tensors& inputs, int order);
 

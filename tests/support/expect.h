@@ -13,22 +13,26 @@
 
 namespace support {
 
-// ‖actual − expected‖ ≤ tolerance · ‖expected‖. Fails on NaN.
+// ‖actual − expected‖ ≤ tolerance · ‖expected‖. Fails on NaN. Entries that a fill value has made huge are
+// compared apart, since they would hide any error in the others.
 inline testing::AssertionResult near(std::span<const double> actual, std::span<const double> expected,
                                      double tolerance) {
   if (actual.size() != expected.size()) {
     return testing::AssertionFailure() << actual.size() << " numbers, expected " << expected.size();
   }
-  double error = 0;
-  double norm = 0;
-  for (size_t i = 0; i < actual.size(); ++i) {
-    error += (actual[i] - expected[i]) * (actual[i] - expected[i]);
-    norm += expected[i] * expected[i];
+  for (const bool huge : {false, true}) {
+    double error = 0;
+    double norm = 0;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      if ((std::abs(expected[i]) > 1e10) != huge) continue;
+      error += (actual[i] - expected[i]) * (actual[i] - expected[i]);
+      norm += expected[i] * expected[i];
+    }
+    if (std::isfinite(norm) && std::sqrt(error) <= tolerance * std::sqrt(norm)) continue;
+    return testing::AssertionFailure()
+           << "relative error " << std::sqrt(error / norm) << " exceeds " << tolerance;
   }
-  if (std::isfinite(norm) && std::sqrt(error) <= tolerance * std::sqrt(norm))
-    return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "relative error " << std::sqrt(error / norm) << " exceeds "
-                                     << tolerance;
+  return testing::AssertionSuccess();
 }
 
 // The action throws, and the message holds every fragment.
