@@ -65,7 +65,7 @@ set(distributed_sources
   distributed/layers.cpp distributed/operators.cpp distributed/overlapped_conv.cpp distributed/transfer.cpp)
 set(torch_sources
   attention/attention.cpp attention/autograd.cpp attention/blocks.cpp attention/layer.cpp attention/operators.cpp
-  attention/arguments.cpp attention/project.cpp attention/random_state.cpp attention/cpu/global.cpp
+  attention/arguments.cpp attention/conditioning.cpp attention/project.cpp attention/random_state.cpp attention/cpu/global.cpp
   checkpoint/checkpoint.cpp
   disco/autograd.cpp disco/conv.cpp disco/operators.cpp
   resample/autograd.cpp resample/operators.cpp resample/resample.cpp
@@ -109,7 +109,7 @@ discosphere_compile_together(discosphere modules
 discosphere_compile_together(discosphere autograd attention/autograd.cpp disco/autograd.cpp resample/autograd.cpp
   runtime/memory_layout.cpp)
 discosphere_compile_together(discosphere attention attention/blocks.cpp attention/cpu/global.cpp attention/layer.cpp
-  attention/arguments.cpp attention/random_state.cpp runtime/tensors.cpp)
+  attention/arguments.cpp attention/conditioning.cpp attention/random_state.cpp runtime/tensors.cpp)
 discosphere_compile_together(discosphere checkpoint ${checkpoint_sources} distributed/split.cpp)
 discosphere_compile_together(discosphere distributed ${distributed_sources})
 

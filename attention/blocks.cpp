@@ -1,12 +1,14 @@
 #include <discosphere/attention/blocks.h>
 
 #include <discosphere/attention/random_state.h>
+#include <discosphere/runtime/bad_values.h>
 #include <discosphere/runtime/threads.h>
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/autograd.h>
 
@@ -88,20 +90,45 @@ at::Tensor mark_kept_on_cpu(const AttentionSettings& settings, int64_t batch, co
   return kept;
 }
 
-void for_each_block(const AttentionSettings& settings, const GlobalBlocks& global, const at::Tensor& like,
+// The rows that a computation reads.
+struct Operands {
+  std::vector<at::Tensor> of_queries;
+  std::vector<at::Tensor> of_keys;
+};
+
+// For each point, whether any of these rows has a bad value there.
+at::Tensor bad_points(at::TensorList all_rows) {
+  at::Tensor bad = at::zeros({1, 1, all_rows[0].size(kPoints)}, all_rows[0].options().dtype(at::kBool));
+  for (const at::Tensor& rows : all_rows)
+    bad.logical_or_(rows.detach().abs().amax({0, 1, 3}).le(kLargestGoodValue).logical_not());
+  return bad;
+}
+
+// A weight of 0 does not cancel a NaN, so near a bad value each query is a block with only its own keys.
+void for_each_local_block(const Neighborhood& neighborhood, const Operands& operands,
+                          const std::function<void(const Block&)>& visit) {
+  const at::TensorOptions options = operands.of_queries[0].options();
+  const at::Tensor bad_queries = bad_points(operands.of_queries);
+  const at::Tensor bad_keys = bad_points(operands.of_keys);
+  for (int64_t ring = 0; ring < neighborhood.out_grid.nlat(); ++ring) {
+    for (const Range points : cut({0, neighborhood.out_grid.nlon()}, kLocalBlockQueries)) {
+      const Block block = local_block(neighborhood, ring, points, options);
+      if (block.of_queries(bad_queries).any().logical_or(block.of_keys(bad_keys).any()).item<bool>()) {
+        for (const Range point : cut(points, 1)) visit(local_block(neighborhood, ring, point, options));
+      } else {
+        visit(block);
+      }
+    }
+  }
+}
+
+void for_each_block(const AttentionSettings& settings, const GlobalBlocks& global, const Operands& operands,
                     const std::function<void(const Block&)>& visit) {
+  const at::Tensor& like = operands.of_queries[0];
   const Neighborhood& neighborhood = *settings.neighborhood;
   const GridSize out = size_of(neighborhood.out_grid);
   if (like.size(0) == 0) return;
-  if (neighborhood.footprint) {
-    for (int64_t ring = 0; ring < out.nlat; ++ring) {
-      for (int64_t q = 0; q < out.nlon; q += kLocalBlockQueries) {
-        visit(
-            local_block(neighborhood, ring, {q, std::min(q + kLocalBlockQueries, out.nlon)}, like.options()));
-      }
-    }
-    return;
-  }
+  if (neighborhood.footprint) return for_each_local_block(neighborhood, operands, visit);
   Block block;
   block.bias =
       global.log_weights.defined() ? global.log_weights : log_weights(neighborhood.in_grid, like.options());
@@ -164,7 +191,7 @@ std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const Att
   const at::Tensor output =
       rows[0].new_empty({rows[0].size(0), settings.heads, rows[0].size(kPoints), rows[2].size(3)});
   const at::Tensor log_sum = rows[0].new_empty({rows[0].size(0), settings.heads, rows[0].size(kPoints), 1});
-  for_each_block(settings, global, rows[0], [&](const Block& block) {
+  for_each_block(settings, global, {{rows[0]}, {rows[1], rows[2]}}, [&](const Block& block) {
     const Qkv part = block.of(rows);
     const at::Tensor scores = scores_of(part, block, settings.scale);
     const at::Tensor weights = scores.softmax(-1);
@@ -181,7 +208,7 @@ Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const 
   const Qkv rows = summable_rows(inputs, settings.heads);
   const at::Tensor grad = summable_rows(grad_output, settings.heads);
   const Qkv sums{at::zeros_like(rows[0]), at::zeros_like(rows[1]), at::zeros_like(rows[2])};
-  for_each_block(settings, global, grad, [&](const Block& block) {
+  for_each_block(settings, global, {{rows[0], grad}, {rows[1], rows[2]}}, [&](const Block& block) {
     const Qkv shares = block_gradients(block.of_queries(grad), block.of(rows), block, settings.scale);
     for (size_t i = 0; i < 3; ++i) block.add(i, shares[i], sums[i]);
   });
@@ -211,7 +238,8 @@ std::array<at::Tensor, 4> second_derivatives_in_blocks(const at::Tensor& grad_ou
       return recover_kept_weights(inputs, settings, block);
     };
   }
-  for_each_block(settings, global, grad, [&](const Block& block) {
+  const Operands operands{{rows[0], directions[0], grad}, {rows[1], rows[2], directions[1], directions[2]}};
+  for_each_block(settings, global, operands, [&](const Block& block) {
     // Each slice is a node of its own, so these are partial derivatives even if the inputs are one tensor.
     const auto variable = [&](const at::Tensor& slice) {
       return differentiable && slice.requires_grad() ? slice : slice.detach().requires_grad_();

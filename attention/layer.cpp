@@ -1,5 +1,6 @@
 #include <discosphere/attention/layer.h>
 
+#include <discosphere/attention/conditioning.h>
 #include <discosphere/attention/project.h>
 #include <discosphere/runtime/memory_layout.h>
 
@@ -107,13 +108,15 @@ void compose(Projection& first, const at::Tensor& matrix, const OptionalTensor& 
   if (present(offset)) first.bias = present(first.bias) ? *first.bias + *offset : *offset;
 }
 
+// Without a norm, the key's bias adds the same to all of a query's scores, and changes nothing. It stays in
+// the graph, to get a gradient of zero as optimizers expect.
+OptionalTensor zeros_for_key_bias(const OptionalTensor& bias, const c10::SymInt& count) {
+  return present(bias) ? OptionalTensor((bias->sum() * 0).expand_symint({count})) : std::nullopt;
+}
+
 at::Tensor merged_layer(Projection query, const Projection& key, Projection value, const Projection& output,
                         const OptionalTensor& scale, const AttentionSettings& settings) {
-  // The key's bias changes nothing. It stays in the graph, to get a gradient of zero as optimizers expect.
-  const OptionalTensor zeros =
-      present(key.bias) ? OptionalTensor((key.bias->sum() * 0).expand_symint({key.weight.sym_size(1)}))
-                        : std::nullopt;
-  compose(query, key.weight.flatten(1).t(), zeros);
+  compose(query, key.weight.flatten(1).t(), zeros_for_key_bias(key.bias, key.weight.sym_size(1)));
   compose(value, output.weight.flatten(1), output.bias);
   const at::Tensor probe = project({query})[0];
   value.field = attend_projected(
@@ -121,11 +124,26 @@ at::Tensor merged_layer(Projection query, const Projection& key, Projection valu
   return project({value})[0];
 }
 
-// An input that is not channels last is copied once, however often it is used.
-Qkv checked_inputs(const Qkv& inputs, const Neighborhood& grids) {
+at::Tensor attend_and_drop(const Qkv& projected, const AttentionSettings& settings) {
+  const auto& [query, key, value] = projected;
+  const std::string& spec = settings.neighborhood->spec;
+  if (settings.dropout == 0)
+    return std::get<0>(
+        attention_operator(query, key, value, spec, settings.heads, settings.scale, 0, std::nullopt));
+  const at::Tensor seed = at::randint(int64_t{1} << 62, {}, query.options().dtype(at::kLong));
+  return std::get<0>(attention_with_dropout_operator(query, key, value, spec, settings.heads, settings.scale,
+                                                     settings.dropout, seed));
+}
+
+void check_fields(const Qkv& inputs, const Neighborhood& grids) {
   check_field(inputs[0], "query", grids.out_grid.nlat(), grids.out_grid.nlon());
   check_field(inputs[1], "key (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
   check_field(inputs[2], "value (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
+}
+
+// An input that is not channels last is copied once, however often it is used.
+Qkv checked_inputs(const Qkv& inputs, const Neighborhood& grids) {
+  check_fields(inputs, grids);
   return map_distinct(inputs, [](const at::Tensor& input) {
     return keeping_layout(input).contiguous(at::MemoryFormat::ChannelsLast);
   });
@@ -164,17 +182,16 @@ AttentionParameters listed_parameters(at::TensorList weights, const c10::List<Op
 }
 
 at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings) {
-  check_floating(projected[0], "query");
-  check_floating(projected[1], "key");
-  check_floating(projected[2], "value");
-  const auto& [query, key, value] = projected;
-  const std::string& spec = settings.neighborhood->spec;
-  if (settings.dropout == 0)
-    return std::get<0>(
-        attention_operator(query, key, value, spec, settings.heads, settings.scale, 0, std::nullopt));
-  const at::Tensor seed = at::randint(int64_t{1} << 62, {}, query.options().dtype(at::kLong));
-  return std::get<0>(attention_with_dropout_operator(query, key, value, spec, settings.heads, settings.scale,
-                                                     settings.dropout, seed));
+  check_fields(projected, *settings.neighborhood);
+  if (settings.neighborhood->footprint) return attend_and_drop(projected, settings);
+  const auto [query, key, value] = keeping_layout(projected);
+  const at::Tensor key_centre = centre_of(key);
+  const at::Tensor centred_key = key - key_centre;
+  if (settings.dropout > 0) return attend_and_drop({query, centred_key, value}, settings);
+  const at::Tensor value_centre = value.is_same(key) ? key_centre : centre_of(value);
+  const at::Tensor output = attend_and_drop(
+      {query, centred_key, value.is_same(key) ? centred_key : value - value_centre}, settings);
+  return (output + value_centre).to(output.scalar_type());
 }
 
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
@@ -188,9 +205,9 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
       early && present(learned_scale) ? scaled(inputs[0], *learned_scale, settings) : inputs[0];
   const at::Tensor query_weight = early ? weights[0] * std::exchange(settings.scale, 1.0) : weights[0];
   const OptionalTensor late_scale = early ? std::nullopt : learned_scale;
-  const std::vector<Projection> first{{"query", raw_query, query_weight, biases[0]},
-                                      {"key", inputs[1], weights[1], biases[1]},
-                                      {"value", inputs[2], weights[2], biases[2]}};
+  std::vector<Projection> first{{"query", raw_query, query_weight, biases[0]},
+                                {"key", inputs[1], weights[1], biases[1]},
+                                {"value", inputs[2], weights[2], biases[2]}};
   Projection last{"the attention's result", {}, weights[3], biases[3]};
   for (const Projection& projection : first) check_projection(projection, projection.field.sym_size(1));
   check_projection(last, weights[2].sym_size(0));
@@ -199,6 +216,7 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
   if (can_merge(parameters, settings))
     return merged_layer(first[0], first[1], first[2], last, late_scale, settings);
 
+  if (!present(key_gain)) first[1].bias = zeros_for_key_bias(biases[1], weights[1].sym_size(0));
   const std::vector<at::Tensor> projected = project(first);
   at::Tensor query =
       present(query_gain) ? rms_normalized(projected[0], *query_gain, settings.heads) : projected[0];

@@ -1,6 +1,7 @@
 #include <discosphere/attention/operators.h>
 
 #include <discosphere/attention/arguments.h>
+#include <discosphere/attention/conditioning.h>
 #include <discosphere/attention/cpu/global.h>
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/attention/random_state.h>
@@ -55,12 +56,12 @@ TensorPair attend_locally(const Qkv& inputs, const AttentionSettings& settings) 
   return {output, log_sum};
 }
 
-Qkv local_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at::Tensor& output,
-                    const at::Tensor& log_sum, const AttentionSettings& settings, bool shared) {
+Qkv local_gradients(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings,
+                    bool shared) {
   Qkv grads = empty_gradients(inputs, shared);
   attend_backward(kernel_inputs(inputs, settings),
-                  {field_of(output), field_of(log_sum), field_of(grad_output), mutable_field_of(grads[0]),
-                   mutable_field_of(grads[1]), mutable_field_of(grads[2])},
+                  {field_of(grad_output), mutable_field_of(grads[0]), mutable_field_of(grads[1]),
+                   mutable_field_of(grads[2])},
                   torch_executor());
   return grads;
 }
@@ -93,15 +94,14 @@ TensorTriple attention_backward_cpu(const at::Tensor& grad_output, at::TensorLis
   if (grad_output.numel() == 0)
     return as_results(empty_gradients(inputs, value_is_key(saved)), saved, grad_output.scalar_type());
   const at::ScalarType type = grad_output.scalar_type();
-  if (dropout > 0) return as_results(gradients_in_blocks(grad_output, inputs, settings), saved, type);
-  const at::Tensor grad = widened(grad_output);
-  const at::Tensor output = widened(saved[saved.size() - 2]);
-  const at::Tensor log_sum = widened(saved.back());
-  return as_results(
-      settings.neighborhood->footprint
-          ? local_gradients(grad, widened(inputs), output, log_sum, settings, value_is_key(saved))
-          : global_gradients(grad, widened(inputs), output, log_sum, settings),
-      saved, type);
+  if (settings.neighborhood->footprint)
+    return as_results(local_gradients(widened(grad_output), widened(inputs), settings, value_is_key(saved)),
+                      saved, type);
+  if (dropout > 0 || has_large_scores(saved.back(), type).item<bool>())
+    return as_results(gradients_in_blocks(grad_output, inputs, settings), saved, type);
+  return as_results(global_gradients(widened(grad_output), widened(inputs), widened(saved[saved.size() - 2]),
+                                     widened(saved.back()), settings),
+                    saved, type);
 }
 
 template <auto Operator, class Seed>

@@ -1,6 +1,9 @@
-// With p = w · exp(score − log_sum) recomputed for each pair of query and key, and g the output's gradient,
+// With p the softmax's weight of a pair of query and key, and g the output's gradient,
 //
-//   dv += p · g,    ds = scale · p · (g·v − g·output),    dq += ds · k,    dk += ds · q.
+//   dv += p · g,    ds = scale · p · (g·v − Σ p · g·v),    dq += ds · k,    dk += ds · q.
+//
+// A query's ds must sum to 0, or the keys' mean enters dq. The forward pass's rounded output and log-sum-exp
+// are too coarse for that, so a tile holds one head's scores for all its keys, and normalises them itself.
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/runtime/scratch.h>
 
@@ -96,6 +99,16 @@ class KeySums {
   Scratch<T> spill_;
 };
 
+// A chunk of a tile's keys, and one head's numbers for them.
+template <class T>
+struct HeldChunk {
+  KeyChunk<T> keys;
+  alignas(64) T weights[kChunkKeys * kLanes<T>];      // the scores, and in the end p
+  alignas(64) T grad_scores[kChunkKeys * kLanes<T>];  // g·v, and in the end ds
+  T* key_rows[kChunkKeys];
+  T* value_rows[kChunkKeys];
+};
+
 template <class T>
 class BackwardTiles {
  public:
@@ -106,28 +119,33 @@ class BackwardTiles {
         key_sums_(keys),
         value_sums_(values),
         stream_(*inputs.neighborhood),
+        key_width_(inputs.key.channels / inputs.heads),
+        value_width_(inputs.value.channels / inputs.heads),
         queries_(inputs.key.channels * kLanes<T>),
         grad_queries_(inputs.key.channels * kLanes<T>),
-        grads_(inputs.value.channels * kLanes<T>),
-        outputs_(inputs.value.channels * kLanes<T>),
-        log_sums_(inputs.heads * kLanes<T>),
-        baselines_(inputs.heads * kLanes<T>) {}
+        grads_(inputs.value.channels * kLanes<T>) {}
 
   void run(const QueryTile& tile) {
-    read_tile(tile);
-    for (const ConstField& field : {inputs_.query, gradients_.grad_output, gradients_.output})
-      prefetch_next(field, tile);
-    std::fill_n(grad_queries_.data(), inputs_.key.channels * kLanes<T>, T{0});
-    for (stream_.start(tile); stream_.next(chunk_);) {
-      for (int64_t key = 0; key < chunk_.count; ++key) {
-        key_rows_[key] = key_sums_.row(chunk_.points[key]);
-        value_rows_[key] = value_sums_.row(chunk_.points[key]);
+    hold(tile);
+    for (const ConstField& field : {inputs_.query, gradients_.grad_output}) prefetch_next(field, tile);
+    std::vector<int64_t> spoiled;
+    for (int64_t head = 0; head < inputs_.heads; ++head) {
+      if (find_query_gradients(head) || tile.count == 1) {
+        add_key_gradients(tile, head);
+      } else {
+        spoiled.push_back(head);
       }
-      for (int64_t head = 0; head < inputs_.heads; ++head) absorb_chunk(tile, head);
     }
-    const Field& to = gradients_.grad_query;
-    write_transposed<T>(grad_queries_.data(), kLanes<T>, tile.count, to.channels,
-                        reinterpret_cast<T*>(to.at(tile.sample, tile.ring, tile.first)), to.channels);
+    write_query_gradients(tile, {0, inputs_.heads});
+
+    for (int64_t query = 0; query < tile.count && !spoiled.empty(); ++query) {
+      hold(tile.only(query));
+      for (const int64_t head : spoiled) {
+        find_query_gradients(head);
+        add_key_gradients(tile.only(query), head);
+        write_query_gradients(tile.only(query), {head, head + 1});
+      }
+    }
   }
 
  private:
@@ -136,19 +154,87 @@ class BackwardTiles {
                        field.channels, tile.count, field.channels, to, kLanes<T>);
   }
 
-  void read_tile(const QueryTile& tile) {
+  void hold(const QueryTile& tile) {
     read(inputs_.query, tile, queries_.data());
     read(gradients_.grad_output, tile, grads_.data());
-    read(gradients_.output, tile, outputs_.data());
-    read(gradients_.log_sum, tile, log_sums_.data());
-    const int64_t width = inputs_.value.channels / inputs_.heads;
-    for (int64_t head = 0; head < inputs_.heads; ++head) {
-      Vector<T> dot = hn::Zero(kTag<T>);
-      for (int64_t c = head * width; c < (head + 1) * width; ++c) {
-        dot = hn::MulAdd(load(&grads_[c * kLanes<T>]), load(&outputs_[c * kLanes<T>]), dot);
+    stream_.start(tile);
+    const int64_t count = stream_.chunks();
+    if (count > capacity_) memory_ = Scratch<HeldChunk<T>>(capacity_ = count);
+    chunks_ = {memory_.data(), static_cast<size_t>(count)};
+    for (HeldChunk<T>& chunk : chunks_) {
+      stream_.next(chunk.keys);
+      for (int64_t key = 0; key < chunk.keys.count; ++key) {
+        chunk.key_rows[key] = key_sums_.row(chunk.keys.points[key]);
+        chunk.value_rows[key] = value_sums_.row(chunk.keys.points[key]);
       }
-      store(dot, &baselines_[head * kLanes<T>]);
     }
+  }
+
+  // Calls visit(the key's weights, its grad_scores).
+  template <class Visit>
+  HWY_INLINE void for_each_key(const Visit& visit) const {
+    for (HeldChunk<T>& chunk : chunks_) {
+      const int64_t end = chunk.keys.count * kLanes<T>;
+      for (int64_t at = 0; at < end; at += kLanes<T>) visit(chunk.weights + at, chunk.grad_scores + at);
+    }
+  }
+
+  // Leaves p and ds in the chunks. Returns whether dq is finite, and with it all that went into it.
+  bool find_query_gradients(int64_t head) {
+    const Head<T> keys(inputs_.key, head, inputs_.heads);
+    const Head<T> values(inputs_.value, head, inputs_.heads);
+    const auto scale = static_cast<T>(inputs_.scale);
+    Vector<T> peak = broadcast(std::numeric_limits<T>::lowest());
+    for (HeldChunk<T>& chunk : chunks_)
+      peak =
+          score_keys(&queries_[head * key_width_ * kLanes<T>], chunk.keys, keys, scale, peak, chunk.weights);
+
+    Vector<T> total = hn::Zero(kTag<T>);
+    Vector<T> mean = hn::Zero(kTag<T>);
+    for (HeldChunk<T>& chunk : chunks_) {
+      dot_with_keys(&grads_[head * value_width_ * kLanes<T>], chunk.keys, values,
+                    [&](int64_t key, Vector<T> dot)
+                        HWY_ATTR { store(dot, chunk.grad_scores + key * kLanes<T>); });
+      for (int64_t key = 0; key < chunk.keys.count; ++key) {
+        const Vector<T> weight = weigh_key(chunk.keys, key, peak, chunk.weights);
+        total = hn::Add(total, weight);
+        mean = hn::MulAdd(weight, load(chunk.grad_scores + key * kLanes<T>), mean);
+      }
+    }
+    mean = hn::Div(mean, total);
+    // What rounding has left of the mean. It matters where the values are far from zero.
+    Vector<T> rest = hn::Zero(kTag<T>);
+    for_each_key([&](const T* weight, const T* dot)
+                     HWY_ATTR { rest = hn::MulAdd(load(weight), hn::Sub(load(dot), mean), rest); });
+    rest = hn::Div(rest, total);
+    const Vector<T> inverse = hn::Div(broadcast(T{1}), total);
+    for_each_key([&, factor = broadcast(scale)](T* weight, T* dot) HWY_ATTR {
+      const Vector<T> share = hn::Mul(load(weight), inverse);
+      store(share, weight);
+      store(hn::Mul(hn::Mul(factor, share), hn::Sub(hn::Sub(load(dot), mean), rest)), dot);
+    });
+
+    T* const sums = &grad_queries_[head * key_width_ * kLanes<T>];
+    std::fill_n(sums, key_width_ * kLanes<T>, T{0});
+    for (const HeldChunk<T>& chunk : chunks_)
+      sum_over_keys<T>(chunk.grad_scores, chunk.keys, keys, broadcast(T{1}), sums);
+    return all_finite(sums, key_width_);
+  }
+
+  void add_key_gradients(const QueryTile& tile, int64_t head) const {
+    for (const HeldChunk<T>& chunk : chunks_) {
+      add_to_keys<T>(chunk.grad_scores, chunk.keys.count, tile_head(inputs_.query, tile, head), tile.count,
+                     chunk.key_rows, head * key_width_);
+      add_to_keys<T>(chunk.weights, chunk.keys.count, tile_head(gradients_.grad_output, tile, head),
+                     tile.count, chunk.value_rows, head * value_width_);
+    }
+  }
+
+  void write_query_gradients(const QueryTile& tile, Range heads) const {
+    const Field& to = gradients_.grad_query;
+    const int64_t first = heads.begin * key_width_;
+    write_transposed<T>(&grad_queries_[first * kLanes<T>], kLanes<T>, tile.count, heads.size() * key_width_,
+                        reinterpret_cast<T*>(to.at(tile.sample, tile.ring, tile.first, first)), to.channels);
   }
 
   Head<T> tile_head(ConstField field, const QueryTile& tile, int64_t head) const {
@@ -156,47 +242,19 @@ class BackwardTiles {
     return {field, head, inputs_.heads};
   }
 
-  void absorb_chunk(const QueryTile& tile, int64_t head) {
-    const Head<T> keys(inputs_.key, head, inputs_.heads);
-    const Head<T> values(inputs_.value, head, inputs_.heads);
-    const Vector<T> scale = broadcast(static_cast<T>(inputs_.scale));
-    const Vector<T> log_sum = load(&log_sums_[head * kLanes<T>]);
-    const Vector<T> baseline = load(&baselines_[head * kLanes<T>]);
-    dot_with_keys(&queries_[head * keys.width * kLanes<T>], chunk_, keys,
-                  [&](int64_t key, Vector<T> dot) HWY_ATTR {
-                    const Vector<T> score = hn::MulAdd(dot, scale, load(chunk_.bias + key * kLanes<T>));
-                    store(exp_of_nonpositive<T>(hn::Sub(score, log_sum)), weights_ + key * kLanes<T>);
-                  });
-    dot_with_keys(&grads_[head * values.width * kLanes<T>], chunk_, values,
-                  [&](int64_t key, Vector<T> dot) HWY_ATTR {
-                    const Vector<T> weight = hn::Mul(scale, load(weights_ + key * kLanes<T>));
-                    store(hn::Mul(weight, hn::Sub(dot, baseline)), grad_scores_ + key * kLanes<T>);
-                  });
-    sum_over_keys<T>(grad_scores_, chunk_, keys, broadcast(T{1}),
-                     &grad_queries_[head * keys.width * kLanes<T>]);
-    add_to_keys<T>(grad_scores_, chunk_.count, tile_head(inputs_.query, tile, head), tile.count, key_rows_,
-                   head * keys.width);
-    add_to_keys<T>(weights_, chunk_.count, tile_head(gradients_.grad_output, tile, head), tile.count,
-                   value_rows_, head * values.width);
-  }
-
-  KeyChunk<T> chunk_;
-  alignas(64) T weights_[kChunkKeys * kLanes<T>];
-  alignas(64) T grad_scores_[kChunkKeys * kLanes<T>];
-  T* key_rows_[kChunkKeys];
-  T* value_rows_[kChunkKeys];
-
   const AttentionInputs& inputs_;
   const AttentionGradients& gradients_;
   KeySums<T>& key_sums_;
   KeySums<T>& value_sums_;
   KeyStream<T> stream_;
+  int64_t key_width_;
+  int64_t value_width_;
   Scratch<T> queries_;
   Scratch<T> grad_queries_;
   Scratch<T> grads_;
-  Scratch<T> outputs_;
-  Scratch<T> log_sums_;
-  Scratch<T> baselines_;  // g·output
+  Scratch<HeldChunk<T>> memory_;
+  int64_t capacity_ = 0;
+  std::span<HeldChunk<T>> chunks_;
 };
 
 template <class T>

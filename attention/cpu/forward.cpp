@@ -1,6 +1,8 @@
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/runtime/scratch.h>
 
+#include <cmath>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/attention/cpu/forward.cpp"
 #include <hwy/foreach_target.h>
@@ -27,6 +29,13 @@ class ForwardTiles {
         totals_(inputs.heads * kLanes<T>) {}
 
   void run(const QueryTile& tile) {
+    attend(tile);
+    if (tile.count == 1 || all_finite(mixed_.data(), output_.channels)) return;
+    for (int64_t query = 0; query < tile.count; ++query) attend(tile.only(query));
+  }
+
+ private:
+  void attend(const QueryTile& tile) {
     const ConstField& query = inputs_.query;
     read_transposed<T>(reinterpret_cast<const T*>(query.at(tile.sample, tile.ring, tile.first)),
                        query.channels, tile.count, query.channels, queries_.data(), kLanes<T>);
@@ -41,26 +50,15 @@ class ForwardTiles {
     finish(tile);
   }
 
- private:
   void absorb_chunk(int64_t head) {
     const Head<T> keys(inputs_.key, head, inputs_.heads);
     const Head<T> values(inputs_.value, head, inputs_.heads);
-    const Vector<T> scale = broadcast(static_cast<T>(inputs_.scale));
     const Vector<T> old_peak = load(&peaks_[head * kLanes<T>]);
-    Vector<T> peak = old_peak;
-    dot_with_keys(&queries_[head * keys.width * kLanes<T>], chunk_, keys,
-                  [&](int64_t key, Vector<T> dot) HWY_ATTR {
-                    const Vector<T> score = hn::MulAdd(dot, scale, load(chunk_.bias + key * kLanes<T>));
-                    peak = hn::Max(peak, score);
-                    store(score, weights_ + key * kLanes<T>);
-                  });
-
+    const Vector<T> peak = score_keys(&queries_[head * keys.width * kLanes<T>], chunk_, keys,
+                                      static_cast<T>(inputs_.scale), old_peak, weights_);
     Vector<T> total = hn::Zero(kTag<T>);
-    for (T* score = weights_; score < weights_ + chunk_.count * kLanes<T>; score += kLanes<T>) {
-      const Vector<T> weight = exp_of_nonpositive<T>(hn::Sub(load(score), peak));
-      total = hn::Add(total, weight);
-      store(weight, score);
-    }
+    for (int64_t key = 0; key < chunk_.count; ++key)
+      total = hn::Add(total, weigh_key(chunk_, key, peak, weights_));
     const Vector<T> keep = exp_of_nonpositive<T>(hn::Sub(old_peak, peak));
     store(peak, &peaks_[head * kLanes<T>]);
     store(hn::MulAdd(keep, load(&totals_[head * kLanes<T>]), total), &totals_[head * kLanes<T>]);

@@ -20,8 +20,6 @@ struct AttentionInputs {
 void attend(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor);
 
 struct AttentionGradients {
-  ConstField output;
-  ConstField log_sum;
   ConstField grad_output;
   Field grad_query;
   Field grad_key;

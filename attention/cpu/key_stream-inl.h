@@ -1,5 +1,8 @@
 // A tile is one vector's worth of consecutive queries on a ring. They share almost all their keys, so they
 // meet the union of their runs together, a chunk at a time, under a mask.
+//
+// The mask gives a pair a weight of 0, which does not cancel a NaN or an infinity. So a tile whose results
+// are not finite is done again with one query at a time, which then meets only its own keys.
 #if defined(DISCOSPHERE_ATTENTION_KEY_STREAM_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef DISCOSPHERE_ATTENTION_KEY_STREAM_INL_H
 #undef DISCOSPHERE_ATTENTION_KEY_STREAM_INL_H
@@ -10,7 +13,6 @@
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/runtime/cpu/simd-inl.h>
 
-#include <cmath>
 #include <limits>
 #include <vector>
 
@@ -27,6 +29,8 @@ struct QueryTile {
   int64_t ring;
   int64_t first;
   int64_t count;
+
+  QueryTile only(int64_t query) const { return {sample, ring, first + query, 1}; }
 };
 
 // A tile is read column by column, which the processor does not see coming.
@@ -75,8 +79,10 @@ struct KeyChunk {
   int64_t count = 0;
   // Counted over the whole batch. Up to a multiple of kKeysAtOnce, the last one repeats.
   int64_t points[kChunkKeys];
-  // The log of the key's weight for the queries that reach it, and −∞ for the others.
-  alignas(64) T bias[kChunkKeys * kLanes<T>];
+  // These multiply the exponentials. Added to a large score, their logarithms would be rounded away.
+  T areas[kChunkKeys];
+  // 0 for the queries that reach the key, and −∞ for the others.
+  alignas(64) T mask[kChunkKeys * kLanes<T>];
 };
 
 template <class T>
@@ -95,6 +101,13 @@ class KeyStream {
     position_ = 0;
   }
 
+  // How many the tile has.
+  int64_t chunks() const {
+    int64_t keys = 0;
+    for (const Span& span : spans_) keys += span.length;
+    return ceil_div(keys, kChunkKeys);
+  }
+
   // False once the tile's keys are used up.
   bool next(KeyChunk<T>& chunk) {
     const auto [nlat, nlon] = footprint_.source();
@@ -108,7 +121,8 @@ class KeyStream {
       for (int64_t position = position_; position < stop; ++position, ++count) {
         const Vector<T> here = broadcast(static_cast<T>(position));
         const auto reached = hn::And(hn::Le(load(span.begin), here), hn::Lt(here, load(span.end)));
-        store(hn::IfThenElse(reached, broadcast(span.log_weight), never), chunk.bias + count * kLanes<T>);
+        store(hn::IfThenZeroElse(reached, never), chunk.mask + count * kLanes<T>);
+        chunk.areas[count] = span.area;
         chunk.points[count] = ring_start + point;
         point = point + 1 == nlon ? 0 : point + 1;
       }
@@ -118,7 +132,7 @@ class KeyStream {
     chunk.count = count;
     for (int64_t key = count; key % kKeysAtOnce != 0; ++key) {
       chunk.points[key] = chunk.points[count - 1];
-      store(never, chunk.bias + key * kLanes<T>);
+      store(never, chunk.mask + key * kLanes<T>);
     }
     return count > 0;
   }
@@ -130,7 +144,7 @@ class KeyStream {
     int64_t ring;
     int64_t first;
     int64_t length;
-    T log_weight;
+    T area;
     T begin[kLanes<T>];  // each query's run, as positions in the span
     T end[kLanes<T>];
   };
@@ -144,7 +158,7 @@ class KeyStream {
       Span span{arc.source_ring,
                 footprint_.run(arc, phase).first,
                 0,
-                static_cast<T>(std::log(weights_[arc.source_ring])),
+                static_cast<T>(weights_[arc.source_ring]),
                 {},
                 {}};
       for (int64_t lane = 0; lane < kLanes<T>; ++lane) {

@@ -54,6 +54,16 @@ HWY_INLINE Vector<T> exp_of_nonpositive(Vector<T> x) {
   return hn::IfThenZeroElse(hn::Lt(x, broadcast(T{sizeof(T) == 4 ? -50 : -400})), hn::Mul(series, power));
 }
 
+template <class T>
+HWY_INLINE bool all_finite(const T* vectors, int64_t count) {
+  auto finite = hn::FirstN(kTag<T>, kLanes<T>);
+  for (int64_t i = 0; i < count; ++i) {
+    finite = hn::And(
+        finite, hn::Le(hn::Abs(load(vectors + i * kLanes<T>)), broadcast(std::numeric_limits<T>::max())));
+  }
+  return hn::AllTrue(kTag<T>, finite);
+}
+
 // Calls finish(key, Σ_c tile[c] · head[key][c]) for the chunk's keys, padding included.
 template <class T, class Finish>
 HWY_INLINE void dot_with_keys(const T* tile, const KeyChunk<T>& chunk, Head<T> head, const Finish& finish) {
@@ -79,6 +89,28 @@ HWY_INLINE void dot_with_keys(const T* tile, const KeyChunk<T>& chunk, Head<T> h
     DISCOSPHERE_UNROLL
     for (int i = 0; i < kKeysAtOnce; ++i) finish(first + i, sum[i]);
   }
+}
+
+// Stores each key's masked scores. Returns the largest of them and `peak`.
+template <class T>
+HWY_INLINE Vector<T> score_keys(const T* queries, const KeyChunk<T>& chunk, Head<T> keys, T scale,
+                                Vector<T> peak, T* scores) {
+  const Vector<T> factor = broadcast(scale);
+  dot_with_keys(queries, chunk, keys, [&](int64_t key, Vector<T> dot) HWY_ATTR {
+    const Vector<T> score = hn::MulAdd(dot, factor, load(chunk.mask + key * kLanes<T>));
+    peak = hn::Max(peak, score);
+    store(score, scores + key * kLanes<T>);
+  });
+  return peak;
+}
+
+// Turns a key's scores into area · exp(score − peak), and returns that.
+template <class T>
+HWY_INLINE Vector<T> weigh_key(const KeyChunk<T>& chunk, int64_t key, Vector<T> peak, T* scores) {
+  const Vector<T> weight = hn::Mul(broadcast(chunk.areas[key]),
+                                   exp_of_nonpositive<T>(hn::Sub(load(scores + key * kLanes<T>), peak)));
+  store(weight, scores + key * kLanes<T>);
+  return weight;
 }
 
 // tile[c] = keep · tile[c] + Σ_key weights[key] · head[key][c]

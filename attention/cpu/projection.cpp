@@ -97,24 +97,32 @@ class Backward {
   void run(const Executor& executor) const {
     const int64_t points = points_in(input_);
     const int64_t parts = executor.workers;
-    const int64_t part_size = rows_ * stride_ + round_up(rows_, kLanes<T>) + kLanes<T>;
+    const int64_t part_size = rows_ * stride_;
     const Scratch<T> sums(parts * part_size);
+    std::vector<std::vector<double>> bias_sums(parts);
     executor.run(parts, [&](int64_t part) HWY_ATTR {
       std::fill_n(&sums[part * part_size], part_size, T{0});
-      run_points({points * part / parts, points * (part + 1) / parts}, &sums[part * part_size]);
+      bias_sums[part] =
+          run_points({points * part / parts, points * (part + 1) / parts}, &sums[part * part_size]);
     });
     if (!gradients_.weight) return;
     for (const T* sum = sums.data(); sum < sums.data() + parts * part_size; sum += part_size) {
       for (int64_t row = 0; row < rows_; ++row) {
         T* weight = static_cast<T*>(gradients_.weight) + row * input_.channels;
         for (int64_t c = 0; c < input_.channels; ++c) weight[c] += sum[row * stride_ + c];
-        static_cast<T*>(gradients_.bias)[row] += sum[rows_ * stride_ + row];
       }
+    }
+    for (int64_t row = 0; row < rows_; ++row) {
+      double sum = 0;
+      for (const std::vector<double>& part : bias_sums) sum += part[row];
+      static_cast<T*>(gradients_.bias)[row] += static_cast<T>(sum);
     }
   }
 
  private:
-  void run_points(Range range, T* sums) const {
+  // Adds to the weight's sums, and returns the bias's.
+  std::vector<double> run_points(Range range, T* sums) const {
+    std::vector<double> bias_sums(rows_);
     const Scratch<T> room(kTilePoints * round_up(rows_, kLanes<T>));
     const Scratch<T> inputs(input_panels_.size());
     const Scratch<T> products(kTilePoints * stride_);
@@ -136,22 +144,31 @@ class Backward {
         if (!gradients_.weight) continue;
         multiply<T>({tile.data, 1, tile.row_stride}, width, points.size(), inputs.data(), input_panels_,
                     product_in(sums + row * stride_, stride_, true));
-        add_columns(tile, points.size(), width, sums + rows_ * stride_ + row);
+        add_columns(tile, points.size(), width, &bias_sums[row]);
       }
       if (to && !in_place)
         write_points<T>(to, to.at(0, 0, first), points.size(), to.channels, {product, stride_}, nullptr);
     }
+    return bias_sums;
   }
 
-  static void add_columns(LeftOperand<T> tile, int64_t rows, int64_t width, T* sums) {
+  // Short sums, added in double, are as exact as LibTorch's cascade.
+  static void add_columns(LeftOperand<T> tile, int64_t rows, int64_t width, double* sums) {
+    constexpr int64_t kShortSum = 12;
     for (int64_t c = 0; c < width; c += kLanes<T>) {
       const int64_t count = std::min(kLanes<T>, width - c);
-      Vector<T> sum = hn::Zero(kTag<T>);
-      for (const T* from = tile.data + c; from < tile.data + rows * tile.row_stride;
-           from += tile.row_stride) {
-        sum = hn::Add(sum, count == kLanes<T> ? load(from) : read_first<T>(from, count));
+      Vector<T> total = hn::Zero(kTag<T>);
+      for (int64_t first = 0; first < rows; first += kShortSum) {
+        Vector<T> sum = hn::Zero(kTag<T>);
+        for (int64_t row = first; row < std::min(first + kShortSum, rows); ++row) {
+          const T* from = tile.data + row * tile.row_stride + c;
+          sum = hn::Add(sum, count == kLanes<T> ? load(from) : read_first<T>(from, count));
+        }
+        total = hn::Add(total, sum);
       }
-      store(hn::Add(sum, load(sums + c)), sums + c);
+      T lanes[kLanes<T>];
+      store(total, lanes);
+      for (int64_t i = 0; i < count; ++i) sums[c + i] += lanes[i];
     }
   }
 

@@ -1,33 +1,85 @@
-// The gradients of neighbourhood attention, from recomputed scores. With g the output's gradient, a pair has
+// The gradients of neighbourhood attention, from recomputed scores. With p a pair's share of the softmax and
+// g the output's gradient, the pair has
 //
-//   p = exp(score − log_sum),   d = p · (⟨g, value⟩ − ⟨g, output⟩),
+//   d = p · (⟨g, value⟩ − Σ p · ⟨g, value⟩),
 //
 // and adds scale · d · key to the query's gradient, scale · d · query to the key's, and p · g to the value's.
+// A query's d must sum to 0, or the keys' mean enters its gradient. The forward pass's rounded output and
+// log-sum-exp are too coarse for that, so a first sweep sums the very numbers that the others compute.
 #include <discosphere/attention/cuda/pairs.h>
-
-#include <cmath>
 
 namespace discosphere::detail::gpu {
 namespace {
 
+// One head of one query.
+template <class S>
+struct alignas(kPackBytes) Softmax {
+  S peak;
+  S inverse_total;
+  S mean;  // ⟨g, output⟩, which is nearly Σ p · ⟨g, value⟩
+  S rest;  // what it lacks
+
+  DISCOSPHERE_DEVICE S share(S dot, int key_ring, const Operands<S>& in) const {
+    return in.weight(in.level(dot), peak, key_ring) * inverse_total;
+  }
+  DISCOSPHERE_DEVICE S centred(S product) const { return product - mean - rest; }
+};
+static_assert(sizeof(Softmax<float>) == kSoftmaxNumbers * sizeof(float));
+
 template <class S>
 struct Gradients {
   InputRows output;
-  const S* log_sum;
   InputRows of_output;
-  S* mean;
+  Softmax<S>* softmaxes;
   OutputRows of_query;
   OutputRows of_key;
   OutputRows of_value;
+  const bool* only_if;
 
   Gradients(const AttentionBackward& fields, int64_t heads)
       : output(fields.output, heads),
-        log_sum(reinterpret_cast<const S*>(fields.log_sum.data)),
         of_output(fields.grad_output, heads),
-        mean(reinterpret_cast<S*>(fields.mean.data)),
+        softmaxes(static_cast<Softmax<S>*>(fields.scratch)),
         of_query(fields.grad_query, heads),
         of_key(fields.grad_key, heads),
-        of_value(fields.grad_value, heads) {}
+        of_value(fields.grad_value, heads),
+        only_if(fields.only_if) {}
+
+  DISCOSPHERE_DEVICE bool wanted() const { return only_if == nullptr || *only_if; }
+};
+
+template <class S, int Octets>
+struct FindSoftmaxes {
+  static constexpr int kThreads = kAttentionThreads;
+  static constexpr int kResidentBlocks = kAttentionBlocks<S, Octets>;
+  using Row = Head<S, Octets>;
+
+  PairLayout layout;
+  Operands<S> in;
+  Gradients<S> grads;
+
+  DISCOSPHERE_DEVICE void operator()() const {
+    if (!grads.wanted()) return;
+    const PairWalker<S, Octets> walker(layout);
+    const Seat& seat = walker.seat();
+    const Row grad = walker.own(grads.of_output);
+    const S mean = grad.dot(walker.own(grads.output), seat);
+    const Row query = walker.own(in.query);
+
+    Peak<S> peak;
+    Values<S, 2> sums{};  // of the weights, and of the weighted differences from the mean
+    walker.for_each_partner(in.key, in.value, [&](const Partner& key) {
+      const S product = grad.dot(walker.staged(1, key), seat);
+      const S level = in.level(query.dot(walker.staged(0, key), seat));
+      if (!key.real) return;
+      if (level > peak.level) sums = sums.times(peak.raise(level, in));
+      sums.add(in.weight(level, peak.level, key.ring), {1, product - mean});
+    });
+    sums = sums.times(peak.raise(seat.max_of_slices(peak.level), in));
+    seat.sum_slices<kThreads>(sums);
+    if (seat.leads() && seat.lane == 0)
+      grads.softmaxes[walker.own_row()] = {peak.level, 1 / sums[0], mean, sums[1] / sums[0]};
+  }
 };
 
 template <class S, int Octets, bool Scatters>
@@ -42,22 +94,21 @@ struct QueryGradients {
   bool allow_vector_atomics;
 
   DISCOSPHERE_DEVICE void operator()() const {
+    if (!grads.wanted()) return;
     const PairWalker<S, Octets> walker(layout);
     const Seat& seat = walker.seat();
     const Row grad = walker.own(grads.of_output);
-    const S mean = grad.dot(walker.own(grads.output), seat);
-    if (!Scatters && seat.leads() && seat.lane == 0) grads.mean[walker.own_row()] = mean;
     const Row query = walker.own(in.query);
-    const S log_sum = grads.log_sum[walker.own_row()];
+    const Softmax<S> softmax = grads.softmaxes[walker.own_row()];
 
     Row sum{};
     walker.for_each_partner(in.key, in.value, [&](const Partner& partner) {
       const S product = grad.dot(walker.staged(1, partner), seat);
       const Row key = walker.staged(0, partner);
-      const S score = in.scale * query.dot(key, seat) + in.log_weights[partner.ring];
+      const S dot = query.dot(key, seat);
       if (!partner.real) return;
-      const S p = std::exp(score - log_sum);
-      const S d = p * (product - mean);
+      const S p = softmax.share(dot, partner.ring, in);
+      const S d = p * softmax.centred(product);
       sum.add(d, key);
       if constexpr (Scatters) {
         grads.of_key.accumulate(partner.row, seat, in.scale * d, query, allow_vector_atomics);
@@ -68,7 +119,6 @@ struct QueryGradients {
   }
 };
 
-// Runs after QueryGradients, which leaves the means.
 template <class S, int Octets>
 struct KeyGradients {
   static constexpr int kThreads = kAttentionThreads;
@@ -80,24 +130,23 @@ struct KeyGradients {
   Gradients<S> grads;
 
   DISCOSPHERE_DEVICE void operator()() const {
+    if (!grads.wanted()) return;
     const PairWalker<S, Octets> walker(layout);
     const Seat& seat = walker.seat();
     const Row key = walker.own(in.key);
     const Row value = walker.own(in.value);
-    const S log_weight = in.log_weights[seat.tile.ring];
 
     Row key_sum{};
     Row value_sum{};
     walker.for_each_partner(in.query, grads.of_output, [&](const Partner& partner) {
-      const S log_sum = grads.log_sum[partner.row];
-      const S mean = grads.mean[partner.row];
+      const Softmax<S> softmax = grads.softmaxes[partner.row];
       const Row query = walker.staged(0, partner);
       const Row grad = walker.staged(1, partner);
-      const S score = in.scale * query.dot(key, seat) + log_weight;
+      const S dot = query.dot(key, seat);
       const S product = grad.dot(value, seat);
       if (!partner.real) return;
-      const S p = std::exp(score - log_sum);
-      key_sum.add(p * (product - mean), query);
+      const S p = softmax.share(dot, seat.tile.ring, in);
+      key_sum.add(p * softmax.centred(product), query);
       value_sum.add(p, grad);
     });
     walker.finish(key_sum, in.scale, grads.of_key);
@@ -110,10 +159,12 @@ void sweep_queries(const Gpu& gpu, const AttentionArguments& arguments, const Sw
                    const AttentionBackward& fields) {
   const PairLayout layout(gpu, arguments, queries);
   with_head_type(arguments, [&]<class S>(S, auto octets) {
-    launch(
-        gpu, layout.blocks(), layout.shared_bytes,
-        QueryGradients<S, decltype(octets)::value, Scatters>{
-            layout, Operands<S>(arguments), Gradients<S>(fields, arguments.heads), gpu.allow_vector_atomics});
+    const Operands<S> in(arguments);
+    const Gradients<S> grads(fields, arguments.heads);
+    launch(gpu, layout.blocks(), layout.shared_bytes,
+           FindSoftmaxes<S, decltype(octets)::value>{layout, in, grads});
+    launch(gpu, layout.blocks(), layout.shared_bytes,
+           QueryGradients<S, decltype(octets)::value, Scatters>{layout, in, grads, gpu.allow_vector_atomics});
   });
 }
 

@@ -1,4 +1,4 @@
-// Neighbourhood attention with an online softmax: sums are kept relative to the largest score so far.
+// Neighbourhood attention with an online softmax.
 #include <discosphere/attention/cuda/pairs.h>
 
 #include <cmath>
@@ -25,30 +25,28 @@ struct Attend {
     const PairWalker<S, Octets> walker(layout);
     const Seat& seat = walker.seat();
     const Row query = walker.own(in.query);
-    S peak =
-        std::numeric_limits<S>::lowest();  // finite, so that a slice with no keys subtracts no infinities
+    Peak<S> peak;
     Values<S, 1> total{};
     Row sum{};
-    const auto raise_peak = [&](S score) {
-      const S factor = std::exp(peak - score);
+    const auto raise_peak = [&](S level) {
+      const S factor = peak.raise(level, in);
       total[0] *= factor;
       sum.scale(factor);
-      peak = score;
     };
 
     walker.for_each_partner(in.key, in.value, [&](const Partner& key) {
-      const S score = in.scale * query.dot(walker.staged(0, key), seat) + in.log_weights[key.ring];
+      const S level = in.level(query.dot(walker.staged(0, key), seat));
       if (!key.real) return;
-      if (score > peak) raise_peak(score);
-      const S weight = std::exp(score - peak);
+      if (level > peak.level) raise_peak(level);
+      const S weight = in.weight(level, peak.level, key.ring);
       total[0] += weight;
       sum.add(weight, walker.staged(1, key));
     });
 
-    raise_peak(seat.max_of_slices(peak));
+    raise_peak(seat.max_of_slices(peak.level));
     seat.sum_slices<kThreads>(total);
     walker.finish(sum, 1 / total[0], output);
-    if (seat.leads() && seat.lane == 0) log_sum[walker.own_row()] = peak + std::log(total[0]);
+    if (seat.leads() && seat.lane == 0) log_sum[walker.own_row()] = in.score(peak.level) + std::log(total[0]);
   }
 };
 

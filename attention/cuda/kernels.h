@@ -30,21 +30,24 @@ TileOptions attention_tile_options(const AttentionArguments& arguments);
 void attend(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries, Field output,
             Field log_sum);
 
+inline constexpr int64_t kSoftmaxNumbers = 4;
+
 struct AttentionBackward {
   ConstField output;
-  ConstField log_sum;
   ConstField grad_output;
-  Field mean;  // scratch, shaped as log_sum: ⟨grad_output, output⟩
+  void* scratch;  // kSoftmaxNumbers sums for each head of each query
   Field grad_query;
   Field grad_key;
   Field grad_value;
+  const bool* only_if;  // on the device; if it is false the kernels write nothing. May be null.
 };
 
-// One sweep, which adds into grad_key and grad_value with atomics. Those two have the type of the sums.
+// Goes over the queries, and adds into grad_key and grad_value with atomics. Those two have the type of the
+// sums.
 void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
                                 const AttentionBackward& fields);
 
-// Two sweeps, the second with the keys as its targets. Repeats bitwise.
+// Goes over the queries, and then over the keys. Repeats bitwise.
 void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
                                const Sweep& keys, const AttentionBackward& fields);
 

@@ -1,6 +1,7 @@
 // Neighbourhood attention runs on our fused kernels, and global attention on LibTorch's. What neither takes
 // goes to cuBLAS, a block of queries at a time.
 #include <discosphere/attention/arguments.h>
+#include <discosphere/attention/conditioning.h>
 #include <discosphere/attention/cuda/global.h>
 #include <discosphere/attention/cuda/kernels.h>
 #include <discosphere/attention/random_state.h>
@@ -18,9 +19,33 @@ namespace {
 
 using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 
+bool heads_fit_a_warp(const Qkv& inputs, const AttentionSettings& settings) {
+  return std::max(inputs[1].size(1), inputs[2].size(1)) / settings.heads <= kMaxHeadWidth;
+}
+
 bool has_local_kernels(const Qkv& inputs, const AttentionSettings& settings) {
-  return settings.neighborhood->footprint &&
-         std::max(inputs[1].size(1), inputs[2].size(1)) / settings.heads <= kMaxHeadWidth;
+  return settings.neighborhood->footprint && heads_fit_a_warp(inputs, settings);
+}
+
+// Every target point has the same runs: all source rings, whole.
+Sweep whole_sphere_sweep(TableMemory& memory, GridSize source, GridSize target, int64_t seats) {
+  const auto small = [](int64_t value) { return static_cast<int32_t>(value); };
+  std::vector<RingRun> runs(source.nlat);
+  for (int64_t ring = 0; ring < source.nlat; ++ring) runs[ring] = {small(ring), 0, small(source.nlon), 0};
+  std::vector<Tile> tiles;
+  for (int64_t ring = 0; ring < target.nlat; ++ring) {
+    for (const Range points : cut({0, target.nlon}, seats))
+      tiles.push_back({small(ring), small(points.begin), small(points.size()), 1, 0, small(source.nlat)});
+  }
+  return {.runs = memory.upload(runs),
+          .tiles = memory.upload(tiles),
+          .tile_count = std::ssize(tiles),
+          .rings = {0, target.nlat},
+          .source = source,
+          .target = target,
+          .phases = 1,
+          .shift = 0,
+          .tap_step = 0};
 }
 
 GlobalBlocks global_blocks(const Call& call, const at::Tensor& query, const AttentionSettings& settings) {
@@ -44,6 +69,7 @@ GlobalBlocks global_blocks(const Call& call, const at::Tensor& query, const Atte
   return global;
 }
 
+// Our own kernels. They can also go over the whole sphere, though without tensor cores.
 class LocalAttention {
  public:
   LocalAttention(const Call& call, const Qkv& inputs, const AttentionSettings& settings)
@@ -60,29 +86,49 @@ class LocalAttention {
     return {output, log_sum};
   }
 
-  // All three are dense and channels last.
-  Qkv backward(const at::Tensor& grad_output, const at::Tensor& output, const at::Tensor& log_sum) const {
+  Qkv backward(const at::Tensor& grad_output, const at::Tensor& output) const {
     const bool scatters = scatters_gradient(size_of(neighborhood_.in_grid), size_of(neighborhood_.out_grid));
     const auto gradient = [&](const at::Tensor& input, bool summed) {
-      return summed ? empty_field(input.sym_sizes(), log_sum.options()).zero_()
+      return summed ? empty_field(input.sym_sizes(), sum_options()).zero_()
                     : empty_field(input.sym_sizes(), input.options());
     };
     Qkv grads{gradient(inputs_[0], false), gradient(inputs_[1], scatters), gradient(inputs_[2], scatters)};
-    const at::Tensor mean = empty_field(log_sum.sym_sizes(), log_sum.options());
-    const AttentionBackward fields{field_of(output),           field_of(log_sum),
-                                   field_of(grad_output),      mutable_field_of(mean),
-                                   mutable_field_of(grads[0]), mutable_field_of(grads[1]),
-                                   mutable_field_of(grads[2])};
+    write_gradients(grad_output, output, grads, scatters, /*only_if=*/nullptr);
+    return grads;
+  }
+
+  // Overwrites dense, channels-last gradients if `flag` is true, without waiting for it.
+  void redo_backward_if(const at::Tensor& flag, const at::Tensor& grad_output, const at::Tensor& output,
+                        const Qkv& grads) const {
+    write_gradients(grad_output, output, grads, /*scatters=*/false, flag.const_data_ptr<bool>());
+  }
+
+ private:
+  at::TensorOptions sum_options() const {
+    return inputs_[0].options().dtype(sum_type(inputs_[0].scalar_type()));
+  }
+
+  void write_gradients(const at::Tensor& grad_output, const at::Tensor& output, const Qkv& grads,
+                       bool scatters, const bool* only_if) const {
+    const at::Tensor dense_output = as_field(output);
+    const at::Tensor dense_grad = as_field(grad_output);
+    const at::Tensor scratch =
+        at::empty({output.numel() / output.size(1), arguments_.heads, kSoftmaxNumbers}, sum_options());
+    const AttentionBackward fields{field_of(dense_output),
+                                   field_of(dense_grad),
+                                   scratch.mutable_data_ptr(),
+                                   mutable_field_of(grads[0]),
+                                   mutable_field_of(grads[1]),
+                                   mutable_field_of(grads[2]),
+                                   only_if};
     if (scatters) {
       attend_backward_scattering(call_.gpu(), arguments_, sweep(/*over_keys=*/false), fields);
     } else {
       attend_backward_gathering(call_.gpu(), arguments_, sweep(/*over_keys=*/false),
                                 sweep(/*over_keys=*/true), fields);
     }
-    return grads;
   }
 
- private:
   const void* ring_log_weights() const {
     const at::ScalarType type = sum_type(inputs_[0].scalar_type());
     return call_.table(*neighborhood_.attachments, concat("ring weights ", type), [&](TableMemory& memory) {
@@ -95,7 +141,13 @@ class LocalAttention {
     const TileOptions options = attention_tile_options(arguments_);
     return call_.table(*neighborhood_.attachments, concat("sweep ", over_keys, ' ', options.seats),
                        [&](TableMemory& memory) {
-                         const Footprint& of_queries = neighborhood_.footprint.value();
+                         if (!neighborhood_.footprint) {
+                           const GridSize keys = size_of(neighborhood_.in_grid);
+                           const GridSize queries = size_of(neighborhood_.out_grid);
+                           return whole_sphere_sweep(memory, over_keys ? queries : keys,
+                                                     over_keys ? keys : queries, options.seats);
+                         }
+                         const Footprint& of_queries = *neighborhood_.footprint;
                          const Footprint footprint = over_keys ? of_queries.reversed() : of_queries;
                          const SweepTables tables =
                              make_sweep_tables(footprint, all_rings(footprint.target()),
@@ -151,13 +203,18 @@ TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorLis
   const at::Tensor& log_sum = saved.back();
   // In deterministic mode the fused backward passes take one thread block per head, or gigabytes. But only
   // they can replay their own dropout.
-  const bool fuses = dropout > 0 ? is_random_state(seed) : !at::globalContext().deterministicAlgorithms();
+  const bool fuses =
+      dropout > 0 ? is_random_state(seed)
+                  : !at::globalContext().deterministicAlgorithms() && heads_fit_a_warp(inputs, settings);
   Qkv grads;
   if (has_local_kernels(inputs, settings)) {
-    grads = LocalAttention(call, inputs, settings)
-                .backward(as_field(grad_output), as_field(output), as_field(log_sum));
+    grads = LocalAttention(call, inputs, settings).backward(grad_output, output);
   } else if (fuses && has_global_kernels(inputs, settings)) {
     grads = global_gradients(call, grad_output, inputs, output, log_sum, settings);
+    if (dropout == 0) {
+      LocalAttention(call, inputs, settings)
+          .redo_backward_if(has_large_scores(log_sum, grad_output.scalar_type()), grad_output, output, grads);
+    }
   } else {
     grads = gradients_in_blocks(grad_output, inputs, settings, global_blocks(call, inputs[0], settings));
   }

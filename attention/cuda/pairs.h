@@ -9,6 +9,8 @@
 #include <discosphere/attention/cuda/kernels.h>
 
 #include <bit>
+#include <cmath>
+#include <limits>
 
 namespace discosphere::detail::gpu {
 
@@ -185,7 +187,8 @@ class PairWalker {
   Seat seat_;
 };
 
-// What every kernel reads. The score of a pair is scale · ⟨query, key⟩ + log_weights[the key's ring].
+// What every kernel reads. A pair has a level, ±⟨query, key⟩, which grows with its score. Only differences of
+// levels are scaled and meet the areas' logarithms, so a large score rounds nothing away.
 template <class S>
 struct Operands {
   S scale;
@@ -200,6 +203,25 @@ struct Operands {
         query(arguments.query, arguments.heads),
         key(arguments.key, arguments.heads),
         value(arguments.value, arguments.heads) {}
+
+  DISCOSPHERE_DEVICE S level(S dot) const { return scale < 0 ? -dot : dot; }
+  DISCOSPHERE_DEVICE S score(S level) const { return std::abs(scale) * level; }
+  DISCOSPHERE_DEVICE S weight(S level, S peak, int key_ring) const {
+    return std::exp(score(level - peak) + log_weights[key_ring]);
+  }
+};
+
+// An online softmax keeps its sums relative to the highest level so far.
+template <class S>
+struct Peak {
+  S level = std::numeric_limits<S>::lowest();  // finite, so that a slice with no keys subtracts no infinities
+
+  // Returns the factor for the sums.
+  DISCOSPHERE_DEVICE S raise(S higher, const Operands<S>& in) {
+    const S factor = std::exp(in.score(level - higher));
+    level = higher;
+    return factor;
+  }
 };
 
 }  // namespace discosphere::detail::gpu

@@ -91,8 +91,7 @@ void check(const Grid& in, const Grid& out, double cutoff, Widths widths) {
         const Buffer dv = values_on(in);
         const Buffer log_sum(element, kBatch, out, widths.heads);
         attend(inputs, y.field(), log_sum.field(), threads(workers));
-        attend_backward(inputs, {y.view(), log_sum.view(), g.view(), dq.field(), dk.field(), dv.field()},
-                        threads(workers));
+        attend_backward(inputs, {g.view(), dq.field(), dk.field(), dv.field()}, threads(workers));
         EXPECT_TRUE(near(y.values(), expected.output, tolerance_of(element)));
         EXPECT_TRUE(near(dv.values(), expected.grad_value, tolerance_of(element)));
         // These two hold a difference of nearly equal numbers wherever one key dominates.

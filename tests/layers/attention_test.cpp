@@ -85,6 +85,80 @@ TEST(Attention, HalfTypesErrAtMostTwiceAsMuchAsPlainLibTorch) {
   }
 }
 
+TEST(Attention, MatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
+  const Grid fine = Grid::equiangular(9, 18);
+  const Grid coarse = Grid::legendre_gauss(6, 12);
+  for (const auto& [type, mean, spread] : {std::tuple{at::kBFloat16, 10.0, 1.0},
+                                           {at::kFloat, 280.0, 1.0},
+                                           {at::kFloat, 0.0, 8.0},
+                                           {at::kFloat, 5e4, 1e3}}) {
+    for (const Core& core : {Core{fine, coarse, 0.8, 2, 8, 8}, Core{fine, coarse, {}, 2, 8, 8}}) {
+      SCOPED_TRACE(c10::str(type, ", ", mean, " ± ", spread, core.cutoff ? ", local" : ", global"));
+      Tensors t = core.inputs(type);
+      for (Tensor& field : t) field = field * spread + mean;
+      if (mean > 0 && spread == 1) t[0] = core.inputs(type)[0];  // so that no key takes all the weight
+      const Tensor grad = random_field(2, core.value, core.out, type);
+      const Tensors exact = with_gradients(core.dense(), in_float64(t), grad);
+      const Tensors plain = with_gradients(core.dense(), t, grad);
+      const Tensors actual = with_gradients(core.ours(), t, grad);
+      for (size_t i = 1; i < 4; ++i) {
+        // Where one key does, plain LibTorch is exact up to one rounding.
+        const double rounding = 1e-7 * exact[i].norm().item<double>() + 1e-30;
+        EXPECT_LE((actual[i] - exact[i]).norm().item<double>(),
+                  2 * std::max((plain[i] - exact[i]).norm().item<double>(), rounding))
+            << i;
+      }
+    }
+  }
+}
+
+TEST(Attention, MatchesTheOracleAtLargeTiedScores) {
+  for (Core core : {cores()[0], cores()[1], cores()[4]}) {
+    for (const double scale : {0.4, -0.4}) {
+      core.scale = scale;
+      const Tensors t = core.inputs(at::kFloat);
+      const auto at_level = [&](const Function& function, double level) -> Function {
+        return [=](const Tensors& v) {
+          return function({torch::full_like(t[0], level, v[0].options()),
+                           torch::full_like(t[1], level, v[0].options()), v[0]});
+        };
+      };
+      expect_same_function(at_level(core.ours(), 1e5), at_level(core.dense(), 0), {t[2]}, 3e-6);
+    }
+  }
+}
+
+TEST(Attention, ANanStaysInItsDisks) {
+  for (const size_t i : {0, 1, 2}) {
+    const Core core = cores()[i];
+    const Tensor disks = torch::tensor(oracle::attention_measure(core.in, core.out, *core.cutoff))
+                             .view({core.out.nlat() * core.out.nlon(), -1})
+                             .gt(0);
+    const Tensors t = core.inputs(at::kFloat, 1);
+    const Tensor grad = random_field(1, core.value, core.out, at::kFloat);
+    const Tensors clean = with_gradients(core.ours(), t, grad);
+    t[1][0][4][2][3].fill_(NAN);
+    const Tensors found = with_gradients(core.ours(), t, grad);
+    const Tensor queries = disks.select(1, 2 * core.in.nlon() + 3).unsqueeze(0);
+    const Tensor keys = (disks & queries.t()).any(0, /*keepdim=*/true);
+    for (size_t n = 0; n < 4; ++n) {
+      expect_spoiled_only_at(n < 2 ? queries : keys, found[n], clean[n], 3e-6);
+      EXPECT_TRUE(near(found[n].slice(1, 0, 2), clean[n].slice(1, 0, 2), 3e-6));  // of the other head
+    }
+  }
+}
+
+TEST(AttentionModule, PreservesItsQuerysFormat) {
+  const Grid grid = Grid::equiangular(5, 6);
+  ds::NeighborhoodAttention layer(
+      ds::AttentionOptions(4, grid, grid).memory_format(at::MemoryFormat::Preserve));
+  for (const auto given : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {
+    const Tensor x = random_field(1, 4, grid, at::kFloat).contiguous(given);
+    for (const Tensor& found : with_gradients([&](const Tensors& t) { return layer(t[0]); }, {x}, x))
+      EXPECT_EQ(found.strides(), x.strides());
+  }
+}
+
 TEST(Attention, ANeighborhoodThatCoversTheSphereIsGlobalAttention) {
   const Core global = cores()[4];
   Core local = global;
