@@ -170,15 +170,6 @@ class BackwardTiles {
     }
   }
 
-  // Calls visit(the key's weights, its grad_scores).
-  template <class Visit>
-  HWY_INLINE void for_each_key(const Visit& visit) const {
-    for (HeldChunk<T>& chunk : chunks_) {
-      const int64_t end = chunk.keys.count * kLanes<T>;
-      for (int64_t at = 0; at < end; at += kLanes<T>) visit(chunk.weights + at, chunk.grad_scores + at);
-    }
-  }
-
   // Leaves p and ds in the chunks. Returns whether dq is finite, and with it all that went into it.
   bool find_query_gradients(int64_t head) {
     const Head<T> keys(inputs_.key, head, inputs_.heads);
@@ -189,35 +180,39 @@ class BackwardTiles {
       peak =
           score_keys(&queries_[head * key_width_ * kLanes<T>], chunk.keys, keys, scale, peak, chunk.weights);
 
+    // g·v is taken relative to that of the best key. This cancels the values' mean, and is exact where one
+    // key has all the weight.
+    Vector<T> best = hn::Zero(kTag<T>);
+    for (HeldChunk<T>& chunk : chunks_) {
+      dot_with_keys(&grads_[head * value_width_ * kLanes<T>], chunk.keys, values,
+                    [&](int64_t key, Vector<T> dot) HWY_ATTR {
+                      store(dot, chunk.grad_scores + key * kLanes<T>);
+                      best = hn::IfThenElse(hn::Eq(load(chunk.weights + key * kLanes<T>), peak), dot, best);
+                    });
+    }
     Vector<T> total = hn::Zero(kTag<T>);
     Vector<T> mean = hn::Zero(kTag<T>);
     for (HeldChunk<T>& chunk : chunks_) {
-      dot_with_keys(&grads_[head * value_width_ * kLanes<T>], chunk.keys, values,
-                    [&](int64_t key, Vector<T> dot)
-                        HWY_ATTR { store(dot, chunk.grad_scores + key * kLanes<T>); });
-      for (int64_t key = 0; key < chunk.keys.count; ++key) {
-        const Vector<T> weight = weigh_key(chunk.keys, key, peak, chunk.weights);
-        total = hn::Add(total, weight);
-        mean = hn::MulAdd(weight, load(chunk.grad_scores + key * kLanes<T>), mean);
-      }
+      const auto add_to_mean = [&](int64_t key, Vector<T> weight) HWY_ATTR {
+        mean = hn::MulAdd(weight, hn::Sub(load(chunk.grad_scores + key * kLanes<T>), best), mean);
+      };
+      total = hn::Add(total, weigh_keys(chunk.keys, peak, chunk.weights, add_to_mean));
     }
-    mean = hn::Div(mean, total);
-    // What rounding has left of the mean. It matters where the values are far from zero.
-    Vector<T> rest = hn::Zero(kTag<T>);
-    for_each_key([&](const T* weight, const T* dot)
-                     HWY_ATTR { rest = hn::MulAdd(load(weight), hn::Sub(load(dot), mean), rest); });
-    rest = hn::Div(rest, total);
     const Vector<T> inverse = hn::Div(broadcast(T{1}), total);
-    for_each_key([&, factor = broadcast(scale)](T* weight, T* dot) HWY_ATTR {
-      const Vector<T> share = hn::Mul(load(weight), inverse);
-      store(share, weight);
-      store(hn::Mul(hn::Mul(factor, share), hn::Sub(hn::Sub(load(dot), mean), rest)), dot);
-    });
+    mean = hn::Mul(mean, inverse);
 
     T* const sums = &grad_queries_[head * key_width_ * kLanes<T>];
     std::fill_n(sums, key_width_ * kLanes<T>, T{0});
-    for (const HeldChunk<T>& chunk : chunks_)
+    for (HeldChunk<T>& chunk : chunks_) {
+      const int64_t end = chunk.keys.count * kLanes<T>;
+      for (int64_t at = 0; at < end; at += kLanes<T>) {
+        const Vector<T> share = hn::Mul(load(chunk.weights + at), inverse);
+        const Vector<T> excess = hn::Sub(hn::Sub(load(chunk.grad_scores + at), best), mean);
+        store(share, chunk.weights + at);
+        store(hn::Mul(hn::Mul(broadcast(scale), share), excess), chunk.grad_scores + at);
+      }
       sum_over_keys<T>(chunk.grad_scores, chunk.keys, keys, broadcast(T{1}), sums);
+    }
     return all_finite(sums, key_width_);
   }
 

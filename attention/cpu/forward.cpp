@@ -56,9 +56,7 @@ class ForwardTiles {
     const Vector<T> old_peak = load(&peaks_[head * kLanes<T>]);
     const Vector<T> peak = score_keys(&queries_[head * keys.width * kLanes<T>], chunk_, keys,
                                       static_cast<T>(inputs_.scale), old_peak, weights_);
-    Vector<T> total = hn::Zero(kTag<T>);
-    for (int64_t key = 0; key < chunk_.count; ++key)
-      total = hn::Add(total, weigh_key(chunk_, key, peak, weights_));
+    const Vector<T> total = weigh_keys(chunk_, peak, weights_, [](int64_t, Vector<T>) HWY_ATTR {});
     const Vector<T> keep = exp_of_nonpositive<T>(hn::Sub(old_peak, peak));
     store(peak, &peaks_[head * kLanes<T>]);
     store(hn::MulAdd(keep, load(&totals_[head * kLanes<T>]), total), &totals_[head * kLanes<T>]);

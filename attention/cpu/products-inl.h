@@ -104,13 +104,25 @@ HWY_INLINE Vector<T> score_keys(const T* queries, const KeyChunk<T>& chunk, Head
   return peak;
 }
 
-// Turns a key's scores into area · exp(score − peak), and returns that.
-template <class T>
-HWY_INLINE Vector<T> weigh_key(const KeyChunk<T>& chunk, int64_t key, Vector<T> peak, T* scores) {
-  const Vector<T> weight = hn::Mul(broadcast(chunk.areas[key]),
-                                   exp_of_nonpositive<T>(hn::Sub(load(scores + key * kLanes<T>), peak)));
-  store(weight, scores + key * kLanes<T>);
-  return weight;
+// Turns the scores into area · exp(score − peak), calls visit(key, that weight), and returns their sum. It
+// adds them in small groups, since the errors of one long sum of equal weights would not cancel.
+template <class T, class Visit>
+HWY_INLINE Vector<T> weigh_keys(const KeyChunk<T>& chunk, Vector<T> peak, T* scores, const Visit& visit) {
+  Vector<T> total = hn::Zero(kTag<T>);
+  for (int64_t first = 0; first < chunk.count; first += kKeysAtOnce) {
+    const int64_t end = std::min(first + kKeysAtOnce, chunk.count);
+    Vector<T> sum = hn::Zero(kTag<T>);
+    for (int64_t key = first; key < end; ++key) {
+      T* const score = scores + key * kLanes<T>;
+      const Vector<T> weight =
+          hn::Mul(broadcast(chunk.areas[key]), exp_of_nonpositive<T>(hn::Sub(load(score), peak)));
+      store(weight, score);
+      sum = hn::Add(sum, weight);
+      visit(key, weight);
+    }
+    total = hn::Add(total, sum);
+  }
+  return total;
 }
 
 // tile[c] = keep · tile[c] + Σ_key weights[key] · head[key][c]

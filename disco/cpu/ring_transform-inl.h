@@ -70,8 +70,7 @@ class RingTransform {
   // This one gives up, and returns false, if they hold a bad value.
   bool analyze(const ConstField& field, const std::byte* ring, int64_t width, RingSpectrum<T> spectrum,
                T* work) const {
-    read_points<T>(field, ring, nlon_, width, {work, fft_.sample_stride()});
-    if (!all_good(work)) return false;
+    if (!read_good_samples(field, ring, width, work)) return false;
     const T* half = fft_.analyze(work, work + fft_.buffer_size());
     for_each_vector(spectrum, [&](T* lanes, const Place* places, int64_t count, int64_t part) HWY_ATTR {
       Vector<T> rows[kLanes<T>];
@@ -121,14 +120,23 @@ class RingTransform {
     }
   };
 
-  bool all_good(const T* samples) const {
-    const Vector<T> limit = broadcast(static_cast<T>(kLargestGoodValue));
-    const int64_t stride = fft_.sample_stride();
-    auto good = hn::Eq(limit, limit);
-    _Pragma("GCC unroll 4") for (int64_t point = 0; point < nlon_; ++point) {
-      good = hn::And(good, hn::Le(hn::Abs(load(samples + point * stride)), limit));
-    }
-    return hn::AllTrue(kTag<T>, good);
+  // Testing the values costs nothing here, where the loads take the time.
+  bool read_good_samples(const ConstField& field, const std::byte* ring, int64_t width, T* to) const {
+    bool all_good = false;
+    with_codec<T>(field.element, [&]<class Codec>(Codec) HWY_ATTR {
+      const Vector<T> limit = broadcast(static_cast<T>(kLargestGoodValue));
+      const int64_t from_step = field.channels;
+      const int64_t to_step = fft_.sample_stride();
+      const auto* from = reinterpret_cast<const typename Codec::Stored*>(ring);
+      auto good = hn::FirstN(kTag<T>, kLanes<T>);
+      for (T *at = to, *end = to + nlon_ * to_step; at < end; at += to_step, from += from_step) {
+        const Vector<T> values = width == kLanes<T> ? Codec::read(from) : read_first<T, Codec>(from, width);
+        store(values, at);
+        good = hn::And(good, hn::Le(hn::Abs(values), limit));
+      }
+      all_good = hn::AllTrue(kTag<T>, good);
+    });
+    return all_good;
   }
 
   // Calls visit(channel 0's vector, its lanes' places, how many are real modes, 0 for real or 1 for
