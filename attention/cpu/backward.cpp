@@ -176,14 +176,12 @@ class BackwardTiles {
     const Head<T> values(inputs_.value, head, inputs_.heads);
     const auto scale = static_cast<T>(inputs_.scale);
     Vector<T> peak = broadcast(std::numeric_limits<T>::lowest());
-    for (HeldChunk<T>& chunk : chunks_)
-      peak =
-          score_keys(&queries_[head * key_width_ * kLanes<T>], chunk.keys, keys, scale, peak, chunk.weights);
-
     // g·v is taken relative to that of the best key. This cancels the values' mean, and is exact where one
     // key has all the weight.
     Vector<T> best = hn::Zero(kTag<T>);
     for (HeldChunk<T>& chunk : chunks_) {
+      peak =
+          score_keys(&queries_[head * key_width_ * kLanes<T>], chunk.keys, keys, scale, peak, chunk.weights);
       dot_with_keys(&grads_[head * value_width_ * kLanes<T>], chunk.keys, values,
                     [&](int64_t key, Vector<T> dot) HWY_ATTR {
                       store(dot, chunk.grad_scores + key * kLanes<T>);

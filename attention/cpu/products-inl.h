@@ -75,6 +75,12 @@ HWY_INLINE void dot_with_keys(const T* tile, const KeyChunk<T>& chunk, Head<T> h
       keys[i] = head.data + chunk.points[first + i] * head.stride;
       sum[i] = hn::Zero(kTag<T>);
     }
+    // One head's rows lie too far apart for the processor to see them coming.
+    if (first + kKeysAtOnce < chunk.count) {
+      DISCOSPHERE_UNROLL
+      for (int i = 0; i < kKeysAtOnce; ++i)
+        __builtin_prefetch(head.data + chunk.points[first + kKeysAtOnce + i] * head.stride);
+    }
     const auto add_channel = [&](int64_t c) HWY_ATTR {
       const Vector<T> queries = load(tile + c * kLanes<T>);
       DISCOSPHERE_UNROLL
