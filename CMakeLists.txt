@@ -66,7 +66,7 @@ set(distributed_sources
 set(torch_sources
   attention/attention.cpp attention/autograd.cpp attention/blocks.cpp attention/layer.cpp attention/operators.cpp
   attention/arguments.cpp attention/conditioning.cpp attention/project.cpp attention/random_state.cpp attention/cpu/global.cpp
-  checkpoint/checkpoint.cpp
+  checkpoint/checkpoint.cpp checkpoint/values.cpp
   disco/autograd.cpp disco/conv.cpp disco/operators.cpp
   resample/autograd.cpp resample/operators.cpp resample/resample.cpp
   runtime/memory_layout.cpp runtime/tensors.cpp runtime/threads.cpp)
@@ -105,7 +105,7 @@ set_target_properties(discosphere PROPERTIES INSTALL_RPATH "$ORIGIN;${DISCOSPHER
 set(glue_optimization "$<$<CONFIG:Release>:-O1>")
 target_compile_options(discosphere PRIVATE ${glue_optimization})
 discosphere_compile_together(discosphere modules
-  attention/attention.cpp checkpoint/checkpoint.cpp disco/conv.cpp resample/resample.cpp)
+  attention/attention.cpp checkpoint/checkpoint.cpp checkpoint/values.cpp disco/conv.cpp resample/resample.cpp)
 discosphere_compile_together(discosphere autograd attention/autograd.cpp disco/autograd.cpp resample/autograd.cpp
   runtime/memory_layout.cpp)
 discosphere_compile_together(discosphere attention attention/blocks.cpp attention/cpu/global.cpp attention/layer.cpp

@@ -4,20 +4,25 @@
 #include <discosphere/checkpoint/layer_record.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
+#include <discosphere/checkpoint/values.h>
 #include <discosphere/runtime/names.h>
 #include <discosphere/runtime/saved_layer.h>
 
+#include <functional>
 #include <set>
 
 namespace discosphere {
 namespace detail {
 namespace {
 
-constexpr std::array<Named<at::ScalarType>, 16> kTypes{{{"BOOL", at::kBool},
+constexpr std::array<Named<at::ScalarType>, 19> kTypes{{{"BOOL", at::kBool},
                                                         {"U8", at::kByte},
                                                         {"I8", at::kChar},
                                                         {"F8_E4M3", at::kFloat8_e4m3fn},
                                                         {"F8_E5M2", at::kFloat8_e5m2},
+                                                        {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
+                                                        {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz},
+                                                        {"F8_E8M0", at::kFloat8_e8m0fnu},
                                                         {"U16", at::kUInt16},
                                                         {"I16", at::kShort},
                                                         {"F16", at::kHalf},
@@ -37,6 +42,7 @@ constexpr const char* kTableKey = "discosphere_table";
 template <class Layer>
 struct Parts {
   std::map<std::string, at::Tensor> tensors;
+  std::set<std::string> learned;
   std::map<std::string, Layer*> layers;
 
   template <class Module>
@@ -49,6 +55,7 @@ struct Parts {
         tensors[item.key()] = item.value();
       }
     }
+    for (const auto& item : model.named_parameters()) learned.insert(item.key());
     if (auto* layer = dynamic_cast<Layer*>(&model)) layers[""] = layer;
     for (const auto& item : model.named_modules("", /*include_self=*/false)) {
       if (auto* layer = dynamic_cast<Layer*>(item.value().get())) layers[item.key()] = layer;
@@ -62,25 +69,57 @@ struct Parts {
   }
 };
 
+// Takes every step, or else undoes those that it began.
+class Transaction {
+ public:
+  void run(const std::function<void()>& step, std::function<void()> undo) {
+    undos_.push_back(std::move(undo));
+    try {
+      step();
+    } catch (...) {
+      for (; !undos_.empty(); undos_.pop_back()) {
+        try {
+          undos_.back()();
+        } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it fails as its step did
+        }
+      }
+      throw;
+    }
+  }
+
+ private:
+  std::vector<std::function<void()>> undos_;
+};
+
 void load_parts(const Parts<SavedLayer>& parts, const ModelFile& file, std::optional<Convention> convention) {
   Shapes shapes;
   for (const auto& [name, tensor] : parts.tensors) shapes[name] = tensor.sizes().vec();
-  const LoadPlan plan = plan_load(file.contents(), shapes, parts.descriptions(), convention);
-  std::map<std::string, at::Tensor> values;
+  const LayerDescriptions layers = parts.descriptions();
+  const LoadPlan plan = plan_load(file.contents(), shapes, layers, convention);
+  std::vector<Assignment> assignments;
   for (const auto& [name, source] : plan.sources) {
     const TensorEntry& entry = file.entry(source);
-    const at::Tensor& value = values[name] =
-        at::empty(entry.shape, value_named(kTypes, "tensor type", entry.type));
-    const at::ScalarType type = parts.tensors.at(name).scalar_type();
-    require(at::canCast(value.scalar_type(), type), "tensor \"", name, "\" has the type ",
-            value.scalar_type(), " in the file and ", type, " in the model. Build the model as it was saved");
-    file.read(source, value.mutable_data_ptr());
-    require(type != at::kHalf || value.to(type).isinf().equal(value.to(at::kDouble).isinf()), "tensor \"",
-            name, "\" has values too large for float16; load it into a float32 or bfloat16 model");
+    const at::Tensor saved = at::empty(entry.shape, value_named(kTypes, "tensor type", entry.type));
+    file.read(source, saved.mutable_data_ptr());
+    assignments.push_back({name, saved, parts.tensors.at(name), parts.learned.contains(name)});
   }
+  check_values(assignments);
+
   const at::NoGradGuard no_grad;
-  for (const auto& [name, value] : values) parts.tensors.at(name).copy_(value);
-  for (const auto& [name, table] : plan.tables) parts.layers.at(name)->switch_to(table->spec, table);
+  Transaction transaction;
+  for (Assignment& tensor : assignments) {
+    const at::Tensor before =
+        tensor.live.to(at::kCPU, tensor.live.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+    transaction.run([&] { tensor.live.copy_(tensor.saved); },
+                    [live = tensor.live, before] { live.copy_(before); });
+    tensor.saved.reset();  // makes room for the next backup
+  }
+  for (const auto& entry : plan.tables) {
+    SavedLayer* layer = parts.layers.at(entry.first);
+    transaction.run(
+        [&] { layer->switch_to(entry.second->spec, entry.second); },
+        [layer, before = layers.at(entry.first)] { layer->switch_to(before.spec, before.stencil); });
+  }
 }
 
 }  // namespace

@@ -17,6 +17,8 @@ namespace {
 using Options = std::map<std::string, Json>;
 
 constexpr int kRecordVersion = 1;
+// A layer is compared with a file, or else with a release.
+constexpr std::string_view kInFile = "in the file";
 
 // Two layers may differ in these and still compute the same. Their fingerprints tell.
 const std::set<std::string> kTableOptions{"grid_in",         "grid_out",     "theta_cutoff", "basis_type",
@@ -86,8 +88,11 @@ std::string differing_options(const Json& saved, const Json& live, std::string_v
   std::string text;
   for (const auto& [option, value] : ours) {
     if (ignored.contains(option) || alike(value, theirs[option])) continue;
-    text += concat(text.empty() ? "" : "; ", option, " is ", shown(theirs[option]), ' ', where, " and ",
-                   shown(value), " in the model");
+    text += text.empty() ? "" : "; ";
+    text += option == "convention" && where != kInFile
+                ? concat("the model's convention is ", shown(value), " and not ", shown(theirs[option]))
+                : concat(option, " is ", shown(theirs[option]), ' ', where, " and ", shown(value),
+                         " in the model");
   }
   return text;
 }
@@ -188,9 +193,9 @@ std::shared_ptr<const Stencil> check_against_record(const std::string& name, con
   const bool taken_over = layer.stencil && spec.contains("basis") && spec["basis"].contains("taken_over");
   // A torch-harmonics layer does not say which grids and normalisation its table came from.
   const std::string problem =
-      taken_over ? differing_options(saved, record_json(layer), "in the file",
+      taken_over ? differing_options(saved, record_json(layer), kInFile,
                                      {"grid_in", "grid_out", "basis_norm_mode", "zero_support", "convention"})
-                 : difference(saved, record_json(layer), "in the file");
+                 : difference(saved, record_json(layer), kInFile);
   require(problem.empty(), layer_title(name), " would not compute what was saved: ", problem,
           ". Build it as it was saved");
   if (!taken_over) return nullptr;

@@ -11,11 +11,17 @@ namespace discosphere::detail {
 namespace {
 
 const std::string kOurs = "discosphere.";
+const std::string kFormatKey = "format";
 const std::string kVersionKey = "discosphere.version";
 const std::string kChecksumKey = "discosphere.crc32";
 const std::string kRecordPrefix = "discosphere.layer.";
 const std::string kTablePrefix = "__table__.";
 const std::string kVersion = "1";
+
+// Whether write_model writes this metadata key.
+bool is_written(const std::string& key) {
+  return key == kFormatKey || key == kVersionKey || key == kChecksumKey || key.starts_with(kRecordPrefix);
+}
 
 // Covers the metadata, and each tensor's name, type, shape and bytes, in the order of their names.
 // `add_data(crc, tensor)` continues a CRC over a tensor's bytes.
@@ -40,15 +46,22 @@ void verify(const SafetensorsReader& reader) {
           ", and this discosphere reads version ", kVersion,
           "; upgrade discosphere, unless the file is damaged");
   std::string piece;
-  const std::string found =
-      checksum(reader.metadata(), reader.tensors(), [&](uint32_t crc, const TensorEntry& entry) {
-        for (uint64_t done = 0; done < entry.bytes; done += piece.size()) {
-          piece.resize(std::min<uint64_t>(entry.bytes - done, 1 << 20));
-          reader.read(entry.begin + done, piece.size(), piece.data());
-          crc = crc32(crc, piece);
-        }
-        return crc;
-      });
+  const auto checksum_with = [&](const Metadata& metadata) {
+    return checksum(metadata, reader.tensors(), [&](uint32_t crc, const TensorEntry& entry) {
+      for (uint64_t done = 0; done < entry.bytes; done += piece.size()) {
+        piece.resize(std::min<uint64_t>(entry.bytes - done, 1 << 20));
+        reader.read(entry.begin + done, piece.size(), piece.data());
+        crc = crc32(crc, piece);
+      }
+      return crc;
+    });
+  };
+  // A tool that adds metadata may leave the checksum as it is, or renew it.
+  Metadata written = reader.metadata();
+  const bool added = std::erase_if(written, [](const auto& entry) { return !is_written(entry.first); }) > 0;
+  const std::string found = checksum_with(written);
+  if (added && found != value(kChecksumKey) && checksum_with(reader.metadata()) == value(kChecksumKey))
+    return;
   require(found == value(kChecksumKey), "its checksum is ", found, " and was ", value(kChecksumKey),
           " when it was saved; the file is damaged, so copy or save it again");
 }
@@ -124,7 +137,7 @@ void write_model(const std::filesystem::path& path, std::map<std::string, Tensor
     require(!entry.first.starts_with(kTablePrefix), "a tensor is named \"", entry.first,
             "\", which is reserved; rename it");
   }
-  Metadata metadata{{"format", "pt"}, {kVersionKey, kVersion}};
+  Metadata metadata{{kFormatKey, "pt"}, {kVersionKey, kVersion}};
   for (const auto& [name, layer] : layers) {
     metadata[kRecordPrefix + name] = record_of(layer);
     if (const std::span<const double> table = table_to_store(layer); !table.empty()) {

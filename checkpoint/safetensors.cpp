@@ -19,11 +19,14 @@ constexpr int64_t kMaxJsonDepth = 16;
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kRemedy = "; the file is damaged, so copy or save it again";
 
-constexpr std::array<Named<uint64_t>, 16> kTypeBytes{{{"BOOL", 1},
+constexpr std::array<Named<uint64_t>, 19> kTypeBytes{{{"BOOL", 1},
                                                       {"U8", 1},
                                                       {"I8", 1},
                                                       {"F8_E4M3", 1},
                                                       {"F8_E5M2", 1},
+                                                      {"F8_E4M3FNUZ", 1},
+                                                      {"F8_E5M2FNUZ", 1},
+                                                      {"F8_E8M0", 1},
                                                       {"U16", 2},
                                                       {"I16", 2},
                                                       {"F16", 2},

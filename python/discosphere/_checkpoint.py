@@ -1,5 +1,6 @@
 """Saved models that cannot change silently. The checks themselves are shared with C++."""
 
+import contextlib
 import os
 import warnings
 from collections import Counter
@@ -31,18 +32,37 @@ def _descriptions(layers: dict[str, Layer]) -> dict[str, _native.LayerDescriptio
     return {name: layer._description() for name, layer in layers.items()}
 
 
-def _check_fit(name: str, saved: torch.Tensor, live: torch.Tensor) -> None:
-    if live.is_meta:
-        raise ValueError(f'tensor "{name}" is on the meta device; call model.to_empty(device=...) first')
-    if not torch.can_cast(saved.dtype, live.dtype):
-        raise ValueError(
-            f'tensor "{name}" has the type {saved.dtype} in the file and {live.dtype} in the model. '
-            "Build the model as it was saved"
+def _check_values(saved: _files.State, live: _files.State) -> None:
+    """Both are by the model's names."""
+    for name, tensor in live.items():
+        if tensor.is_meta:
+            raise ValueError(f'tensor "{name}" is on the meta device; call model.to_empty(device=...) first')
+    learned = [isinstance(tensor, torch.nn.Parameter) for tensor in live.values()]
+    if live and (
+        problem := torch.ops.discosphere._load_problem(
+            list(live), [saved[name] for name in live], [tensor.detach() for tensor in live.values()], learned
         )
-    if live.dtype == torch.float16 and not saved.half().isinf().equal(saved.double().isinf()):
-        raise ValueError(
-            f'tensor "{name}" has values too large for float16; load it into a float32 or bfloat16 model'
-        )
+    ):
+        raise ValueError(problem)
+
+
+def _assign(model: torch.nn.Module, values: _files.State, tables: dict[_Convolution, _native.Table]) -> None:
+    """All or nothing: a module's own loading code can fail halfway, and Ctrl-C can come at any time."""
+    state = model.state_dict()
+    backup = [(state[name], state[name].to("cpu", copy=True)) for name in values]
+    attributes = {layer: dict(vars(layer)) for layer in tables}
+    state.update(values)
+    try:
+        model.load_state_dict(state)
+        for layer, table in tables.items():
+            layer._hold(table)
+    except BaseException:
+        for tensor, before in backup:
+            with contextlib.suppress(RuntimeError):  # it fails as its loading did
+                tensor.copy_(before)
+        for layer, earlier in attributes.items():
+            vars(layer).update(earlier)
+        raise
 
 
 def _optional_text(name: str, value: str | None) -> str | None:
@@ -68,34 +88,23 @@ def load(
     pickle holds the model, if that is not evident.
     """
     layers = _layers(model)
-    current = {name: value for name, value in model.state_dict().items() if isinstance(value, torch.Tensor)}
+    state = model.state_dict(keep_vars=True)
+    current = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
     try:
         file = None if _files.is_pickle(path) else _native.ModelFile(os.fsencode(path))
         if file and key is not None:
             raise ValueError(f"key is {key!r}, and safetensors files have no such keys; leave it out")
         saved = _files.read_tensors(file) if file else _files.read_pickle(path, key)
-        shapes = ({name: list(tensor.shape) for name, tensor in state.items()} for state in (saved, current))
+        shapes = ({name: list(tensor.shape) for name, tensor in side.items()} for side in (saved, current))
         sources, tables = _native.plan_load(
             file, next(shapes), next(shapes), _descriptions(layers), _optional_text("convention", convention)
         )
-        for name, tensor in current.items():
-            _check_fit(name, saved[sources[name]], tensor)
+        values = {name: saved[source] for name, source in sources.items()}
+        _check_values(values, current)
     except ValueError as error:
         raise ValueError(f'cannot load "{os.fspath(path)}": {error}') from error.__cause__
-
-    # A module's own loading code can still fail halfway.
-    backup = {name: tensor.to("cpu", copy=True) for name, tensor in current.items()}
-    state = model.state_dict()
-    state.update({name: saved[source] for name, source in sources.items()})
-    try:
-        model.load_state_dict(state)
-    except BaseException:
-        for name, tensor in current.items():
-            tensor.copy_(backup[name])
-        raise
-    for name, layer in layers.items():
-        if name in tables and isinstance(layer, _Convolution):
-            layer._hold(tables[name])
+    convolutions = {name: layer for name, layer in layers.items() if isinstance(layer, _Convolution)}
+    _assign(model, values, {convolutions[name]: table for name, table in tables.items()})
 
 
 def migrate(

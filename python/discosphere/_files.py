@@ -5,7 +5,7 @@ import pickle
 import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -20,6 +20,9 @@ _TYPES = {
     "I8": torch.int8,
     "F8_E4M3": torch.float8_e4m3fn,
     "F8_E5M2": torch.float8_e5m2,
+    "F8_E4M3FNUZ": torch.float8_e4m3fnuz,
+    "F8_E5M2FNUZ": torch.float8_e5m2fnuz,
+    "F8_E8M0": torch.float8_e8m0fnu,
     "U16": torch.uint16,
     "I16": torch.int16,
     "F16": torch.float16,
@@ -35,6 +38,8 @@ _TYPES = {
 _TYPE_NAMES = {dtype: name for name, dtype in _TYPES.items()}
 # Where training scripts and frameworks put the model, beside optimizer state and counters.
 _STATE_KEYS = ("model_state", "state_dict", "model_state_dict", "model", "module")
+# The MS-DOS attribute by which PyTorch's zip reader knows a folder.
+_FOLDER_ATTRIBUTE = 0x10
 
 
 def memory_of(tensor: torch.Tensor) -> tuple[int, int]:
@@ -94,29 +99,49 @@ def _stand_in(name: str) -> type:
     return type("Inert", (_Inert,), {})
 
 
+def _is_zip(file: BinaryIO) -> bool:
+    """By its start, as torch.load decides. Rewinds the file."""
+    file.seek(0)
+    start = file.read(4)
+    file.seek(0)
+    return start == b"PK\x03\x04"
+
+
+def _check_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    """PyTorch leaves a tensor uninitialised, without an error, if it reads nothing from its member."""
+    if member.is_dir() or member.external_attr & _FOLDER_ATTRIBUTE or not member.compress_size:
+        raise zipfile.BadZipFile(f"{member.filename} holds data, and is listed as a folder or as empty")
+    with archive.open(member) as content:
+        # torch.save can be told to leave out the checksums, and never compresses.
+        if not member.CRC and member.compress_type == zipfile.ZIP_STORED:
+            return
+        try:
+            while content.read(1 << 20):
+                pass
+        except zipfile.BadZipFile:
+            raise zipfile.BadZipFile(f"the checksum of {member.filename} is wrong") from None
+
+
 def verify_pickle(path: Path) -> bool:
     """Whether it has checksums, which torch.load does not look at. Raises if one is wrong."""
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        if not all(member.CRC or not member.file_size for member in archive.infolist()):
-            return False  # torch.save can be told to leave them out
-        if damaged := archive.testzip():
-            raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
-    return True
+    with open(path, "rb") as file:
+        if not _is_zip(file):
+            return False
+        archive = zipfile.ZipFile(file)
+        members = [member for member in archive.infolist() if member.file_size or member.CRC]
+        for member in members:
+            _check_member(archive, member)
+        return all(member.CRC for member in members)
 
 
 def _unpickle(path: Path) -> Any:
     try:
         verify_pickle(path)
-        foreign = (
-            torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-        )
-        with (
-            torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]),
-            open(path, "rb") as file,
-        ):
-            return torch.load(file, map_location="cpu", weights_only=True)
+        with open(path, "rb") as file:
+            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(file) if _is_zip(file) else []
+            file.seek(0)
+            with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
+                return torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         reason = str(error.__context__ or error).partition("\n")[0].partition(". ")[0]
         raise ValueError(

@@ -140,6 +140,40 @@ TEST_F(Checkpoint, FilesFromElsewhereNeedTheirConventionAndPicklesTheCommand) {
   EXPECT_REFUSED(ds::load(*current, folder), "no such file");
 }
 
+// With the buffers "a", "b" and so on.
+torch::nn::Module holding(const std::vector<Tensor>& buffers) {
+  torch::nn::Module model;
+  for (size_t i = 0; i < buffers.size(); ++i) model.register_buffer({static_cast<char>('a' + i)}, buffers[i]);
+  return model;
+}
+
+TEST_F(Checkpoint, ValuesThatTheModelCannotHoldAreRefused) {
+  ds::save(holding({at::tensor({1e300}, at::kDouble), at::tensor({2.0}, at::kDouble)}), path);
+  const Tensor wide = at::zeros({1}, at::kDouble);
+  auto narrow = holding({at::zeros({1}), wide});
+  EXPECT_REFUSED(ds::load(narrow, path), "\"a\" holds 1e+300", "too large for float32");
+  auto tied = holding({wide, wide});
+  EXPECT_REFUSED(ds::load(tied, path), "\"a\" and \"b\" are tied");
+  EXPECT_EQ(wide.item<double>(), 0);
+}
+
+TEST_F(Checkpoint, EveryFloat8TypeLoads) {
+  for (const auto type : {at::kFloat8_e4m3fn, at::kFloat8_e4m3fnuz, at::kFloat8_e5m2, at::kFloat8_e5m2fnuz,
+                          at::kFloat8_e8m0fnu}) {
+    ds::save(holding({at::full({1}, 4.0).to(type)}), path);
+    auto model = holding({at::zeros({1})});
+    ds::load(model, path);
+    EXPECT_EQ(model.buffers()[0].item<float>(), 4);
+  }
+}
+
+TEST_F(Checkpoint, ALoadThatFailsHalfwayIsRolledBack) {
+  ds::save(holding({at::ones({2}), at::ones({2}), at::ones({2})}), path);
+  auto model = holding({at::zeros({2}), at::zeros({1}).expand({2}), at::zeros({2})});
+  EXPECT_REFUSED(ds::load(model, path), "single memory location");
+  EXPECT_FALSE(at::cat(model.buffers()).any().item<bool>());
+}
+
 TEST_F(Checkpoint, AFullDiskOrACrashLeavesTheOldFileWhole) {
   Sequential model = network(frozen_layers());
   std::ofstream(path) << "the old file";

@@ -271,6 +271,11 @@ def test_what_a_release_computed_differently_is_refused(path, make, convention, 
     assert_refused(model, path, message, convention=convention)
 
 
+def test_a_refusal_names_the_models_convention_beside_the_release(path):
+    torch.save(conv().state_dict(), path)
+    assert_refused(conv(), path, f"""the model's convention is "{NEW}" and not "{OLD}".""", convention=OLD)
+
+
 def test_values_that_overflow_the_models_type_are_refused(path):
     layer = conv()
     layer.weight.data[0, 0, 0] = 1e6

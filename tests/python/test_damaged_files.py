@@ -2,12 +2,15 @@
 
 import json
 import resource
+import shutil
 import struct
 import zlib
 
 import pytest
+import safetensors.torch
 import torch
 from support import conv
+from torch.utils.serialization import config
 
 import discosphere as ds
 
@@ -56,6 +59,50 @@ def test_every_truncation_and_every_flipped_byte_is_refused(saved):
             path.write_bytes(damaged)
             with pytest.raises(ValueError, match="cannot load"):
                 ds.load(layer, path)
+
+
+def test_a_tool_may_add_metadata(saved):
+    layer, path, content = saved
+    header, data = split(content)
+    header["__metadata__"] |= {"author": "someone", "modelspec.title": "Regen"}
+    safetensors.torch.save_file(safetensors.torch.load(content), path, header["__metadata__"])
+    ds.load(loaded := conv(kernel_shape=1), path)
+    assert torch.equal(loaded.weight, layer.weight)
+    header["__metadata__"]["discosphere.crc32"] = checksum(header, data)
+    path.write_bytes(joined(header, data))
+    ds.load(loaded, path)
+    path.write_bytes(joined(header, data[::-1]))
+    with pytest.raises(ValueError, match="checksum"):
+        ds.load(loaded, path)
+
+
+@pytest.mark.parametrize("checksums", [True, False])
+def test_no_flipped_bit_in_a_pickles_directory_changes_the_values(tmp_path, checksums):
+    layer, path = torch.nn.Linear(5, 3, bias=False), tmp_path / "p.pt"
+    with config.patch({"save.compute_crc32": checksums}):
+        torch.save(layer.state_dict(), path)
+    content, loaded, refused = path.read_bytes(), torch.nn.Linear(5, 3, bias=False), []
+    name = content.rindex(b"p/data/0")
+    # The tensor's entry has 46 bytes before its name, and the records that end the file have 98.
+    for place in (*range(name - 46, name + 8), *range(len(content) - 98, len(content))):
+        for bit in range(8):
+            path.write_bytes(content[:place] + bytes([content[place] ^ 1 << bit]) + content[place + 1 :])
+            loaded.reset_parameters()
+            try:
+                ds.load(loaded, path)
+            except ValueError:
+                refused.append((place, bit))
+            else:
+                assert torch.equal(loaded.weight, layer.weight), (place - name, bit)
+    assert (name - 8, 4) in refused  # it marks the member as a folder
+
+
+def test_a_pickle_that_was_zipped_again_with_its_folders_loads(tmp_path):
+    layer, loaded = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    torch.save(layer.state_dict(), tmp_path / "p.pt")
+    shutil.unpack_archive(tmp_path / "p.pt", tmp_path, "zip")
+    ds.load(loaded, shutil.make_archive(tmp_path / "again", "zip", tmp_path, "p"))
+    assert torch.equal(loaded.weight, layer.weight)
 
 
 def tensor(shape, begin, end, dtype="F32"):
