@@ -6,8 +6,12 @@
 
 namespace discosphere::detail {
 
+// Refuses a NUL character, at which the system would cut the path short and name another file.
+void check_path(const std::filesystem::path& path);
+
 // Writes the pieces to a new file beside `path`, and renames it once it is on disk. Whatever happens, `path`
-// holds either its old content or the whole new one. Throws std::system_error.
+// holds either its old content or the whole new one. Follows links, and throws std::system_error, also for a
+// read-only file.
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> pieces);
 
 }  // namespace discosphere::detail

@@ -1,6 +1,7 @@
 #include <discosphere/checkpoint/checkpoint.h>
 
 #include <discosphere/basis/stencil.h>
+#include <discosphere/checkpoint/atomic_file.h>
 #include <discosphere/checkpoint/layer_record.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
@@ -169,6 +170,7 @@ void save(const torch::nn::Module& model, const std::filesystem::path& path) {
 }
 
 void load(torch::nn::Module& model, const std::filesystem::path& path, std::optional<Convention> convention) {
+  detail::check_path(path);
   try {
     load_parts(detail::Parts<detail::SavedLayer>(model), detail::ModelFile(path), convention);
   } catch (const std::invalid_argument& error) {

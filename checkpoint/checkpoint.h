@@ -12,8 +12,8 @@
 
 namespace discosphere {
 
-// Writes the parameters and buffers, and what each spherical layer computes. If it fails, an earlier file at
-// `path` is still whole.
+// Writes the parameters and buffers, and what each spherical layer computes. Follows links, and refuses a
+// read-only file. If it fails, an earlier file at `path` is still whole.
 void save(const torch::nn::Module& model, const std::filesystem::path& path);
 
 // Throws std::invalid_argument, and leaves the model untouched, unless every layer will compute what was

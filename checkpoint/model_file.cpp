@@ -4,6 +4,7 @@
 #include <discosphere/checkpoint/layer_record.h>
 #include <discosphere/runtime/crc32.h>
 
+#include <cerrno>
 #include <fstream>
 #include <functional>
 
@@ -69,8 +70,13 @@ void verify(const SafetensorsReader& reader) {
 std::unique_ptr<std::istream> opened(const std::filesystem::path& path) {
   // Opening a pipe would wait for a writer.
   auto stream = std::make_unique<std::ifstream>();
-  if (std::filesystem::is_regular_file(path)) stream->open(path, std::ios::binary);
-  require(stream->is_open(), "there is no such file, or it cannot be read; check the path");
+  std::error_code error;
+  if (std::filesystem::is_regular_file(path, error)) {
+    stream->open(path, std::ios::binary);
+    error.assign(errno, std::generic_category());
+  }
+  require(stream->is_open(), "there is no such file, or it cannot be read",
+          error ? concat(" (", error.message(), ')') : "", "; check the path");
   return stream;
 }
 

@@ -3,6 +3,7 @@
 #include "binding.h"
 
 #include <discosphere/basis/stencil_cache.h>
+#include <discosphere/checkpoint/atomic_file.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/checkpoint/takeover.h>
@@ -25,6 +26,11 @@ std::span<const double> doubles_at(Memory memory) {
 template <class Enum>
 std::optional<Enum> maybe(Enum (*named)(std::string_view), const Name& name) {
   return name ? std::optional(named(*name)) : std::nullopt;
+}
+
+// It may quote a file's name or content, which need not be UTF-8.
+py::object message_of(const std::exception& error) {
+  return py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
 }
 
 void write(const std::string& path,
@@ -93,6 +99,7 @@ void bind_checkpoints(py::module_& module) {
                 " bytes, not ", to.second);
         file.read(name, std::bit_cast<void*>(to.first));
       });
+  module.def("check_path", [](const std::string& path) { check_path(path); });
   module.def("is_pickle", &is_pickle);
   module.def("write_model", &write, WithoutGil());
   module.def("plan_load", &plan, WithoutGil());
@@ -109,7 +116,9 @@ void bind_checkpoints(py::module_& module) {
     try {
       if (thrown) std::rethrow_exception(thrown);
     } catch (const std::system_error& error) {
-      PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code().value(), error.what()).ptr());
+      PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code().value(), message_of(error)).ptr());
+    } catch (const std::invalid_argument& error) {
+      PyErr_SetObject(PyExc_ValueError, message_of(error).ptr());
     }
   });
 }

@@ -6,7 +6,7 @@ import sys
 
 import torch
 
-from . import _commands, _library, _native, _self_check
+from . import _commands, _files, _library, _native, _self_check
 
 _TOLERANCE = 1e-4
 
@@ -64,7 +64,7 @@ def main() -> int:
     try:
         arguments.pop("run")(**arguments)
     except (OSError, ValueError) as error:
-        print(f"{arguments['path']}: {error}", file=sys.stderr)
+        print(f"{_files.shown(arguments['path'])}: {error}", file=sys.stderr)
         return 1
     return 0
 

@@ -72,7 +72,7 @@ def _optional_text(name: str, value: str | None) -> str | None:
 def save(model: torch.nn.Module, path: _files.Path) -> None:
     """Writes the model's state, and what each spherical layer computes, as safetensors.
 
-    If it fails, an earlier file at `path` is still whole.
+    Follows links, and refuses a read-only file. If it fails, an earlier file at `path` is still whole.
     """
     layers = _descriptions(_layers(model))
     _files.write(path, model.state_dict(), layers)
@@ -102,7 +102,7 @@ def load(
         values = {name: saved[source] for name, source in sources.items()}
         _check_values(values, current)
     except ValueError as error:
-        raise ValueError(f'cannot load "{os.fspath(path)}": {error}') from error.__cause__
+        raise ValueError(f'cannot load "{_files.shown(path)}": {error}') from error.__cause__
     convolutions = {name: layer for name, layer in layers.items() if isinstance(layer, _Convolution)}
     _assign(model, values, {convolutions[name]: table for name, table in tables.items()})
 

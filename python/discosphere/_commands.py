@@ -62,4 +62,4 @@ def to_safetensors(path: str, key: str | None, output: str) -> None:
         )
     state = _files.read_pickle(path, key)
     _files.write(output, state, {})
-    print(f"wrote {len(state)} tensors to {output}")
+    print(f"wrote {len(state)} tensors to {_files.shown(output)}")

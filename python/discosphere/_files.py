@@ -42,6 +42,11 @@ _STATE_KEYS = ("model_state", "state_dict", "model_state_dict", "model", "module
 _FOLDER_ATTRIBUTE = 0x10
 
 
+def shown(path: Path) -> str:
+    """For messages, which must be printable even if the name is not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def memory_of(tensor: torch.Tensor) -> tuple[int, int]:
     """For a contiguous CPU tensor, which must outlive the use of the result."""
     return tensor.data_ptr(), tensor.nbytes
@@ -66,6 +71,7 @@ def write(path: Path, state: Mapping[str, Any], layers: dict[str, _native.LayerD
 
 
 def is_pickle(path: Path) -> bool:
+    _native.check_path(os.fsencode(path))
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError("it is not a file; give the path of the checkpoint itself")
     with open(path, "rb") as file:

@@ -174,6 +174,24 @@ TEST_F(Checkpoint, ALoadThatFailsHalfwayIsRolledBack) {
   EXPECT_FALSE(at::cat(model.buffers()).any().item<bool>());
 }
 
+TEST_F(Checkpoint, SavingFollowsLinksAndRespectsReadOnlyFiles) {
+  auto model = holding({at::ones({2})});
+  fs::create_symlink(path.filename(), folder / "latest");
+  ds::save(model, folder / "latest");
+  EXPECT_TRUE(fs::is_symlink(folder / "latest") && fs::is_regular_file(path));
+  fs::permissions(path, fs::perms::owner_read);
+  EXPECT_REFUSED(ds::save(model, folder / "latest"), "read-only", "Permission denied");
+}
+
+TEST_F(Checkpoint, ABadPathIsExplained) {
+  auto model = holding({at::ones({2})});
+  ds::save(model, path);
+  EXPECT_REFUSED(ds::save(model, path.string() + '\0' + ".new"), "NUL");
+  EXPECT_REFUSED(ds::load(model, path.string() + '\0' + ".new"), "NUL");
+  EXPECT_REFUSED(ds::save(model, folder / std::string(300, 'x')), "cannot write", "too long");
+  EXPECT_REFUSED(ds::load(model, folder / std::string(300, 'x')), "cannot load", "too long");
+}
+
 TEST_F(Checkpoint, AFullDiskOrACrashLeavesTheOldFileWhole) {
   Sequential model = network(frozen_layers());
   std::ofstream(path) << "the old file";
