@@ -1,13 +1,19 @@
-"""The Python tests' flags.
+"""The Python tests' flags, and their rule for skips.
 
-Until pytest knows them, it takes "cuda" in `--device cuda` for a path, and looks no deeper than this folder.
+Until pytest knows the flags, it takes "cuda" in `--device cuda` for a path, and looks no deeper than this
+folder.
 """
+
+import os
 
 import hypothesis
 import pytest
 import torch
 
 import discosphere as ds
+
+# A test may skip itself in CI only for want of these. There is no GPU, and .ci/run itself insists on nvcc.
+EXCUSES = ("--device cuda", "nvcc")
 
 
 def pytest_addoption(parser):
@@ -38,6 +44,26 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--device"):
         config.hook.pytest_deselected(items=[item for item in items if "device" not in item.fixturenames])
         items[:] = [item for item in items if "device" in item.fixturenames]
+
+
+def failed_if_skipped_in_ci(report, config):
+    """There a skip means that an install or an earlier step failed. The GPU check makes do with less."""
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false") and not config.getoption("--device")
+    if in_ci and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if not any(excuse in reason for excuse in EXCUSES):
+            report.outcome, report.longrepr = "failed", f"CI is set, so this may not skip itself. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return failed_if_skipped_in_ci((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return failed_if_skipped_in_ci((yield), item.config)
 
 
 @pytest.fixture(scope="session")
