@@ -50,7 +50,7 @@ set(public_headers discosphere.h attention/attention.h basis/convention.h basis/
 set(basis_sources
   basis/basis_functions.cpp basis/convention.cpp basis/filter_basis.cpp basis/footprint.cpp basis/grid.cpp
   basis/normalization.cpp basis/quadrature.cpp basis/release_rules.cpp basis/spec.cpp basis/stencil.cpp
-  basis/stencil_cache.cpp basis/stencil_spec.cpp runtime/executor.cpp)
+  basis/stencil_cache.cpp basis/stencil_spec.cpp runtime/executor.cpp runtime/fork.cpp runtime/interrupt.cpp)
 set(kernel_sources
   attention/neighborhood.cpp attention/cpu/backward.cpp attention/cpu/forward.cpp attention/cpu/projection.cpp
   disco/algorithm.cpp disco/cost_model.cpp disco/execute.cpp disco/plan.cpp disco/ring_rank.cpp disco/symmetry.cpp

@@ -1,6 +1,7 @@
 #include <discosphere/attention/attention.h>
 
 #include <discosphere/attention/layer.h>
+#include <discosphere/runtime/fork.h>
 #include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/require.h>
 
@@ -71,6 +72,7 @@ double AttentionCore::resolved_cutoff() const { return neighborhood_->cutoff; }
 
 void AttentionCore::reset_parameters() {
   const at::NoGradGuard no_grad;
+  const NoFork no_fork;  // LibTorch locks its generator to draw
   for (const at::Tensor& weight : {q_weights, k_weights, v_weights, proj_weights}) {
     const double bound = std::sqrt(6 / static_cast<double>(weight.size(0) + weight.size(1)));  // Xavier
     weight.uniform_(-bound, bound);

@@ -3,6 +3,7 @@
 #include <discosphere/basis/release_rules.h>
 #include <discosphere/basis/spec.h>
 #include <discosphere/runtime/cache.h>
+#include <discosphere/runtime/interrupt.h>
 
 #include <cmath>
 #include <limits>
@@ -22,6 +23,7 @@ std::string spec_of(const Grid& in_grid, const Grid& out_grid, const Json& cutof
 bool every_point_has_a_neighbor(const Footprint& footprint) {
   for (int64_t ring = 0; ring < footprint.target().nlat; ++ring) {
     for (int64_t phase = 0; phase < footprint.phases(); ++phase) {
+      check_interrupt(phase);
       const auto reaches = [&](const Arc& arc) { return footprint.run(arc, phase).length > 0; };
       if (std::ranges::none_of(footprint.arcs(ring), reaches)) return false;
     }
@@ -39,7 +41,10 @@ Neighborhood neighborhood_from(const Json& fields, std::string_view spec) {
   const Grid in = grid_from_json(fields.at("in"));
   const Grid out = grid_from_json(fields.at("out"));
   const Convention convention = convention_named(fields.at("convention").get<std::string>());
-  if (fields.at("cutoff").is_null()) return {in, out, std::nullopt, 0, false, convention, std::string(spec)};
+  if (fields.at("cutoff").is_null()) {
+    in.weights();  // computed now, and not in the first call
+    return {in, out, std::nullopt, 0, false, convention, std::string(spec)};
+  }
 
   const bool early = rules_of(convention).early_neighborhood;
   require(

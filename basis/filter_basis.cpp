@@ -2,6 +2,7 @@
 
 #include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/limits.h>
+#include <discosphere/runtime/interrupt.h>
 #include <discosphere/runtime/names.h>
 
 #include <algorithm>
@@ -101,6 +102,7 @@ FilterBasis FilterBasis::custom_batched(int64_t size, BatchFunction function, co
                            std::span<const double> u, std::span<const double> phi, std::span<double> values) {
     function(u, phi, values);
     for (size_t i = 0; i < values.size(); ++i) {
+      detail::check_interrupt(static_cast<int64_t>(i));
       require(std::isfinite(values[i]), "function ", i % size, " of the custom basis is ", values[i],
               " at u = ", u[i / size], ", phi = ", phi[i / size], "; it must be finite on the whole disk");
     }

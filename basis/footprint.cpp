@@ -1,6 +1,8 @@
 #include <discosphere/basis/footprint.h>
 
 #include <discosphere/basis/limits.h>
+#include <discosphere/basis/quadrature.h>
+#include <discosphere/runtime/interrupt.h>
 #include <discosphere/runtime/require.h>
 
 #include <algorithm>
@@ -32,7 +34,68 @@ Range rings_within(const std::vector<double>& colatitudes, double centre, double
           std::ranges::upper_bound(colatitudes, centre + radius) - colatitudes.begin()};
 }
 
+// Two grids, with their rings where they are or where they roughly are.
+struct RingPairs {
+  const Grid& source;
+  const Grid& target;
+  const std::vector<double>& source_rings;
+  const std::vector<double>& target_rings;
+  double radius;
+
+  int64_t count() const {
+    int64_t pairs = 0;
+    for (const double a : target_rings) pairs += rings_within(source_rings, a, radius).size();
+    return pairs;
+  }
+
+  // Calls visit(source ring, first step, length) for each arc of a target ring.
+  template <class Visit>
+  void for_each_arc(int64_t target_ring, const Visit& visit) const {
+    check_interrupt();
+    const int64_t circle = std::lcm(source.nlon(), target.nlon());
+    const double steps_per_radian = static_cast<double>(circle) / (2 * pi);
+    const double centre = (target.first_longitude() - source.first_longitude()) * steps_per_radian;
+    const double a = target_rings[target_ring];
+    const Range rings = rings_within(source_rings, a, radius);
+    for (int64_t i = rings.begin; i < rings.end; ++i) {
+      const double width = half_width(a, source_rings[i], radius);
+      const auto first = static_cast<int64_t>(std::ceil(centre - width * steps_per_radian));
+      const auto last = static_cast<int64_t>(std::floor(centre + width * steps_per_radian));
+      const int64_t length = width == pi ? circle : std::min(last - first + 1, circle);
+      if (length > 0) visit(i, first, length);
+    }
+  }
+
+  bool has_more_taps_than(int64_t most) const {
+    int64_t taps = 0;
+    for (int64_t ring = 0; ring < target.nlat() && taps <= most; ++ring)
+      for_each_arc(ring, [&](int64_t, int64_t, int64_t length) { taps += length; });
+    return taps > most;
+  }
+};
+
+[[noreturn]] void refuse_size(const Grid& source, const Grid& target, double radius) {
+  refuse("theta_cutoff ", radius / kRadiusPerCutoff, " between the grids ", source, " and ", target,
+         " needs too large a table; use a smaller cutoff, fewer basis functions, or longitude counts "
+         "with a larger common divisor");
+}
+
 }  // namespace
+
+// Rough rings move no distance by more than their errors, so a disk that much smaller holds no more points.
+void check_size_roughly(const Grid& source, const Grid& target, double radius, int64_t max_taps) {
+  const std::vector<double> sources = rough_colatitudes(source);
+  const std::vector<double> targets = rough_colatitudes(target);
+  if (sources.empty() && targets.empty()) return;
+  const auto error = [](const std::vector<double>& rough) {
+    return rough.empty() ? 0 : kRoughError * pi / static_cast<double>(rough.size());
+  };
+  const RingPairs pairs{source, target, sources.empty() ? source.colatitudes() : sources,
+                        targets.empty() ? target.colatitudes() : targets,
+                        radius - error(sources) - error(targets)};
+  if (pairs.radius > 0 && (pairs.count() > kMaxRingPairs || pairs.has_more_taps_than(max_taps)))
+    refuse_size(source, target, radius);
+}
 
 Footprint::Footprint(GridSize source, GridSize target)
     : source_(source),
@@ -42,30 +105,16 @@ Footprint::Footprint(GridSize source, GridSize target)
 
 Footprint::Footprint(const Grid& source, const Grid& target, double radius, int64_t max_taps)
     : Footprint(size_of(source), size_of(target)) {
-  const auto refuse_size = [&] {
-    refuse("theta_cutoff ", radius / kRadiusPerCutoff, " between the grids ", source, " and ", target,
-           " needs too large a table; use a smaller cutoff, fewer basis functions, or longitude counts "
-           "with a larger common divisor");
-  };
-  int64_t pairs = 0;
-  for (const double a : target.colatitudes()) pairs += rings_within(source.colatitudes(), a, radius).size();
-  if (pairs > kMaxRingPairs) refuse_size();
-
-  const double steps_per_radian = static_cast<double>(circle()) / (2 * pi);
-  const double centre = (target.first_longitude() - source.first_longitude()) * steps_per_radian;
+  check_size_roughly(source, target, radius, max_taps);
+  const RingPairs pairs{source, target, source.colatitudes(), target.colatitudes(), radius};
+  if (pairs.count() > kMaxRingPairs) refuse_size(source, target, radius);
   ring_begin_.push_back(0);
-  for (const double a : target.colatitudes()) {
-    const Range rings = rings_within(source.colatitudes(), a, radius);
-    for (int64_t i = rings.begin; i < rings.end; ++i) {
-      const double width = half_width(a, source.colatitudes()[i], radius);
-      const auto first = static_cast<int64_t>(std::ceil(centre - width * steps_per_radian));
-      const auto last = static_cast<int64_t>(std::floor(centre + width * steps_per_radian));
-      const int64_t length = width == pi ? circle() : std::min(last - first + 1, circle());
-      if (length <= 0) continue;
-      arcs_.push_back({i, first, length, taps_});
+  for (int64_t ring = 0; ring < target_.nlat; ++ring) {
+    pairs.for_each_arc(ring, [&](int64_t source_ring, int64_t first, int64_t length) {
+      arcs_.push_back({source_ring, first, length, taps_});
       taps_ += length;
-      if (taps_ > max_taps) refuse_size();
-    }
+      if (taps_ > max_taps) refuse_size(source, target, radius);
+    });
     ring_begin_.push_back(std::ssize(arcs_));
   }
 }
@@ -81,6 +130,7 @@ Footprint Footprint::reversed() const {
   result.arcs_.resize(arcs_.size());
   std::vector<int64_t> next = result.ring_begin_;
   for (int64_t ring = 0; ring < target_.nlat; ++ring) {
+    check_interrupt();
     for (const Arc& arc : arcs(ring)) {
       const int64_t last = arc.length - 1;
       result.arcs_[next[arc.source_ring]++] = {ring, -(arc.first + last), arc.length,
@@ -94,6 +144,7 @@ Footprint Footprint::within(RingWindow window) const {
   Footprint result({window.in.size(), source_.nlon}, {window.out.size(), target_.nlon});
   result.ring_begin_.push_back(0);
   for (int64_t ring = window.out.begin; ring < window.out.end; ++ring) {
+    check_interrupt();
     for (const Arc& arc : arcs(ring)) {
       if (arc.source_ring < window.in.begin || arc.source_ring >= window.in.end) continue;
       result.arcs_.push_back({arc.source_ring - window.in.begin, arc.first, arc.length, result.taps_});
@@ -132,6 +183,7 @@ double covering_radius(const Grid& source, const Grid& target) {
   }
   double worst = 0;
   for (const double a : target.colatitudes()) {
+    check_interrupt();
     double nearest = 1;
     for (const double b : source.colatitudes()) {
       nearest = std::min(nearest, haversine(a - b) + std::sin(a) * std::sin(b) * haversine(gap));

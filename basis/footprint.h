@@ -106,6 +106,9 @@ class Footprint {
   std::vector<Arc> arcs_;
 };
 
+// Refuses, without computing a large grid's rings, nearly every footprint that would be refused with them.
+void check_size_roughly(const Grid& source, const Grid& target, double radius, int64_t max_taps);
+
 // The greatest distance from a target point to its nearest source point.
 double covering_radius(const Grid& source, const Grid& target);
 

@@ -6,6 +6,7 @@
 #include <discosphere/runtime/names.h>
 
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -20,12 +21,13 @@ using std::numbers::pi;
 struct Rule {
   detail::Rings (*rings)(int64_t);
   int64_t fewest_rings;
+  std::vector<double> (*rough)(int64_t) = nullptr;
 };
 
 constexpr std::array<detail::Named<Rule>, 5> kRules{{
-    {"equiangular", {detail::clenshaw_curtis_rings, 2}},
-    {"legendre-gauss", {detail::gauss_legendre_rings, 1}},
-    {"lobatto", {detail::gauss_lobatto_rings, 2}},
+    {"equiangular", {detail::clenshaw_curtis_rings, 2, detail::rough_clenshaw_curtis}},
+    {"legendre-gauss", {detail::gauss_legendre_rings, 1, detail::rough_gauss_legendre}},
+    {"lobatto", {detail::gauss_lobatto_rings, 2, detail::rough_gauss_lobatto}},
     {"equiangular-trapezoidal", {detail::trapezoidal_rings, 2}},
     {"equidistant", {detail::equidistant_rings, 2}},
 }};
@@ -74,13 +76,35 @@ void normalize_weights(std::vector<double>& weights) {
 
 }  // namespace
 
+// A named grid's rings are computed on first use, so that a layer can refuse its other options before that.
 struct Grid::Data {
-  std::string name;
-  detail::Rings rings;
-  int64_t nlon;
-  double first_longitude;
+  Data(std::string_view name, Rule rule, int64_t nlat, int64_t nlon)
+      : name(name), rule(rule), nlat(nlat), nlon(nlon) {}
+  Data(detail::Rings rings, int64_t nlon, double first_longitude)
+      : nlat(std::ssize(rings.weights)),
+        nlon(nlon),
+        first_longitude(first_longitude),
+        computed(new detail::Rings(std::move(rings))) {}
+  ~Data() { delete computed; }
 
-  size_t bytes() const { return 2 * sizeof(double) * rings.weights.size(); }
+  // If two threads race, both get the rings that arrived first.
+  const detail::Rings& rings() const {
+    if (computed == nullptr) {
+      const auto* fresh = new detail::Rings(rule.rings(nlat));
+      const detail::Rings* none = nullptr;
+      if (!computed.compare_exchange_strong(none, fresh)) delete fresh;
+    }
+    return *computed;
+  }
+
+  size_t bytes() const { return 2 * sizeof(double) * nlat; }
+
+  std::string name = "custom";
+  Rule rule{};
+  int64_t nlat;
+  int64_t nlon;
+  double first_longitude = 0;
+  mutable std::atomic<const detail::Rings*> computed{nullptr};
 };
 
 Grid::Grid(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
@@ -97,9 +121,8 @@ Grid Grid::named(std::string_view name, int64_t nlat, int64_t nlon) {
   const Rule rule = detail::value_named(kRules, "grid", name);
   check_size(nlat, rule.fewest_rings, nlon);
   static detail::Cache<Data> cache;  // the rules cost nlat² operations
-  return Grid(cache.get(detail::concat(name, ' ', nlat, ' ', nlon), [&] {
-    return std::make_shared<const Data>(Data{std::string(name), rule.rings(nlat), nlon, 0});
-  }));
+  return Grid(cache.get(detail::concat(name, ' ', nlat, ' ', nlon),
+                        [&] { return std::make_shared<const Data>(name, rule, nlat, nlon); }));
 }
 
 Grid Grid::from_rings(std::vector<double> colatitudes, std::vector<double> weights, int64_t nlon,
@@ -112,20 +135,28 @@ Grid Grid::from_rings(std::vector<double> colatitudes, std::vector<double> weigh
   normalize_weights(weights);
   require(std::abs(first_longitude) <= 4 * pi, "first_longitude is ", first_longitude,
           "; expected radians between -4 pi and 4 pi");
-  return Grid(std::make_shared<const Data>(
-      Data{"custom", {std::move(colatitudes), std::move(weights)}, nlon, first_longitude}));
+  return Grid(std::make_shared<const Data>(detail::Rings{std::move(colatitudes), std::move(weights)}, nlon,
+                                           first_longitude));
 }
 
 const std::string& Grid::name() const { return data_->name; }
-int64_t Grid::nlat() const { return std::ssize(data_->rings.weights); }
+int64_t Grid::nlat() const { return data_->nlat; }
 int64_t Grid::nlon() const { return data_->nlon; }
-const std::vector<double>& Grid::colatitudes() const { return data_->rings.colatitudes; }
-const std::vector<double>& Grid::weights() const { return data_->rings.weights; }
+const std::vector<double>& Grid::colatitudes() const { return data_->rings().colatitudes; }
+const std::vector<double>& Grid::weights() const { return data_->rings().weights; }
 double Grid::first_longitude() const { return data_->first_longitude; }
 
 bool Grid::operator==(const Grid& other) const {
-  return nlon() == other.nlon() && first_longitude() == other.first_longitude() &&
-         data_->rings == other.data_->rings;
+  if (data_ == other.data_) return true;
+  return nlat() == other.nlat() && nlon() == other.nlon() && first_longitude() == other.first_longitude() &&
+         data_->rings() == other.data_->rings();
+}
+
+std::vector<double> detail::rough_colatitudes(const Grid& grid) {
+  constexpr int64_t kQuickRings = 1024;  // computed in about 10 ms
+  const Grid::Data& data = *grid.data_;
+  if (data.nlat <= kQuickRings || data.rule.rough == nullptr || data.computed != nullptr) return {};
+  return data.rule.rough(data.nlat);
 }
 
 std::ostream& operator<<(std::ostream& stream, const Grid& grid) {

@@ -10,6 +10,13 @@
 
 namespace discosphere {
 
+class Grid;
+
+namespace detail {
+// Estimates for a grid whose rings are still to be computed, at length. Empty for any other.
+std::vector<double> rough_colatitudes(const Grid& grid);
+}  // namespace detail
+
 // Rings of constant colatitude, north first, each with evenly spaced longitudes running east.
 // An immutable value that is cheap to copy. Angles are in radians.
 class Grid {
@@ -41,6 +48,7 @@ class Grid {
   bool operator==(const Grid& other) const;
 
  private:
+  friend std::vector<double> detail::rough_colatitudes(const Grid& grid);
   struct Data;
   explicit Grid(std::shared_ptr<const Data> data);
 

@@ -1,5 +1,7 @@
 #include <discosphere/basis/normalization.h>
 
+#include <discosphere/runtime/interrupt.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -21,6 +23,7 @@ void Normalizer::for_each_value(int64_t ring, std::span<double> values, const Vi
     const double area =
         options_.in_grid.weights()[arc.source_ring] / static_cast<double>(2 * options_.in_grid.nlon());
     for (int64_t n = 0; n < arc.length; ++n) {
+      check_interrupt(arc.tap + n);
       for (int64_t k = 0; k < size_; ++k, ++position) visit(k, values[position], area, position);
     }
   }

@@ -1,5 +1,7 @@
 #include <discosphere/basis/quadrature.h>
 
+#include <discosphere/runtime/interrupt.h>
+
 #include <cmath>
 #include <numbers>
 
@@ -18,6 +20,7 @@ template <class NorthernRing>
 Rings mirrored(int64_t count, const NorthernRing& northern_ring) {
   Rings rings{std::vector<double>(count), std::vector<double>(count)};
   for (int64_t i = 0; 2 * i < count; ++i) {
+    check_interrupt();
     const Ring ring = northern_ring(static_cast<double>(i));
     const int64_t mirror = count - 1 - i;
     rings.colatitudes[i] = i == mirror ? pi / 2 : ring.colatitude;
@@ -67,6 +70,14 @@ Rings evenly_spaced_in_z(int64_t count, int64_t intervals) {
   return rings;
 }
 
+// Colatitudes that leave `margin` spacings to each pole.
+std::vector<double> evenly_spaced(int64_t count, double margin) {
+  const double spacing = pi / (static_cast<double>(count - 1) + 2 * margin);
+  std::vector<double> colatitudes;
+  for (int64_t i = 0; i < count; ++i) colatitudes.push_back((static_cast<double>(i) + margin) * spacing);
+  return colatitudes;
+}
+
 }  // namespace
 
 // w_i = (c_i / N) · (1 − Σ_{k=1}^{N/2} b_k cos(2kθ_i) / (4k² − 1)) with N = count − 1, where c_i is 1 at
@@ -110,6 +121,17 @@ Rings gauss_lobatto_rings(int64_t count) {
     const double value = legendre(degree, theta).value;
     return Ring{theta, 2 / (eigenvalue * value * value)};
   });
+}
+
+std::vector<double> rough_clenshaw_curtis(int64_t count) { return evenly_spaced(count, 0); }
+
+std::vector<double> rough_gauss_legendre(int64_t count) { return evenly_spaced(count, 0.75); }
+
+std::vector<double> rough_gauss_lobatto(int64_t count) {
+  std::vector<double> colatitudes = evenly_spaced(count, 0.25);
+  colatitudes.front() = 0;
+  colatitudes.back() = pi;
+  return colatitudes;
 }
 
 Rings trapezoidal_rings(int64_t count) { return evenly_spaced_in_z(count, count - 1); }

@@ -20,4 +20,11 @@ Rings gauss_lobatto_rings(int64_t count);
 Rings trapezoidal_rings(int64_t count);
 Rings equidistant_rings(int64_t count);
 
+// The first three rules cost count² operations. These give their colatitudes at once, to within
+// kRoughError · π / count.
+inline constexpr double kRoughError = 0.04;
+std::vector<double> rough_clenshaw_curtis(int64_t count);
+std::vector<double> rough_gauss_legendre(int64_t count);
+std::vector<double> rough_gauss_lobatto(int64_t count);
+
 }  // namespace discosphere::detail

@@ -3,6 +3,7 @@
 #include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/normalization.h>
+#include <discosphere/runtime/interrupt.h>
 #include <discosphere/runtime/require.h>
 
 #include <algorithm>
@@ -68,6 +69,7 @@ void for_each_place(const StencilOptions& options, const Footprint& footprint, i
     const double in = options.in_grid.colatitudes()[arc.source_ring];
     const RingView view = options.transposed ? RingView(in, out) : RingView(out, in);
     for (int64_t n = 0; n < arc.length; ++n) {
+      check_interrupt(arc.tap + n);
       const auto steps = static_cast<double>(wrap(sign * (arc.first + n), circle));
       const double turn = steps / static_cast<double>(circle) + offset;
       visit(arc.tap + n, view.at(turn - std::floor(turn)));
@@ -79,9 +81,10 @@ void for_each_place(const StencilOptions& options, const Footprint& footprint, i
 void for_each_ring(const Footprint& footprint, Range rings, const Executor& executor,
                    const Executor::Task& task) {
   const auto parts = split_by_cost(rings.size(), executor.fine_parts(), [&](int64_t i) {
+    check_interrupt();
     return static_cast<double>(footprint.ring_taps(rings.begin + i) + 1);
   });
-  executor.run(std::ssize(parts), [&](int64_t part) {
+  run_interruptibly(executor, std::ssize(parts), [&](int64_t part) {
     for (int64_t i = parts[part].begin; i < parts[part].end; ++i) task(rings.begin + i);
   });
 }
@@ -128,8 +131,8 @@ struct RingSampler {
 
 // The user's function is called once and on this thread: it need not be thread-safe, and may be Python.
 void sample_user_basis(const StencilOptions& options, const Executor& executor, Stencil& stencil) {
-  std::vector<double> u(stencil.forward.taps());
-  std::vector<double> phi(u.size());
+  std::vector<double> u = zeros_interruptibly(stencil.forward.taps());
+  std::vector<double> phi = zeros_interruptibly(stencil.forward.taps());
   for_each_ring(stencil.forward, all_rings(stencil.forward), executor, [&](int64_t ring) {
     for_each_place(options, stencil.forward, ring, [&](int64_t tap, Polar place) {
       u[tap] = std::min(place.r / (kRadiusPerCutoff * options.cutoff), 1.0);
@@ -170,10 +173,16 @@ StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid
                                        std::optional<double> cutoff,
                                        std::optional<Normalization> normalization, ZeroSupport zero_support,
                                        Convention convention, bool transposed) {
+  const Grid& centres = transposed ? in_grid : out_grid;
+  // The default cutoff comes from the rings, and is more than this.
+  if (!cutoff && !rough_colatitudes(centres).empty()) {
+    check_size_roughly(in_grid, out_grid, pi / static_cast<double>(centres.nlat() + 1),
+                       kMaxTableValues / basis.size());
+  }
   return {in_grid,
           out_grid,
           basis,
-          resolve_cutoff(cutoff, transposed ? in_grid : out_grid, convention),
+          resolve_cutoff(cutoff, centres, convention),
           normalization.value_or(rules_of(convention).default_normalization),
           zero_support,
           convention,
@@ -192,7 +201,7 @@ Stencil build_stencil(const StencilOptions& options, const Executor& executor) {
   RingSampler sampler(options);
   const Footprint& footprint = sampler.footprint;
   Stencil stencil = empty_stencil(footprint, options.basis.size());
-  stencil.values.resize(footprint.taps() * stencil.basis_size);
+  stencil.values = zeros_interruptibly(footprint.taps() * stencil.basis_size);
   if (definition_of(options.basis).user_function) sample_user_basis(options, executor, stencil);
   for_each_ring(footprint, all_rings(footprint), executor,
                 [&](int64_t ring) { sampler.sample(ring, ring_values(stencil, ring)); });
@@ -208,6 +217,7 @@ Stencil cut_stencil(const Stencil& whole, RingWindow window) {
   for (int64_t ring = window.out.begin; ring < window.out.end; ++ring) {
     for (const Arc& arc : whole.forward.arcs(ring)) {
       if (arc.source_ring < window.in.begin || arc.source_ring >= window.in.end) continue;
+      check_interrupt();
       const auto first = whole.values.begin() + arc.tap * whole.basis_size;
       part.values.insert(part.values.end(), first, first + arc.length * whole.basis_size);
     }
@@ -221,7 +231,7 @@ Stencil build_window(const StencilOptions& options, RingWindow window, std::span
   RingSampler sampler(options);
   Stencil band = empty_stencil(sampler.footprint.within({{0, options.in_grid.nlat()}, window.out}),
                                options.basis.size());
-  band.values.resize(band.forward.taps() * band.basis_size);
+  band.values = zeros_interruptibly(band.forward.taps() * band.basis_size);
   for_each_ring(sampler.footprint, window.out, executor, [&](int64_t ring) {
     const std::span<double> values = ring_values(band, ring - window.out.begin);
     sampler.sample(ring, values);
@@ -234,7 +244,8 @@ std::vector<double> pooled_magnitudes(const StencilOptions& options, const Execu
   if (options.normalization != Normalization::Mean) return {};
   RingSampler sampler(options);
   for_each_ring(sampler.footprint, all_rings(sampler.footprint), executor, [&](int64_t ring) {
-    std::vector<double> values(sampler.footprint.ring_taps(ring) * options.basis.size());
+    std::vector<double> values =
+        zeros_interruptibly(sampler.footprint.ring_taps(ring) * options.basis.size());
     sampler.sample(ring, values);
   });
   return sampler.normalizer.pooled();

@@ -2,6 +2,7 @@
 
 #include <discosphere/basis/basis_functions.h>
 #include <discosphere/runtime/cache.h>
+#include <discosphere/runtime/interrupt.h>
 #include <discosphere/runtime/require.h>
 
 #include <bit>
@@ -18,8 +19,9 @@ Cache<Stencil>& stencils() {
 // bits, such as signs, reach the low ones.
 std::string digest(std::span<const double> values) {
   uint64_t hash = 0xcbf29ce484222325;
-  for (const double value : values) {
-    hash = (hash ^ std::bit_cast<uint64_t>(value)) * 0x100000001b3;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    check_interrupt(i);
+    hash = (hash ^ std::bit_cast<uint64_t>(values[i])) * 0x100000001b3;
     hash ^= hash >> 32;
   }
   return concat(std::hex, hash);

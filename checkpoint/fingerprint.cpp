@@ -2,6 +2,7 @@
 
 #include <discosphere/attention/neighborhood.h>
 #include <discosphere/resample/interpolation.h>
+#include <discosphere/runtime/interrupt.h>
 
 #include <cmath>
 
@@ -34,8 +35,10 @@ void for_each_tap(const Footprint& footprint, const Visit& visit) {
   for (int64_t ring = 0; ring < footprint.target().nlat; ++ring) {
     for (const Arc& arc : footprint.arcs(ring)) {
       const uint64_t key = mixed(mixed(0, ring), arc.source_ring);
-      for (int64_t n = 0; n < arc.length; ++n)
+      for (int64_t n = 0; n < arc.length; ++n) {
+        check_interrupt(arc.tap + n);
         visit(mixed(key, wrap(arc.first + n, footprint.circle())), arc, arc.tap + n);
+      }
     }
   }
 }

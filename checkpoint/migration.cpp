@@ -4,6 +4,7 @@
 #include <discosphere/basis/spec.h>
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/checkpoint/layer_record.h>
+#include <discosphere/runtime/interrupt.h>
 
 #include <cmath>
 
@@ -19,6 +20,7 @@ std::vector<double> ring_sums(const Stencil& old, const Stencil& fresh, Range ri
   std::vector<double> sums(old.basis_size);
   for (int64_t ring = rings.begin; ring < rings.end; ++ring) {
     for (const Arc& arc : old.forward.arcs(ring)) {
+      check_interrupt();
       for (int64_t i = arc.tap * old.basis_size; i < (arc.tap + arc.length) * old.basis_size; ++i) {
         sums[i % old.basis_size] += visit(old.values[i], fresh.values[i], i % old.basis_size);
       }

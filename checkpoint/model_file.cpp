@@ -3,6 +3,7 @@
 #include <discosphere/basis/spec.h>
 #include <discosphere/checkpoint/layer_record.h>
 #include <discosphere/runtime/crc32.h>
+#include <discosphere/runtime/interrupt.h>
 
 #include <cerrno>
 #include <fstream>
@@ -50,6 +51,7 @@ void verify(const SafetensorsReader& reader) {
   const auto checksum_with = [&](const Metadata& metadata) {
     return checksum(metadata, reader.tensors(), [&](uint32_t crc, const TensorEntry& entry) {
       for (uint64_t done = 0; done < entry.bytes; done += piece.size()) {
+        check_interrupt();
         piece.resize(std::min<uint64_t>(entry.bytes - done, 1 << 20));
         reader.read(entry.begin + done, piece.size(), piece.data());
         crc = crc32(crc, piece);

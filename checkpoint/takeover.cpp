@@ -1,5 +1,6 @@
 #include <discosphere/checkpoint/takeover.h>
 
+#include <discosphere/runtime/interrupt.h>
 #include <discosphere/runtime/require.h>
 
 #include <algorithm>
@@ -23,8 +24,9 @@ std::optional<std::vector<double>> values_on_taps(const StencilOptions& options,
     return static_cast<int64_t>(value);
   };
   const int64_t nlon = footprint.source().nlon;
-  std::vector<double> values(footprint.taps() * size);
+  std::vector<double> values = zeros_interruptibly(footprint.taps() * size);
   for (size_t i = 0; i < count; ++i) {
+    check_interrupt(static_cast<int64_t>(i));
     if (table.values[i] == 0) continue;
     const int64_t column = index(table.columns[i], footprint.source().points());
     const std::span<const Arc> arcs = footprint.arcs(index(table.rows[i], footprint.target().nlat));
@@ -44,6 +46,7 @@ bool rebuilds(const StencilOptions& options, std::span<const double> values, con
   if (stencil.values.size() != values.size()) return false;
   int64_t i = 0;
   for (int64_t ring = 0; ring < stencil.forward.target().nlat; ++ring) {
+    check_interrupt();
     double error = 0;
     double magnitude = 0;
     for (const int64_t end = i + stencil.forward.ring_taps(ring) * stencil.basis_size; i < end; ++i) {

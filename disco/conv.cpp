@@ -3,6 +3,7 @@
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/disco/operators.h>
 #include <discosphere/disco/plan.h>
+#include <discosphere/runtime/fork.h>
 #include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/threads.h>
 
@@ -87,6 +88,7 @@ OptionalTensor DiscoConvCore::stored_table() const { return stored_values(stenci
 
 void DiscoConvCore::reset_parameters() {
   const at::NoGradGuard no_grad;
+  const NoFork no_fork;  // LibTorch locks its generator to draw
   weight.normal_(0, 1 / std::sqrt(static_cast<double>(weight.size(1) * weight.size(2))));
   if (bias.defined()) bias.zero_();
 }

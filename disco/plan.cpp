@@ -3,6 +3,7 @@
 #include <discosphere/basis/limits.h>
 #include <discosphere/disco/cost_model.h>
 #include <discosphere/disco/symmetry.h>
+#include <discosphere/runtime/interrupt.h>
 
 #include <algorithm>
 #include <array>
@@ -21,6 +22,7 @@ RingSplit split_rings(const CostModel& model, const Plan& plan, Algorithm algori
   std::array<double, 2> best{0, 0};  // up to the previous ring, by that ring's path
   std::vector<std::array<bool, 2>> changed;
   for (int64_t ring = 0; ring < model.rings(); ++ring) {
+    check_interrupt(ring);
     const double edge = algorithm == Algorithm::Auto ? model.band_edge(plan.hub, ring) : 0;
     const std::array<double, 2> cost{
         algorithm == Algorithm::Spectral ? kNever : model.direct(plan.direct_kernel, ring),

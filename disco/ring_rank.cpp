@@ -1,5 +1,7 @@
 #include <discosphere/disco/ring_rank.h>
 
+#include <discosphere/runtime/interrupt.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -68,11 +70,14 @@ const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoi
         static_cast<int64_t>((1 - kLeastSaving) * static_cast<double>(stencil.basis_size * nlon) /
                              static_cast<double>(nlon + combining_points(stencil.basis_size)));
     auto rings = std::make_shared<std::vector<ReducedRing>>(nlat, ReducedRing{stencil.basis_size, {}, {}});
+    size_t bytes = 0;
     for (int64_t ring = 0; ring < nlat; ++ring) {
       if (footprint.ring_taps(ring) > kMostTaps) continue;
+      check_interrupt();
       const ReducedRing& made = (*rings)[ring] = reduce(functions_on(stencil, footprint, ring), most_rank);
-      stencil.attachments->bytes += (made.values.size() + made.shares.size()) * sizeof(double);
+      bytes += (made.values.size() + made.shares.size()) * sizeof(double);
     }
+    stencil.attachments->bytes += bytes;
     return rings;
   });
 }

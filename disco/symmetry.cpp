@@ -1,5 +1,7 @@
 #include <discosphere/disco/symmetry.h>
 
+#include <discosphere/runtime/interrupt.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -20,6 +22,7 @@ class Comparison {
 
   // `other` is negative where the footprint has no such tap.
   void add(int64_t tap, int64_t other) {
+    check_interrupt(tap);
     const int64_t size = stencil_.basis_size;
     for (int64_t k = 0; k < size; ++k) {
       const double a = stencil_.values[tap * size + k];

@@ -17,5 +17,6 @@ using Table = NamedStencil;
 inline Table held_table(const std::shared_ptr<const Stencil>& stencil) { return {stencil->spec, stencil}; }
 
 void bind_checkpoints(py::module_& module);
+void listen_for_signals();
 
 }  // namespace discosphere::detail

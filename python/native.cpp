@@ -38,6 +38,8 @@ std::vector<double> from_bytes(std::string_view bytes) {
 void bind_grid(py::module_& module) {
   py::class_<Grid>(module, "Grid")
       .def_static("named", &Grid::named)
+      .def(
+          "compute", [](const Grid& grid) { grid.weights(); }, WithoutGil())
       .def_static("from_rings", &Grid::from_rings)
       .def_property_readonly("name", &Grid::name)
       .def_property_readonly("nlat", &Grid::nlat)
@@ -90,6 +92,7 @@ void bind_convolution(py::module_& module) {
   };
   py::class_<Table>(module, "Table")
       .def(py::init([=](const std::string& spec, std::string_view stored_values) {
+        const py::gil_scoped_release without_gil;
         return Table{spec, is_stored(spec) ? shared_stencil(spec, from_bytes(stored_values), torch_executor())
                                            : nullptr};
       }))
@@ -101,11 +104,13 @@ void bind_convolution(py::module_& module) {
       .def(
           "built", [](const Table& table) { return held_table(table.find(torch_executor())); }, WithoutGil())
       .def("values", [](const Table& table) { return to_bytes(table.find(torch_executor())->values); })
-      .def("plan",
-           [](const Table& table, int64_t in, int64_t out, int64_t groups, std::string_view algorithm) {
-             return describe(plan_for(*table.find(torch_executor()), checked_mixing(in, out, groups),
-                                      algorithm_named(algorithm)));
-           });
+      .def(
+          "plan",
+          [](const Table& table, int64_t in, int64_t out, int64_t groups, std::string_view algorithm) {
+            return describe(plan_for(*table.find(torch_executor()), checked_mixing(in, out, groups),
+                                     algorithm_named(algorithm)));
+          },
+          WithoutGil());
   module.def("check_algorithm", [](std::string_view name) { algorithm_named(name); });
   module.def("name_table", &name_table, WithoutGil());
   module.def("check_groups",
@@ -120,13 +125,18 @@ void bind_attention(py::module_& module) {
       .def("default_scale", [](const Disks& disks, int64_t channels, int64_t heads) {
         return disks.object->default_scale(channels, heads);
       });
-  module.def("local_neighborhood",
-             [](const Grid& in, const Grid& out, std::optional<double> cutoff, std::string_view convention) {
-               return Disks{local_neighborhood(in, out, cutoff, convention_named(convention))};
-             });
-  module.def("global_neighborhood", [](const Grid& in, const Grid& out, std::string_view convention) {
-    return Disks{global_neighborhood(in, out, convention_named(convention))};
-  });
+  module.def(
+      "local_neighborhood",
+      [](const Grid& in, const Grid& out, std::optional<double> cutoff, std::string_view convention) {
+        return Disks{local_neighborhood(in, out, cutoff, convention_named(convention))};
+      },
+      WithoutGil());
+  module.def(
+      "global_neighborhood",
+      [](const Grid& in, const Grid& out, std::string_view convention) {
+        return Disks{global_neighborhood(in, out, convention_named(convention))};
+      },
+      WithoutGil());
   module.def("check_attention_widths", &check_attention_widths);
   module.def("check_scale", &check_scale);
   module.def("check_dropout", &check_dropout);
@@ -138,16 +148,20 @@ PoolGrid pool_grid(const py::object& grid) {
 }
 
 void bind_resampling(py::module_& module) {
-  module.def("interpolation_spec", [](const Grid& in, const Grid& out, std::string_view mode) {
-    return interpolation_spec(in, out, resample_mode_named(mode));
-  });
+  module.def(
+      "interpolation_spec",
+      [](const Grid& in, const Grid& out, std::string_view mode) {
+        return interpolation_spec(in, out, resample_mode_named(mode));
+      },
+      WithoutGil());
   module.def("pooling_spec", [](int64_t dimensions, const Numbers& size, const Numbers& stride,
                                 const Numbers& padding, const py::object& grid) {
     return pooling_spec(dimensions, size, stride, padding, pool_grid(grid));
   });
-  module.def("pooled_grid", [](std::string_view spec, const Grid& input) {
-    return shared_pooling(spec)->pooled_grid(input);
-  });
+  module.def(
+      "pooled_grid",
+      [](std::string_view spec, const Grid& input) { return shared_pooling(spec)->pooled_grid(input); },
+      WithoutGil());
 }
 
 void bind_splits(py::module_& module) {
@@ -169,6 +183,7 @@ void bind_splits(py::module_& module) {
 
 // NOLINTNEXTLINE: the macro's expansion is not ours to change
 PYBIND11_MODULE(_native, module) {
+  listen_for_signals();
   bind_grid(module);
   bind_filter_basis(module);
   bind_convolution(module);

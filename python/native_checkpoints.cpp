@@ -85,11 +85,15 @@ void bind_checkpoints(py::module_& module) {
   py::class_<LayerDescription>(module, "LayerDescription")
       .def(py::init([](std::string spec, std::map<std::string, double> numbers,
                        std::vector<std::string> defaults, const Table* table) {
+        const py::gil_scoped_release without_gil;
         return LayerDescription{std::move(spec), std::move(numbers), std::move(defaults),
                                 table ? table->find(torch_executor()) : nullptr};
       }));
   py::class_<ModelFile>(module, "ModelFile")
-      .def(py::init([](const std::string& path) { return std::make_unique<ModelFile>(path); }), WithoutGil())
+      .def(py::init([](const std::string& path) {
+        const py::gil_scoped_release without_gil;
+        return std::make_unique<ModelFile>(path);
+      }))
       .def_property_readonly("has_checksum", &ModelFile::has_checksum)
       .def_property_readonly("shapes", [](const ModelFile& file) { return file.contents().shapes; })
       .def_property_readonly("records", [](const ModelFile& file) { return file.contents().records; })
@@ -104,12 +108,15 @@ void bind_checkpoints(py::module_& module) {
   module.def("write_model", &write, WithoutGil());
   module.def("plan_load", &plan, WithoutGil());
   module.def("take_over", &take_over, WithoutGil());
-  module.def("plan_migration", [](const std::string& name, const LayerDescription& layer,
-                                  const Name& convention, const Name& zero_support, bool owns_weights) {
-    const Migration migration = plan_migration(name, layer, maybe(convention_named, convention),
-                                               maybe(zero_support_named, zero_support), owns_weights);
-    return std::tuple(migration.obstacle, migration.spec, migration.factors);
-  });
+  module.def(
+      "plan_migration",
+      [](const std::string& name, const LayerDescription& layer, const Name& convention,
+         const Name& zero_support, bool owns_weights) {
+        const Migration migration = plan_migration(name, layer, maybe(convention_named, convention),
+                                                   maybe(zero_support_named, zero_support), owns_weights);
+        return std::tuple(migration.obstacle, migration.spec, migration.factors);
+      },
+      WithoutGil());
 
   // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature
   py::register_local_exception_translator([](std::exception_ptr thrown) {

@@ -100,6 +100,7 @@ Range Interpolation::source_rings(Range out_rings) const {
 }
 
 std::string interpolation_spec(const Grid& in_grid, const Grid& out_grid, ResampleMode mode) {
+  for (const Grid* grid : {&in_grid, &out_grid}) grid->weights();  // computed now, and not in the first call
   return write_spec(
       kInterpolationKind,
       {{"in", grid_to_json(in_grid)}, {"out", grid_to_json(out_grid)}, {"mode", name_of(mode)}});

@@ -1,6 +1,8 @@
 // Objects derived from an immutable one, made on first use and kept for as long as it lives.
 #pragma once
 
+#include <discosphere/runtime/fork.h>
+
 #include <atomic>
 #include <map>
 #include <memory>
@@ -29,7 +31,7 @@ class Attachments {
   std::atomic<size_t> bytes{0};
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::map<std::string, std::shared_ptr<void>> objects_;
 };
 

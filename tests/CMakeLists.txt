@@ -6,7 +6,7 @@ target_compile_options(oracle PRIVATE -ffp-contract=off)
 # Tables and kernels, without LibTorch.
 set(kernel_tests
   kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/plan_test.cpp
-  kernels/resample_test.cpp kernels/stencil_test.cpp)
+  kernels/process_test.cpp kernels/resample_test.cpp kernels/stencil_test.cpp)
 add_executable(kernel_tests ${kernel_tests} $<TARGET_OBJECTS:discosphere_kernels>)
 target_link_libraries(kernel_tests PRIVATE oracle hwy::hwy GTest::gtest_main)
 add_test(NAME kernels COMMAND kernel_tests)

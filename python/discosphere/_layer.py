@@ -1,5 +1,7 @@
 """What all layers share."""
 
+import os
+import threading
 from typing import ClassVar
 
 import torch
@@ -7,6 +9,10 @@ import torch
 from . import _native
 from ._arguments import Integers, wants_contiguous
 from .quadrature import Grid, _layer_grid
+
+# Held while weights are drawn. PyTorch locks its generator for that, and a forked child would find it locked.
+drawing = threading.RLock()
+os.register_at_fork(before=drawing.acquire, after_in_parent=drawing.release, after_in_child=drawing.release)
 
 
 def _has_channels_last(tensor: torch.Tensor) -> bool:

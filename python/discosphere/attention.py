@@ -6,7 +6,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, number, optional_number
-from ._layer import GridLayer
+from ._layer import GridLayer, drawing
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from .quadrature import Grid
 
@@ -99,8 +99,9 @@ class _Attention(GridLayer):
 
     def reset_parameters(self) -> None:
         """Leaves a learned scale as it is: its starting value is the caller's."""
-        for weight in self._weights():
-            torch.nn.init.xavier_uniform_(weight)
+        with drawing:
+            for weight in self._weights():
+                torch.nn.init.xavier_uniform_(weight)
         for offset in (*self._biases(), self.q_norm_weights, self.k_norm_weights):
             if offset is not None:
                 torch.nn.init.zeros_(offset)

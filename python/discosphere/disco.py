@@ -8,7 +8,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, optional_number, text, warn_the_caller
-from ._layer import GridLayer
+from ._layer import GridLayer, drawing
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from .filter_basis import FilterBasis
 from .quadrature import Grid
@@ -95,7 +95,8 @@ class _Convolution(GridLayer):
         _Convolution.reset_parameters(self)
 
     def reset_parameters(self) -> None:
-        torch.nn.init.normal_(self.weight, std=1 / math.sqrt(self.groupsize * self.kernel_size))
+        with drawing:
+            torch.nn.init.normal_(self.weight, std=1 / math.sqrt(self.groupsize * self.kernel_size))
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
 

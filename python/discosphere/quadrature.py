@@ -19,7 +19,8 @@ class Grid:
 
     def __init__(self, name: str, nlat: int, nlon: int) -> None:
         """A named grid: equiangular, legendre-gauss, lobatto, equiangular-trapezoidal or equidistant."""
-        self._native = _native.Grid.named(text("grid", name), integer("nlat", nlat), integer("nlon", nlon))
+        self._native = _named(text("grid", name), nlat, nlon)
+        self._native.compute()
 
     @staticmethod
     def from_rings(
@@ -88,6 +89,11 @@ class Grid:
         )
 
 
+def _named(name: str, nlat: int, nlon: int) -> _native.Grid:
+    """Its rings are computed on first use, which takes seconds for the largest."""
+    return _native.Grid.named(name, integer("nlat", nlat), integer("nlon", nlon))
+
+
 def _wrap(native: _native.Grid) -> Grid:
     grid = Grid.__new__(Grid)
     grid._native = native
@@ -100,7 +106,7 @@ def _layer_grid(side: str, grid: str | Grid, shape: Integers) -> Grid:
     if len(sizes) != 2:
         raise ValueError(f"{side}_shape is {shape!r}; expected (nlat, nlon)")
     if not isinstance(grid, Grid):
-        return Grid(text(f"grid_{side}", grid), *sizes)
+        return _wrap(_named(text(f"grid_{side}", grid), *sizes))
     if grid.shape != sizes:
         raise ValueError(
             f"grid_{side} is {grid} and the shape given for it is {sizes}; expected {grid.shape}"

@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include <discosphere/basis/quadrature.h>
+
 #include <numbers>
 #include <numeric>
 
@@ -56,6 +58,29 @@ TEST(Grid, BadArgumentsAreRefused) {
   EXPECT_REFUSED(Grid::from_rings({1, 2}, {1}, 4), "1 weights for 2");
   EXPECT_REFUSED(Grid::from_rings({1, 2}, {1, 0}, 4), "weights[1] is 0");
   EXPECT_REFUSED(Grid::from_rings({1, 2}, {}, 4, NAN), "first_longitude");
+}
+
+TEST(Grid, RoughColatitudesAreAsCloseAsStatedUntilTheRingsAreComputed) {
+  for (const char* name : {"equiangular", "legendre-gauss", "lobatto"}) {
+    const Grid grid = Grid::named(name, 1031, 3);
+    const std::vector<double> rough = ds::detail::rough_colatitudes(grid);
+    ASSERT_EQ(std::ssize(rough), grid.nlat());
+    for (size_t i = 0; i < rough.size(); ++i)
+      EXPECT_NEAR(rough[i], grid.colatitudes()[i], ds::detail::kRoughError * pi / 1031) << name << ' ' << i;
+    EXPECT_TRUE(ds::detail::rough_colatitudes(grid).empty());
+  }
+}
+
+TEST(Grid, ATableAtTheLimitIsBuiltAndOnePastItIsRefusedBeforeTheRingsAreComputed) {
+  const auto footprint = [](const Grid& grid, int64_t max_taps) {
+    return ds::detail::Footprint(grid, grid, 0.02, max_taps);
+  };
+  const Grid grid = Grid::lobatto(1033, 64);
+  EXPECT_REFUSED(footprint(grid, 1000), "too large a table");
+  EXPECT_FALSE(ds::detail::rough_colatitudes(grid).empty());
+  const Grid twin = Grid::from_rings(ds::detail::gauss_lobatto_rings(1033).colatitudes, {}, 64);
+  const int64_t taps = footprint(twin, INT64_MAX).taps();
+  EXPECT_EQ(footprint(grid, taps).taps(), taps);
 }
 
 }  // namespace
