@@ -25,6 +25,13 @@ void CallNotes::note_parameter(const std::string& name, const OptionalTensor& pa
     note(name, concat(parameter->scalar_type(), parameter->sizes(), gradient_note(*parameter)));
 }
 
+void CallNotes::note_values(const std::string& name, const at::Tensor& tensor) {
+  if (!compares() || tensor.is_meta()) return;
+  const at::Tensor values = tensor.detach().to(at::kCPU, at::kDouble).contiguous();
+  for (int64_t i = 0; i < values.numel(); ++i)
+    note(values.numel() == 1 ? name : concat(name, '[', i, ']'), values.const_data_ptr<double>()[i]);
+}
+
 void CallNotes::note_block(const std::string& name, const at::Tensor& block, const Patch& patch) {
   const int64_t rings = patch.rings.size();
   const int64_t longitudes = patch.longitudes.size();
@@ -41,7 +48,7 @@ void CallNotes::note_block(const std::string& name, const at::Tensor& block, con
 }
 
 void CallNotes::compare() const {
-  if (call_.first || device_.is_cpu()) check_agreement(facts_, problem_, call_.mesh, device_);
+  if (compares()) check_agreement(facts_, problem_, call_.mesh, device_);
   TORCH_CHECK(problem_.empty(), problem_);
 }
 

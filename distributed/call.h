@@ -35,12 +35,16 @@ class CallNotes {
     facts_[name] = concat(std::setprecision(12), value);
   }
   void note_parameter(const std::string& name, const OptionalTensor& parameter);
+  // For a small tensor.
+  void note_values(const std::string& name, const at::Tensor& tensor);
   void note_block(const std::string& name, const at::Tensor& block, const Patch& patch);
 
   // Collective. Throws on every rank if any has something wrong.
   void compare() const;
 
  private:
+  bool compares() const { return call_.first || device_.is_cpu(); }
+
   const SplitCall& call_;
   Facts facts_;
   std::string problem_;

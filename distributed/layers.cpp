@@ -62,7 +62,11 @@ at::Tensor split_attention(const Qkv& fields, const AttentionParameters& paramet
   notes.note_block("query", query, call.split->layout.out);
   notes.note("the value", value.is_same(key) ? "the key" : "not the key");
   notes.note("num_heads", heads);
+  const at::Tensor tensor_scale = parameters.learned_scale.value_or(at::Tensor());
+  const bool per_channel =
+      tensor_scale.defined() && (tensor_scale.dim() == 0 || tensor_scale.numel() == tensor_scale.size(-1));
   notes.note("scale", scale);
+  if (per_channel) notes.note_values("the tensor scale", tensor_scale);
   for (size_t i = 0; i < 4; ++i) {
     const std::string name = std::array{"q", "k", "v", "proj"}[i];
     notes.note_parameter(name + "_weights", parameters.weights[i]);
@@ -71,11 +75,8 @@ at::Tensor split_attention(const Qkv& fields, const AttentionParameters& paramet
   notes.note_parameter("q_norm_weights", parameters.query_gain);
   notes.note_parameter("the learned scale", parameters.learned_scale);
   notes.compare();
-  if (present(parameters.learned_scale)) {
-    const at::Tensor& learned = *parameters.learned_scale;
-    TORCH_CHECK(learned.dim() == 0 || learned.numel() == learned.size(-1), "scale has shape ",
-                learned.sizes(), "; a split layer takes one number, or one per channel");
-  }
+  TORCH_CHECK(!tensor_scale.defined() || per_channel, "scale has shape ", tensor_scale.sizes(),
+              "; a split layer takes one number, or one per channel");
 
   const at::Tensor queries = output_band(query, call);
   const at::Tensor keys = input_band(key, call);

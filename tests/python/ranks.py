@@ -164,12 +164,17 @@ def disagree(_folder):
     def conv(cutoff=0.5, channels=3):
         return dd.DistributedDiscreteContinuousConvS2(4, channels, FINE, FINE, 3, theta_cutoff=cutoff)
 
+    def attention(scale):
+        return dd.DistributedNeighborhoodAttentionS2(4, FINE, FINE, scale=scale, theta_cutoff=0.5)
+
     x = block(torch.ones(2, 4, *FINE))
     for message, layer, field in (
         (r"theta_cutoff is 0\.[56] here.* and 0\.[56] on polar rank", conv(0.6 if odd else 0.5), x),
         (r"bias is Float\[[35]\]", conv(channels=5 if odd else 3), x),
         ("ranks disagree", dd.DistributedResampleS2(*FINE, *FINE) if odd else conv(), x),
         (r"input is Float with batch and channels \[[12], 4\]", conv(), x[:1] if odd else x),
+        (r"scale is 0\.2?5 here.* and 0\.2?5 on", attention(torch.tensor(0.25 if odd else 0.5)), x),
+        (r"scale\[3\] is [12] here", attention(torch.nn.Parameter(torch.tensor([1, 1, 1, 1.0 + odd]))), x),
         ("needing a gradient", conv(), x.clone().requires_grad_(odd)),
         (
             r"polar rank 1, azimuth rank 1, input has shape \[2, 4, 5, 7\].*6, 7\)",
@@ -179,6 +184,7 @@ def disagree(_folder):
     ):
         with pytest.raises(RuntimeError, match=message):
             layer(field)
+    attention(torch.tensor([1, 2, 3, 4.0]))(x)
     layer = conv()
     layer(x).sum().backward()  # the groups still work
     layer.bias.grad = None if odd else layer.bias.grad
