@@ -45,12 +45,14 @@ endforeach()
 
 set(public_headers discosphere.h attention/attention.h basis/convention.h basis/filter_basis.h basis/grid.h
   checkpoint/checkpoint.h disco/algorithm.h disco/conv.h distributed/distributed.h distributed/mesh.h
-  resample/pool_grid.h resample/resample.h resample/resample_mode.h runtime/layer_description.h runtime/saved_layer.h)
+  resample/pool_grid.h resample/resample.h resample/resample_mode.h
+  runtime/fixed_options.h runtime/layer_description.h runtime/saved_layer.h)
 
 set(basis_sources
-  basis/basis_functions.cpp basis/convention.cpp basis/filter_basis.cpp basis/footprint.cpp basis/grid.cpp
-  basis/normalization.cpp basis/quadrature.cpp basis/release_rules.cpp basis/spec.cpp basis/stencil.cpp
-  basis/stencil_cache.cpp basis/stencil_spec.cpp runtime/executor.cpp runtime/fork.cpp runtime/interrupt.cpp)
+  basis/band_areas.cpp basis/basis_functions.cpp basis/convention.cpp basis/filter_basis.cpp basis/footprint.cpp
+  basis/grid.cpp basis/normalization.cpp basis/quadrature.cpp basis/release_rules.cpp basis/spec.cpp basis/stencil.cpp
+  basis/stencil_cache.cpp basis/stencil_spec.cpp basis/warnings.cpp
+  runtime/executor.cpp runtime/fixed_options.cpp runtime/fork.cpp runtime/interrupt.cpp runtime/warning.cpp)
 set(kernel_sources
   attention/neighborhood.cpp attention/cpu/backward.cpp attention/cpu/forward.cpp attention/cpu/projection.cpp
   disco/algorithm.cpp disco/cost_model.cpp disco/execute.cpp disco/plan.cpp disco/ring_rank.cpp disco/symmetry.cpp
@@ -69,7 +71,7 @@ set(torch_sources
   checkpoint/checkpoint.cpp checkpoint/values.cpp
   disco/autograd.cpp disco/conv.cpp disco/operators.cpp
   resample/autograd.cpp resample/operators.cpp resample/resample.cpp
-  runtime/memory_layout.cpp runtime/tensors.cpp runtime/threads.cpp)
+  runtime/memory_layout.cpp runtime/tensors.cpp runtime/threads.cpp runtime/torch_warnings.cpp)
 
 # Grids and tables. Fused multiply-adds would round the older conventions' knots differently by machine.
 add_library(discosphere_basis SHARED ${basis_sources})

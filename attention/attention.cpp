@@ -1,9 +1,11 @@
 #include <discosphere/attention/attention.h>
 
 #include <discosphere/attention/layer.h>
+#include <discosphere/basis/warnings.h>
 #include <discosphere/runtime/fork.h>
 #include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/require.h>
+#include <discosphere/runtime/warning.h>
 
 #include <cmath>
 
@@ -28,6 +30,12 @@ std::shared_ptr<const Neighborhood> neighborhood_of(const Options& options, bool
 
 at::Tensor attend_functional(const Qkv& projected, const AttentionFuncOptions& options, bool local) {
   const auto neighborhood = neighborhood_of(options, local, kDefaultConvention);
+  if (const std::string warning = cutoff_warning(neighborhood->cutoff); !warning.empty()) {
+    neighborhood->attachments->get<bool>("warned", [&] {
+      warn(warning);
+      return std::make_shared<bool>();
+    });
+  }
   check_field(projected[0], "query", options.out_grid().nlat(), options.out_grid().nlon());
   check_field(projected[2], "value", options.in_grid().nlat(), options.in_grid().nlon());
   const int64_t width = projected[0].size(1);
@@ -38,6 +46,19 @@ at::Tensor attend_functional(const Qkv& projected, const AttentionFuncOptions& o
   return laid_out(output, options.memory_format(), projected[0]);
 }
 
+const char* changed_attention_option(const AttentionOptions& built, const AttentionOptions& now) {
+  return first_changed({{"in_channels", built.in_channels() == now.in_channels()},
+                        {"in_grid", built.in_grid() == now.in_grid()},
+                        {"out_grid", built.out_grid() == now.out_grid()},
+                        {"k_channels", built.k_channels() == now.k_channels()},
+                        {"out_channels", built.out_channels() == now.out_channels()},
+                        {"learn_scale", built.learn_scale() == now.learn_scale()},
+                        {"qk_norm", built.qk_norm() == now.qk_norm()},
+                        {"bias", built.bias() == now.bias()},
+                        {"convention", built.convention() == now.convention()},
+                        {"cutoff", built.cutoff() == now.cutoff()}});
+}
+
 }  // namespace
 
 void AttentionCore::build(torch::nn::Module& module) {
@@ -45,7 +66,9 @@ void AttentionCore::build(torch::nn::Module& module) {
   const int64_t keys = options.k_channels().value_or(in);
   const int64_t out = options.out_channels().value_or(in);
   check_attention_widths(in, keys, out, options.num_heads());
-  neighborhood_ = neighborhood_of(options, local_, options.convention());
+  const auto earlier = std::exchange(neighborhood_, neighborhood_of(options, local_, options.convention()));
+  if (neighborhood_ != earlier) warn(cutoff_warning(neighborhood_->cutoff));  // a clone does not warn again
+  fixed_.remember(options, changed_attention_option);
 
   const auto parameter = [&](bool wanted, const char* name, at::IntArrayRef shape) {
     return wanted ? module.register_parameter(name, torch::empty(shape)) : at::Tensor();
@@ -92,6 +115,7 @@ AttentionParameters AttentionCore::parameter_set() const {
 }
 
 AttentionSettings AttentionCore::settings(bool training) const {
+  fixed_.check(options);
   return {neighborhood_, options.num_heads(), scale.defined() ? 1 : initial_scale(),
           training ? options.dropout() : 0, std::nullopt};
 }
@@ -122,6 +146,7 @@ void AttentionCore::switch_to(const std::string& spec, const std::shared_ptr<con
   neighborhood_ = shared_neighborhood(spec);
   options.convention(neighborhood_->convention);
   if (local_) options.cutoff(neighborhood_->cutoff);
+  fixed_.remember(options, changed_attention_option);
 }
 
 void AttentionCore::print_options(std::ostream& stream) const {

@@ -7,6 +7,7 @@
 
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/grid.h>
+#include <discosphere/runtime/fixed_options.h>
 #include <discosphere/runtime/saved_layer.h>
 
 #include <torch/arg.h>
@@ -102,6 +103,7 @@ class AttentionCore : public SavedLayer {
   at::Tensor rescaled_parameter() const override { return q_bias; }
   double initial_scale() const;
 
+  FixedOptions<AttentionOptions> fixed_;
   bool local_;
   std::shared_ptr<const Neighborhood> neighborhood_;
 };

@@ -31,12 +31,6 @@ bool every_point_has_a_neighbor(const Footprint& footprint) {
   return true;
 }
 
-// To four digits, so that the printed number itself is enough.
-double rounded_up(double value) {
-  const double unit = std::pow(10.0, std::floor(std::log10(value)) - 3);
-  return (std::floor(value / unit + 1e-6) + 1) * unit;
-}
-
 Neighborhood neighborhood_from(const Json& fields, std::string_view spec) {
   const Grid in = grid_from_json(fields.at("in"));
   const Grid out = grid_from_json(fields.at("out"));
@@ -56,8 +50,7 @@ Neighborhood neighborhood_from(const Json& fields, std::string_view spec) {
   Footprint footprint(in, out, kRadiusPerCutoff * cutoff, std::numeric_limits<int64_t>::max());
   if (!every_point_has_a_neighbor(footprint)) {
     refuse("theta_cutoff ", cutoff, " leaves a point of ", out, " with no neighbour on ", in,
-           "; the smallest cutoff that gives every point one is ",
-           rounded_up(covering_radius(in, out) / kRadiusPerCutoff));
+           "; the smallest cutoff that gives every point one is ", smallest_cutoff(in, out));
   }
   return {in, out, std::move(footprint), cutoff, early, convention, std::string(spec)};
 }

@@ -34,6 +34,12 @@ Range rings_within(const std::vector<double>& colatitudes, double centre, double
           std::ranges::upper_bound(colatitudes, centre + radius) - colatitudes.begin()};
 }
 
+// To four digits, so that the printed number itself is enough.
+double rounded_up(double value) {
+  const double unit = std::pow(10.0, std::floor(std::log10(value)) - 3);
+  return (std::floor(value / unit + 1e-6) + 1) * unit;
+}
+
 // Two grids, with their rings where they are or where they roughly are.
 struct RingPairs {
   const Grid& source;
@@ -191,6 +197,14 @@ double covering_radius(const Grid& source, const Grid& target) {
     worst = std::max(worst, nearest);
   }
   return 2 * std::asin(std::sqrt(worst));
+}
+
+double smallest_cutoff(const Grid& source, const Grid& target) {
+  return rounded_up(covering_radius(source, target) / kRadiusPerCutoff);
+}
+
+bool has_taps(const Grid& source, const Grid& target, double radius) {
+  return RingPairs{source, target, source.colatitudes(), target.colatitudes(), radius}.has_more_taps_than(0);
 }
 
 }  // namespace discosphere::detail

@@ -111,5 +111,10 @@ void check_size_roughly(const Grid& source, const Grid& target, double radius, i
 
 // The greatest distance from a target point to its nearest source point.
 double covering_radius(const Grid& source, const Grid& target);
+// The cutoff whose disks reach that far, rounded up for a message.
+double smallest_cutoff(const Grid& source, const Grid& target);
+
+// Whether the footprint would have any, without building it.
+bool has_taps(const Grid& source, const Grid& target, double radius);
 
 }  // namespace discosphere::detail

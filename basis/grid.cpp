@@ -1,9 +1,11 @@
 #include <discosphere/basis/grid.h>
 
+#include <discosphere/basis/band_areas.h>
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/quadrature.h>
 #include <discosphere/runtime/cache.h>
 #include <discosphere/runtime/names.h>
+#include <discosphere/runtime/warning.h>
 
 #include <array>
 #include <atomic>
@@ -37,30 +39,6 @@ void check_size(int64_t nlat, int64_t fewest_rings, int64_t nlon) {
           fewest_rings, " and ", detail::kMaxRings, " rings");
   require(nlon >= 1 && nlon <= detail::kMaxLongitudes, "nlon is ", nlon, "; a grid needs between 1 and ",
           detail::kMaxLongitudes, " longitudes");
-}
-
-void check_colatitudes(std::vector<double>& colatitudes) {
-  for (size_t i = 0; i < colatitudes.size(); ++i) {
-    double& theta = colatitudes[i];
-    constexpr double kFloat32Slack = 1e-6;  // π read from a float32 file lies just past π
-    require(theta >= -kFloat32Slack && theta <= pi + kFloat32Slack, "colatitudes[", i, "] is ", theta,
-            "; expected radians from 0 (north pole) to pi, that is (90 - latitude) * pi / 180");
-    theta = std::clamp(theta, 0.0, pi);
-    if (i == 0) continue;
-    require(theta > colatitudes[i - 1], "colatitudes[", i, "] is ", theta, " after ", colatitudes[i - 1],
-            "; they must increase strictly, so put the rings and the data north first");
-  }
-}
-
-std::vector<double> band_areas(const std::vector<double>& colatitudes) {
-  std::vector<double> areas;
-  double north = 0;
-  for (size_t i = 0; i < colatitudes.size(); ++i) {
-    const double south = i + 1 < colatitudes.size() ? (colatitudes[i] + colatitudes[i + 1]) / 2 : pi;
-    areas.push_back(2 * std::sin((north + south) / 2) * std::sin((south - north) / 2));
-    north = south;
-  }
-  return areas;
 }
 
 void normalize_weights(std::vector<double>& weights) {
@@ -128,8 +106,12 @@ Grid Grid::named(std::string_view name, int64_t nlat, int64_t nlon) {
 Grid Grid::from_rings(std::vector<double> colatitudes, std::vector<double> weights, int64_t nlon,
                       double first_longitude) {
   check_size(std::ssize(colatitudes), 1, nlon);
-  check_colatitudes(colatitudes);
-  if (weights.empty()) weights = band_areas(colatitudes);
+  detail::check_colatitudes(colatitudes);
+  if (weights.empty()) {
+    detail::BandAreas bands = detail::band_areas(colatitudes);
+    detail::warn(bands.warning);
+    weights = std::move(bands.areas);
+  }
   require(weights.size() == colatitudes.size(), "there are ", weights.size(), " weights for ",
           colatitudes.size(), " colatitudes; give one per ring, or none");
   normalize_weights(weights);

@@ -31,7 +31,8 @@ class Grid {
   static Grid named(std::string_view name, int64_t nlat, int64_t nlon);
 
   // `weights` are the rings' relative areas and are rescaled to sum to 2. If there are none, each ring
-  // gets the area between the midpoints to its neighbours.
+  // gets the area between the midpoints to its neighbours, and an edge ring all of it up to its pole, with a
+  // warning if that is far.
   static Grid from_rings(std::vector<double> colatitudes, std::vector<double> weights, int64_t nlon,
                          double first_longitude = 0);
 

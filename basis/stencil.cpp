@@ -9,14 +9,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 namespace discosphere::detail {
 namespace {
 
 using std::numbers::pi;
-
-constexpr double kCoincident = 1e-9;  // points closer than this are one
 
 struct Polar {
   double r;
@@ -142,32 +139,7 @@ void sample_user_basis(const StencilOptions& options, const Executor& executor, 
   definition_of(options.basis).user_function(u, phi, stencil.values);
 }
 
-bool has_opposite_points(const Grid& first, const Grid& second) {
-  // Longitudes differ by the first ones' difference plus any number of these steps.
-  const double step = 2 * pi / static_cast<double>(std::lcm(first.nlon(), second.nlon()));
-  const double miss = std::abs(std::remainder(first.first_longitude() - second.first_longitude() - pi, step));
-  return std::ranges::any_of(first.colatitudes(), [&](double colatitude) {
-    const auto ring = std::ranges::lower_bound(second.colatitudes(), pi - colatitude - kCoincident);
-    return ring != second.colatitudes().end() && *ring < pi - colatitude + kCoincident &&
-           std::sin(colatitude) * miss < kCoincident;
-  });
-}
-
 }  // namespace
-
-std::string antipode_warning(const StencilOptions& options) {
-  if (kRadiusPerCutoff * options.cutoff < pi ||
-      std::ranges::all_of(options.basis.isotropic(), std::identity()) ||
-      !has_opposite_points(options.in_grid, options.out_grid)) {
-    return "";
-  }
-  return concat(
-      "theta_cutoff is ", options.cutoff,
-      ", so a disk holds the grid point opposite its centre. That antipode has ",
-      "no bearing, and rounding decides what the anisotropic functions of ", options.basis,
-      " are there: results may differ from torch-harmonics', and between machines. Use a theta_cutoff "
-      "of at most 3.138, or an isotropic basis");
-}
 
 StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid, const FilterBasis& basis,
                                        std::optional<double> cutoff,

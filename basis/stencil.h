@@ -13,6 +13,8 @@
 
 namespace discosphere::detail {
 
+inline constexpr double kCoincident = 1e-9;  // points closer than this are one
+
 // Everything that decides a table, with the defaults filled in.
 struct StencilOptions {
   Grid in_grid;
@@ -30,10 +32,6 @@ StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid
                                        std::optional<double> cutoff,
                                        std::optional<Normalization> normalization, ZeroSupport zero_support,
                                        Convention convention, bool transposed);
-
-// Every direction leads to a disk's antipode, so a function of the bearing has no value there. Returns a
-// warning if this layer samples one at such a point, and else an empty string.
-std::string antipode_warning(const StencilOptions& options);
 
 struct Stencil {
   Footprint forward;  // output points gather from input points

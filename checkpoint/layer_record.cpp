@@ -4,6 +4,7 @@
 #include <discosphere/basis/release_rules.h>
 #include <discosphere/basis/spec.h>
 #include <discosphere/basis/stencil_cache.h>
+#include <discosphere/basis/warnings.h>
 #include <discosphere/checkpoint/fingerprint.h>
 #include <discosphere/checkpoint/safetensors.h>
 #include <discosphere/resample/interpolation.h>
@@ -141,12 +142,9 @@ LayerDescription built_under(LayerDescription layer, Convention convention) {
   return layer;
 }
 
-// torch-harmonics counts or drops the points on an anisotropic hat's edge as its rounding falls.
 bool decided_by_rounding(const LayerDescription& layer) {
-  if (!layer.stencil || !table_to_store(layer).empty()) return false;
-  const StencilOptions options = stencil_options_in(layer.spec);
-  return options.basis.name() == "piecewise linear" && options.basis.shape().at(1) > 1 &&
-         (options.normalization == Normalization::Support || options.normalization == Normalization::Modal);
+  return layer.stencil && table_to_store(layer).empty() &&
+         counts_points_on_edges(stencil_options_in(layer.spec));
 }
 
 std::string difference_from_release(const LayerDescription& layer, Convention release) {

@@ -1,11 +1,14 @@
 #include <discosphere/disco/conv.h>
 
+#include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/stencil_cache.h>
+#include <discosphere/basis/warnings.h>
 #include <discosphere/disco/operators.h>
 #include <discosphere/disco/plan.h>
 #include <discosphere/runtime/fork.h>
 #include <discosphere/runtime/memory_layout.h>
 #include <discosphere/runtime/threads.h>
+#include <discosphere/runtime/warning.h>
 
 #include <cmath>
 
@@ -52,10 +55,31 @@ at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight
   TORCH_CHECK(weight.sizes() == expected, "weight has shape ", weight.sizes(), "; expected ",
               at::IntArrayRef(expected), ", which is (out_channels, in_channels / groups, K) of the options");
   const StencilOptions resolved = stencil_options(options, transposed);
-  if (const std::string warning = antipode_warning(resolved); !warning.empty()) {
-    TORCH_WARN_ONCE(warning);
-  }
-  return call_operator(input, weight, bias, options, shared_stencil(resolved, torch_executor()));
+  const auto stencil = shared_stencil(resolved, torch_executor());
+  stencil->attachments->get<bool>("warned", [&] {
+    std::ranges::for_each(table_warnings(resolved), warn);
+    return std::make_shared<bool>();
+  });
+  return call_operator(input, weight, bias, options, stencil);
+}
+
+bool same_basis(const FilterBasis& first, const FilterBasis& second) {
+  return definition_of(first).user_id == definition_of(second).user_id && first.name() == second.name() &&
+         first.shape() == second.shape();
+}
+
+const char* changed_conv_option(const DiscoConvOptions& built, const DiscoConvOptions& now) {
+  return first_changed({{"in_channels", built.in_channels() == now.in_channels()},
+                        {"out_channels", built.out_channels() == now.out_channels()},
+                        {"in_grid", built.in_grid() == now.in_grid()},
+                        {"out_grid", built.out_grid() == now.out_grid()},
+                        {"basis", same_basis(built.basis(), now.basis())},
+                        {"cutoff", built.cutoff() == now.cutoff()},
+                        {"normalization", built.normalization() == now.normalization()},
+                        {"zero_support", built.zero_support() == now.zero_support()},
+                        {"convention", built.convention() == now.convention()},
+                        {"groups", built.groups() == now.groups()},
+                        {"bias", built.bias() == now.bias()}});
 }
 
 }  // namespace
@@ -63,16 +87,16 @@ at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight
 void DiscoConvCore::build(torch::nn::Module& module) {
   const std::vector<int64_t> shape = weight_shape(options);
   const StencilOptions resolved = stencil_options(options, transposed_);
-  // A clone keeps a table that came from a checkpoint.
+  // A clone does not warn again, and keeps a table that came from a checkpoint.
+  const std::string earlier_spec = spec_;
   if (!stencil_ || stencil_shape(stencil_->spec).source != TableSource::TakenOver) {
     const NamedStencil named = name_stencil(resolved, torch_executor());
     spec_ = named.spec;
     stencil_ = named.held;
-    if (const std::string warning = antipode_warning(resolved); !warning.empty()) {
-      TORCH_WARN(warning);
-    }
   }
   hold_table();
+  if (spec_ != earlier_spec) std::ranges::for_each(table_warnings(resolved), warn);
+  fixed_.remember(options, changed_conv_option);
   cutoff_ = resolved.cutoff;
   weight = module.register_parameter("weight", torch::empty(shape));
   bias = options.bias() ? module.register_parameter("bias", torch::empty({shape[0]})) : at::Tensor();
@@ -94,6 +118,7 @@ void DiscoConvCore::reset_parameters() {
 }
 
 at::Tensor DiscoConvCore::convolve(const at::Tensor& input) const {
+  check_fixed_options();
   return call_operator(input, weight, bias, options, stencil_);
 }
 
@@ -115,12 +140,13 @@ void DiscoConvCore::switch_to(const std::string& spec, const std::shared_ptr<con
   spec_ = spec;
   stencil_ = stored ? stencil : nullptr;
   hold_table();
-  if (stored) return;
+  if (stored || spec == stencil_spec(stencil_options(options, transposed_), "")) return;
   const StencilOptions now = stencil_options_in(spec);
   options.cutoff(now.cutoff)
       .normalization(now.normalization)
       .zero_support(now.zero_support)
       .convention(now.convention);
+  fixed_.remember(options, changed_conv_option);
 }
 
 void DiscoConvCore::print_options(std::ostream& stream) const {

@@ -8,6 +8,7 @@
 #include <discosphere/basis/filter_basis.h>
 #include <discosphere/basis/grid.h>
 #include <discosphere/disco/algorithm.h>
+#include <discosphere/runtime/fixed_options.h>
 #include <discosphere/runtime/saved_layer.h>
 
 #include <torch/arg.h>
@@ -70,6 +71,7 @@ class DiscoConvCore : public SavedLayer {
       : options(std::move(options)), transposed_(transposed) {}
   void build(torch::nn::Module& module);
   at::Tensor convolve(const at::Tensor& input) const;
+  void check_fixed_options() const { fixed_.check(options); }
   void print_options(std::ostream& stream) const;
   void print(std::ostream& stream) const;
 
@@ -84,6 +86,7 @@ class DiscoConvCore : public SavedLayer {
   void switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) override;
   at::Tensor rescaled_parameter() const override { return weight; }
 
+  FixedOptions<DiscoConvOptions> fixed_;
   bool transposed_;
   double cutoff_ = 0;
   std::string spec_;

@@ -23,6 +23,7 @@ at::Tensor MeshLayer::run(const std::function<at::Tensor(const SplitCall&)>& lay
 void MeshLayer::print_split(std::ostream& stream) const { stream << ", " << describe(*split_) << ')'; }
 
 at::Tensor SplitConvCore::forward_block(const at::Tensor& input) {
+  check_fixed_options();
   const at::Tensor output = run([&](const detail::SplitCall& call) {
     return split_conv(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt,
                       {stored_table(), options.groups(), std::string(name_of(options.algorithm()))}, call);
@@ -104,6 +105,7 @@ ResampleImpl::ResampleImpl(ResampleOptions options, Mesh mesh)
 }
 
 at::Tensor ResampleImpl::forward(const at::Tensor& input) {
+  fixed_.check(options);
   const at::Tensor output = run([&](const detail::SplitCall& call) { return split_resample(input, call); });
   return detail::laid_out(output, options.memory_format(), input);
 }
@@ -119,6 +121,7 @@ void ResampleImpl::pretty_print(std::ostream& stream) const {
 void ResampleImpl::hold_tables() {
   spec_ = detail::interpolation_spec(options.in_grid(), options.out_grid(), options.mode());
   hold_split(spec_);
+  fixed_.remember(options, detail::changed_resample_option);
 }
 
 }  // namespace distributed

@@ -101,6 +101,7 @@ class ResampleImpl : public detail::SavedModule<ResampleImpl>,
   void hold_tables();
   detail::LayerDescription description() const override { return {spec_}; }
 
+  detail::FixedOptions<ResampleOptions> fixed_;
   std::string spec_;
 };
 TORCH_MODULE(Resample);

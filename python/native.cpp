@@ -3,12 +3,15 @@
 #include "binding.h"
 
 #include <discosphere/attention/neighborhood.h>
+#include <discosphere/basis/band_areas.h>
 #include <discosphere/basis/stencil_cache.h>
+#include <discosphere/basis/warnings.h>
 #include <discosphere/disco/plan.h>
 #include <discosphere/distributed/split.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
 #include <discosphere/runtime/cpu/instruction_set.h>
+#include <discosphere/runtime/fixed_options.h>
 #include <discosphere/runtime/threads.h>
 
 #include <cstring>
@@ -35,12 +38,21 @@ std::vector<double> from_bytes(std::string_view bytes) {
   return values;
 }
 
+// With the warning that C++ would give, or an empty string.
+std::pair<Grid, std::string> grid_from_rings(std::vector<double> colatitudes,
+                                             const std::vector<double>& weights, int64_t nlon,
+                                             double first_longitude) {
+  check_colatitudes(colatitudes);
+  const BandAreas bands = weights.empty() ? band_areas(colatitudes) : BandAreas{weights, ""};
+  return {Grid::from_rings(std::move(colatitudes), bands.areas, nlon, first_longitude), bands.warning};
+}
+
 void bind_grid(py::module_& module) {
   py::class_<Grid>(module, "Grid")
       .def_static("named", &Grid::named)
       .def(
           "compute", [](const Grid& grid) { grid.weights(); }, WithoutGil())
-      .def_static("from_rings", &Grid::from_rings)
+      .def_static("from_rings", &grid_from_rings)
       .def_property_readonly("name", &Grid::name)
       .def_property_readonly("nlat", &Grid::nlat)
       .def_property_readonly("nlon", &Grid::nlon)
@@ -73,17 +85,14 @@ void bind_filter_basis(py::module_& module) {
               std::string_view convention) { return basis.evaluate(u, phi, convention_named(convention)); });
 }
 
-// The table, the resolved cutoff and normalisation, and a warning or an empty string.
-std::tuple<Table, double, std::string_view, std::string> name_table(
-    const Grid& in, const Grid& out, const FilterBasis& basis, std::optional<double> cutoff,
-    const std::optional<std::string>& normalization, std::string_view zero_support,
-    std::string_view convention, bool transposed) {
-  const StencilOptions options = resolve_stencil_options(
+StencilOptions table_options(const Grid& in, const Grid& out, const FilterBasis& basis,
+                             std::optional<double> cutoff, const std::optional<std::string>& normalization,
+                             std::string_view zero_support, std::string_view convention, bool transposed) {
+  const py::gil_scoped_release without_gil;
+  return resolve_stencil_options(
       in, out, basis, cutoff,
       normalization ? std::optional(normalization_named(*normalization)) : std::nullopt,
       zero_support_named(zero_support), convention_named(convention), transposed);
-  return {name_stencil(options, torch_executor()), options.cutoff, name_of(options.normalization),
-          antipode_warning(options)};
 }
 
 void bind_convolution(py::module_& module) {
@@ -111,8 +120,16 @@ void bind_convolution(py::module_& module) {
                                      algorithm_named(algorithm)));
           },
           WithoutGil());
+  py::class_<StencilOptions>(module, "TableOptions")
+      .def(py::init(&table_options))
+      .def_readonly("cutoff", &StencilOptions::cutoff)
+      .def_property_readonly("normalization",
+                             [](const StencilOptions& options) { return name_of(options.normalization); })
+      .def(
+          "table", [](const StencilOptions& options) { return name_stencil(options, torch_executor()); },
+          WithoutGil())
+      .def("warnings", &table_warnings, WithoutGil());
   module.def("check_algorithm", [](std::string_view name) { algorithm_named(name); });
-  module.def("name_table", &name_table, WithoutGil());
   module.def("check_groups",
              [](int64_t in, int64_t out, int64_t groups) { checked_mixing(in, out, groups); });
 }
@@ -192,6 +209,8 @@ PYBIND11_MODULE(_native, module) {
   bind_splits(module);
   bind_checkpoints(module);
   module.attr("DEFAULT_CONVENTION") = name_of(kDefaultConvention);
+  module.def("cutoff_warning", &cutoff_warning);
+  module.def("fixed_option_warning", &fixed_option_warning);
   module.def("instruction_set", [] { return instruction_sets().front().name; });
 }
 

@@ -28,18 +28,43 @@ at::Tensor resampled(const at::Tensor& input, const std::string& spec, const Res
   return detail::laid_out(detail::resample_layer(input, spec), options.memory_format(), input);
 }
 
+bool same_grid(const PoolGrid& first, const PoolGrid& second) {
+  if (first.index() != second.index()) return false;
+  if (const auto* name = std::get_if<std::string>(&first)) return *name == std::get<std::string>(second);
+  return !std::holds_alternative<Grid>(first) || std::get<Grid>(first) == std::get<Grid>(second);
+}
+
+template <size_t D>
+const char* changed_pool_option(const AvgPoolOptions<D>& built, const AvgPoolOptions<D>& now) {
+  return detail::first_changed({{"kernel_size", *built.kernel_size() == *now.kernel_size()},
+                                {"stride", *built.stride() == *now.stride()},
+                                {"padding", *built.padding() == *now.padding()},
+                                {"grid", same_grid(built.grid(), now.grid())}});
+}
+
 }  // namespace
+
+const char* detail::changed_resample_option(const ResampleOptions& built, const ResampleOptions& now) {
+  return first_changed({{"in_grid", built.in_grid() == now.in_grid()},
+                        {"out_grid", built.out_grid() == now.out_grid()},
+                        {"mode", built.mode() == now.mode()}});
+}
 
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options) {
   return resampled(input, spec_of(options), options);
 }
 
-ResampleImpl::ResampleImpl(ResampleOptions options)
-    : options(std::move(options)), spec_(spec_of(this->options)) {}
+ResampleImpl::ResampleImpl(ResampleOptions options) : options(std::move(options)) { ResampleImpl::reset(); }
 
-at::Tensor ResampleImpl::forward(const at::Tensor& input) { return resampled(input, spec_, options); }
+at::Tensor ResampleImpl::forward(const at::Tensor& input) {
+  fixed_.check(options);
+  return resampled(input, spec_, options);
+}
 
-void ResampleImpl::reset() { spec_ = spec_of(options); }
+void ResampleImpl::reset() {
+  spec_ = spec_of(options);
+  fixed_.remember(options, detail::changed_resample_option);
+}
 
 void ResampleImpl::pretty_print(std::ostream& stream) const {
   stream << "discosphere::Resample(" << options.in_grid() << " -> " << options.out_grid()
@@ -59,11 +84,13 @@ at::Tensor avg_pool3d(const at::Tensor& input, const AvgPool3dOptions& options) 
 }
 
 template <size_t D>
-AvgPoolImpl<D>::AvgPoolImpl(AvgPoolOptions<D> options)
-    : options(std::move(options)), spec_(spec_of(this->options)) {}
+AvgPoolImpl<D>::AvgPoolImpl(AvgPoolOptions<D> options) : options(std::move(options)) {
+  AvgPoolImpl::reset();
+}
 
 template <size_t D>
 at::Tensor AvgPoolImpl<D>::forward(const at::Tensor& input) {
+  fixed_.check(options);
   return pooled(input, spec_, options);
 }
 
@@ -75,6 +102,7 @@ Grid AvgPoolImpl<D>::pooled_grid(const Grid& input) const {
 template <size_t D>
 void AvgPoolImpl<D>::reset() {
   spec_ = spec_of(options);
+  fixed_.remember(options, changed_pool_option<D>);
 }
 
 template <size_t D>

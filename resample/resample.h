@@ -5,6 +5,7 @@
 #include <discosphere/basis/grid.h>
 #include <discosphere/resample/pool_grid.h>
 #include <discosphere/resample/resample_mode.h>
+#include <discosphere/runtime/fixed_options.h>
 #include <discosphere/runtime/saved_layer.h>
 
 #include <torch/arg.h>
@@ -24,6 +25,10 @@ struct ResampleOptions {
   TORCH_ARG(at::MemoryFormat, memory_format) = at::MemoryFormat::ChannelsLast;
 };
 
+namespace detail {
+const char* changed_resample_option(const ResampleOptions& built, const ResampleOptions& now);
+}
+
 // Interpolates the last two axes.
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options);
 
@@ -41,6 +46,7 @@ class ResampleImpl : public detail::SavedModule<ResampleImpl>, public detail::Sa
  private:
   detail::LayerDescription description() const override { return {spec_}; }
 
+  detail::FixedOptions<ResampleOptions> fixed_;
   std::string spec_;
 };
 TORCH_MODULE(Resample);
@@ -88,6 +94,7 @@ class AvgPoolImpl : public detail::SavedModule<AvgPoolImpl<D>>, public detail::S
  private:
   detail::LayerDescription description() const override { return {spec_}; }
 
+  detail::FixedOptions<AvgPoolOptions<D>> fixed_;
   std::string spec_;
 };
 

@@ -1,9 +1,6 @@
 """Turns arguments as users write them into plain values. Their ranges are checked in C++."""
 
 import operator
-import sys
-import traceback
-import warnings
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
@@ -12,13 +9,6 @@ import torch
 from . import _native
 
 Integers = SupportsIndex | Iterable[SupportsIndex]
-
-
-def warn_the_caller(message: str) -> None:
-    """Attributes the warning to the nearest line outside this package."""
-    packages = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe()))
-    level = next(level for level, package in enumerate(packages, 1) if package != __package__)
-    warnings.warn(message, stacklevel=level)
 
 
 def integer(name: str, value: Any) -> int:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections import Counter
 
 import torch
@@ -11,6 +10,7 @@ from . import _files, _native
 from ._arguments import text
 from ._convert import is_foreign_layer
 from ._layer import Layer
+from ._warnings import warn_the_caller
 from .disco import _Convolution
 
 
@@ -18,10 +18,9 @@ def _layers(model: torch.nn.Module) -> dict[str, Layer]:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     if foreign := [name for name, part in model.named_modules() if is_foreign_layer(part)]:
-        warnings.warn(
+        warn_the_caller(
             f"the layers {foreign} are torch-harmonics' own, so discosphere cannot record, check or migrate "
-            "what they compute; call discosphere.convert(model) first",
-            stacklevel=3,
+            "what they compute; call discosphere.convert(model) first"
         )
     return {
         name: part for name, part in model.named_modules(remove_duplicate=False) if isinstance(part, Layer)

@@ -10,8 +10,8 @@ import itertools
 import math
 import re
 import sys
-import warnings
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -19,8 +19,9 @@ from typing import Any, TypeVar
 import torch
 
 from . import _files, _native
-from ._arguments import wants_contiguous
+from ._arguments import text, wants_contiguous
 from ._layer import GridLayer
+from ._warnings import quietly, warn_the_caller
 from .attention import AttentionS2, NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2
 from .filter_basis import FilterBasis
@@ -129,7 +130,7 @@ def _convolutions(old: Any, **options: Any) -> Iterator[GridLayer]:
     )
     layer._hold(table)
     # An option that equals its default may well have been left to it, and another release's may differ.
-    _, default_cutoff, default_normalization, _ = _native.name_table(
+    default = _native.TableOptions(
         grid_in._native,
         grid_out._native,
         FilterBasis("zernike", 1)._native,
@@ -140,8 +141,8 @@ def _convolutions(old: Any, **options: Any) -> Iterator[GridLayer]:
         cls._transposed,
     )
     same = {
-        "cutoff": math.isclose(layer.theta_cutoff, default_cutoff),
-        "normalization": normalization == default_normalization,
+        "cutoff": math.isclose(layer.theta_cutoff, default.cutoff),
+        "normalization": normalization == default.normalization,
     }
     layer._defaults = [option for option in same if same[option]]
     yield layer
@@ -248,13 +249,15 @@ def _probe(old: Any) -> tuple[torch.nn.Module, list[torch.Tensor], torch.Tensor]
     return twin, inputs, twin.forward(*inputs)
 
 
-def _replacement(old: torch.nn.Module, memory_format: torch.memory_format) -> GridLayer:
+def _replacement(old: torch.nn.Module, memory_format: torch.memory_format, algorithm: str) -> GridLayer:
     if not _is_theirs(type(old)) or type(old).__name__ not in _CANDIDATES or "forward" in vars(old):
         raise ValueError(
             "it is not one of torch-harmonics' own serial layers, and may compute something else"
         )
     twin, inputs, expected = _probe(old)
-    for new in _CANDIDATES[type(old).__name__](old, memory_format=memory_format):
+    candidates = _CANDIDATES[type(old).__name__]
+    options = {"algorithm": algorithm} if candidates is _convolutions else {}
+    for new in candidates(old, memory_format=memory_format, **options):
         weights = {name: getattr(twin, name) for name, _ in new.named_parameters()}
         if isinstance(scale := getattr(twin, "scale", None), torch.Tensor):
             weights["scale"] = scale
@@ -266,32 +269,50 @@ def _replacement(old: torch.nn.Module, memory_format: torch.memory_format) -> Gr
     raise ValueError("on no known grid does discosphere give its output")
 
 
-def convert(model: _Model, *, memory_format: torch.memory_format = torch.channels_last) -> _Model:
+def _report(found: int, swapped: list[GridLayer]) -> None:
+    if not found:
+        warn_the_caller(
+            "convert found no torch-harmonics convolution, attention or resampling layer, and changed "
+            "nothing. Pass the module that holds them as submodules, and convert it only once"
+        )
+        return
+    for cutoff in sorted({getattr(layer, "theta_cutoff", 0.0) for layer in swapped}):
+        warn_the_caller(_native.cutoff_warning(cutoff))
+    kinds = ", ".join(
+        f"{count} {kind}" for kind, count in Counter(type(layer).__name__ for layer in swapped).items()
+    )
+    line = f"discosphere swapped {len(swapped)} of {found} torch-harmonics layers"
+    print(f"{line}: {kinds}" if kinds else line, file=sys.stderr)
+
+
+def convert(
+    model: _Model, *, memory_format: torch.memory_format = torch.channels_last, algorithm: str = "auto"
+) -> _Model:
     """Replaces the model's torch-harmonics layers in place, keeping their parameter objects, and returns it.
 
     A layer that cannot be reproduced stays, with a warning that says why. If `model` is itself such a layer,
-    its replacement is returned.
+    its replacement is returned. `algorithm` goes to the convolutions. A line on stderr says what was swapped.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     wants_contiguous(memory_format)
+    _native.check_algorithm(text("algorithm", algorithm))
+    foreign = {name: part for name, part in model.named_modules() if is_foreign_layer(part)}
     replacements: dict[torch.nn.Module, Any] = {}
-    for name, old in model.named_modules():
-        if not is_foreign_layer(old):
-            continue
+    for name, old in foreign.items():
         try:
             with (
+                quietly(),  # most candidates are dropped, and the one that stays has the original's output
                 torch.no_grad(),
                 torch.random.fork_rng(devices=[]),
                 torch.device("cpu"),
                 torch.autocast("cpu", enabled=False),
             ):
                 torch.default_generator.manual_seed(0)
-                replacements[old] = _replacement(old, memory_format)
+                replacements[old] = _replacement(old, memory_format, algorithm)
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-            warnings.warn(
-                f'discosphere left layer "{name}" ({type(old).__name__}) in place: {error}', stacklevel=2
-            )
+            warn_the_caller(f'discosphere left layer "{name}" ({type(old).__name__}) in place: {error}')
+    _report(len(foreign), list(replacements.values()))
     for parent in list(model.modules()):
         for name, child in parent._modules.items():
             if child in replacements:

@@ -2,12 +2,13 @@
 
 import os
 import threading
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 
 from . import _native
 from ._arguments import Integers, wants_contiguous
+from ._warnings import warn_the_caller
 from .quadrature import Grid, _layer_grid
 
 # Held while weights are drawn. PyTorch locks its generator for that, and a forked child would find it locked.
@@ -20,6 +21,12 @@ def _has_channels_last(tensor: torch.Tensor) -> bool:
     return tensor.dim() > 2 and 0 < tensor.stride(1) < max(tensor.stride()[2:])
 
 
+def _is_same(value: Any, other: Any) -> bool:
+    """Lists count as tuples. Arrays and tensors count only as themselves."""
+    first, second = (tuple(item) if isinstance(item, list) else item for item in (value, other))
+    return value is other or (first == second) is True
+
+
 class Layer(torch.nn.Module):
     """Operators return channels-last memory; a layer can be asked for the other layout, or its input's."""
 
@@ -27,11 +34,25 @@ class Layer(torch.nn.Module):
     _preserves_format = False  # older pickles lack it
     # The parameter that a migration rescales.
     _rescaled: ClassVar[str] = ""
+    # The options, and what follows from them, that count only while the layer is built.
+    _fixed: ClassVar[tuple[str, ...]] = ("memory_format",)
 
     def __init__(self, memory_format: torch.memory_format) -> None:
         super().__init__()
         self._contiguous = wants_contiguous(memory_format)
         self._preserves_format = memory_format == torch.preserve_format
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._fixed and "_spec" in vars(self):
+            options = self._implied_options() | vars(self)
+            if name in options and not _is_same(value, options[name]):
+                warn_the_caller(_native.fixed_option_warning(name))
+        super().__setattr__(name, value)
+
+    def _implied_options(self) -> dict[str, Any]:
+        """Those that are not kept as attributes."""
+        layout = torch.contiguous_format if self._contiguous else torch.channels_last
+        return {"memory_format": torch.preserve_format if self._preserves_format else layout}
 
     def _laid_out(self, output: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         if self._preserves_format and _has_channels_last(x):
@@ -52,6 +73,12 @@ class Layer(torch.nn.Module):
 class GridLayer(Layer):
     """A layer from one grid to another."""
 
+    _fixed: ClassVar[tuple[str, ...]] = (
+        *Layer._fixed,
+        *("in_shape", "grid_in", "nlat_in", "nlon_in"),
+        *("out_shape", "grid_out", "nlat_out", "nlon_out"),
+    )
+
     def __init__(
         self,
         in_shape: Integers,
@@ -66,6 +93,9 @@ class GridLayer(Layer):
         self._out = _layer_grid("out", grid_out, out_shape)
         self.nlat_in, self.nlon_in = self._in.shape
         self.nlat_out, self.nlon_out = self._out.shape
+
+    def _implied_options(self) -> dict[str, Any]:
+        return super()._implied_options() | {"in_shape": self._in.shape, "out_shape": self._out.shape}
 
     def _grids_repr(self) -> str:
         return f"{self._in} -> {self._out}"

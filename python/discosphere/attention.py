@@ -1,6 +1,7 @@
 """Attention on the sphere, over a disk around each query or over all points."""
 
 import json
+from typing import Any
 
 import torch
 
@@ -8,6 +9,7 @@ from . import _native
 from ._arguments import Integers, convention_name, integer, number, optional_number
 from ._layer import GridLayer, drawing
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
+from ._warnings import warn_the_caller
 from .quadrature import Grid
 
 __all__ = [
@@ -42,6 +44,18 @@ class _Attention(GridLayer):
     drop_rate = 0.0
     _defaults: tuple[str, ...] = ()
     _rescaled = "q_bias"
+    _fixed = (
+        *GridLayer._fixed,
+        *(
+            "in_channels",
+            "k_channels",
+            "out_channels",
+            "num_heads",
+            "use_qknorm",
+            "theta_cutoff",
+            "convention",
+        ),
+    )
 
     def _set_widths(
         self, in_channels: int, k_channels: int | None, out_channels: int | None, heads: int
@@ -95,7 +109,10 @@ class _Attention(GridLayer):
         return _native.LayerDescription(self._spec, numbers, list(self._defaults), None)
 
     def _switch_to(self, spec: str) -> None:
-        self._spec, self.convention, self._defaults = spec, json.loads(spec)["convention"], ()
+        vars(self).update(_spec=spec, convention=json.loads(spec)["convention"], _defaults=())
+
+    def _implied_options(self) -> dict[str, Any]:
+        return super()._implied_options() | {"use_qknorm": self._parameters.get("q_norm_weights") is not None}
 
     def reset_parameters(self) -> None:
         """Leaves a learned scale as it is: its starting value is the caller's."""
@@ -172,6 +189,7 @@ class NeighborhoodAttentionS2(_Attention):
         )
         self._set_neighborhood(neighborhood)
         self.theta_cutoff = neighborhood.cutoff
+        warn_the_caller(_native.cutoff_warning(self.theta_cutoff))
         given = {"cutoff": theta_cutoff, "scale": scale}
         self._defaults = tuple(option for option, value in given.items() if value is None)
         self._add_weights()

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import torch
 
 from . import _native
-from ._arguments import Integers, convention_name, integer, optional_number, text, warn_the_caller
+from ._arguments import Integers, convention_name, integer, optional_number, text
 from ._layer import GridLayer, drawing
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
+from ._warnings import warn_the_caller
 from .filter_basis import FilterBasis
 from .quadrature import Grid
 
@@ -34,6 +35,12 @@ def _layer_basis(kernel_shape: Integers | None, basis_type: str | FilterBasis) -
 class _Convolution(GridLayer):
     _transposed: ClassVar[bool]
     _rescaled = "weight"
+    _fixed = (
+        *GridLayer._fixed,
+        *("in_channels", "out_channels", "groups", "groupsize", "out_per_group"),
+        *("basis_type", "filter_basis", "kernel_shape", "kernel_size"),
+        *("theta_cutoff", "basis_norm_mode", "zero_support", "convention"),
+    )
     bias: torch.nn.Parameter | None
 
     def __init__(
@@ -76,7 +83,7 @@ class _Convolution(GridLayer):
 
         given = {"cutoff": theta_cutoff, "normalization": basis_norm_mode}
         self._defaults = [option for option, value in given.items() if value is None]
-        table, self.theta_cutoff, self.basis_norm_mode, warning = _native.name_table(
+        options = _native.TableOptions(
             self._in._native,
             self._out._native,
             self.filter_basis._native,
@@ -86,9 +93,10 @@ class _Convolution(GridLayer):
             self.convention,
             self._transposed,
         )
-        if warning:
+        self.theta_cutoff, self.basis_norm_mode = options.cutoff, options.normalization
+        self._hold(options.table())
+        for warning in options.warnings():
             warn_the_caller(warning)
-        self._hold(table)
 
         self.weight = torch.nn.Parameter(torch.empty(self.out_channels, self.groupsize, self.kernel_size))
         self.register_parameter("bias", torch.nn.Parameter(torch.empty(self.out_channels)) if bias else None)
@@ -119,6 +127,9 @@ class _Convolution(GridLayer):
             f"{'' if self._values is None else ', with a stored table'}\nplan: {self._plan()}"
         )
 
+    def _implied_options(self) -> dict[str, Any]:
+        return super()._implied_options() | {"basis_type": self.filter_basis.basis_type}
+
     def _plan(self) -> str:
         return self._table.plan(self.in_channels, self.out_channels, self.groups, self.algorithm)
 
@@ -147,7 +158,7 @@ class _Convolution(GridLayer):
     def _switch_to(self, spec: str) -> None:
         self._hold(_native.Table(spec, b""))
         fields = json.loads(spec)
-        self.convention, self.zero_support, self._defaults = fields["convention"], fields["zero_support"], []
+        vars(self).update(convention=fields["convention"], zero_support=fields["zero_support"], _defaults=[])
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]

@@ -8,6 +8,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, integer, integers, number, numbers, text
+from ._warnings import warn_the_caller
 
 __all__ = ["Grid", "precompute_latitudes", "precompute_longitudes"]
 
@@ -29,15 +30,16 @@ class Grid:
         nlon: int,
         first_longitude: float = 0.0,
     ) -> "Grid":
-        """Your own rings. Without `weights`, each gets the area between the midpoints to its neighbours."""
-        return _wrap(
-            _native.Grid.from_rings(
-                numbers("colatitudes", colatitudes),
-                [] if weights is None else numbers("weights", weights),
-                integer("nlon", nlon),
-                number("first_longitude", first_longitude),
-            )
+        """Your own rings. Without `weights`, each gets the area between the midpoints to its neighbours, and
+        an edge ring all of it up to its pole, with a warning if that is far."""
+        native, warning = _native.Grid.from_rings(
+            numbers("colatitudes", colatitudes),
+            [] if weights is None else numbers("weights", weights),
+            integer("nlon", nlon),
+            number("first_longitude", first_longitude),
         )
+        warn_the_caller(warning)
+        return _wrap(native)
 
     @property
     def name(self) -> str:

@@ -15,6 +15,8 @@ __all__ = ["AvgPool1dS2", "AvgPool2dS2", "AvgPool3dS2", "ResampleS2"]
 class ResampleS2(GridLayer):
     """Interpolates the last two axes. Mode "bilinear-spherical" is for fields of angles."""
 
+    _fixed = (*GridLayer._fixed, "mode")
+
     def __init__(
         self,
         nlat_in: int,
@@ -46,6 +48,7 @@ class ResampleS2(GridLayer):
 
 class _AvgPool(Layer):
     _dimensions: ClassVar[int]
+    _fixed = (*Layer._fixed, "kernel_size", "stride", "padding", "grid")
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -81,7 +82,8 @@ def test_a_converted_layer_keeps_its_parameters_and_saves_as_one_built_here(tmp_
 @pytest.mark.parametrize("name", ["DiscreteContinuousConvS2", "DiscreteContinuousConvTransposeS2"])
 def test_a_table_that_rounding_decided_is_taken_over_and_travels_in_checkpoints(tmp_path, name):
     ours = converted(getattr(th, name)(4, 3, FINE, FINE, **ROUNDING_DEPENDENT))
-    rebuilt, x = getattr(ds, name)(4, 3, FINE, FINE, **ROUNDING_DEPENDENT), field()
+    with pytest.warns(UserWarning, match="anisotropic hats"):
+        rebuilt, x = getattr(ds, name)(4, 3, FINE, FINE, **ROUNDING_DEPENDENT), field()
     rebuilt.load_state_dict(ours.state_dict())
     assert (rebuilt(x) - ours(x)).norm() > 1e-4 * ours(x).norm()
     ds.save(ours, tmp_path / "model")
@@ -145,6 +147,34 @@ def test_loading_into_a_converted_layer_still_minds_the_releases_defaults(tmp_pa
     ds.load(ours, tmp_path / "old.pt", "torch-harmonics-0.9.3")
     with pytest.raises(ValueError, match="theta_cutoff is .* in torch-harmonics-0.9.1"):
         ds.load(ours, tmp_path / "old.pt", "torch-harmonics-0.9.1")
+
+
+def test_convert_says_what_it_swapped_and_passes_on_its_options(capsys):
+    model = torch.nn.Sequential(
+        th.DiscreteContinuousConvS2(4, 4, FINE, FINE, **ROUNDING_DEPENDENT),
+        th.DiscreteContinuousConvTransposeS2(4, 4, FINE, FINE, 3),
+        th.DiscreteContinuousConvS2(4, 4, FINE, FINE, 3),
+        th.ResampleS2(*FINE, *COARSE),
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ds.convert(model, memory_format=torch.preserve_format, algorithm="spectral")
+    assert capsys.readouterr() == (
+        "",
+        "discosphere swapped 4 of 4 torch-harmonics layers: 2 DiscreteContinuousConvS2, "
+        "1 DiscreteContinuousConvTransposeS2, 1 ResampleS2\n",
+    )
+    assert [layer.algorithm for layer in model[:3]] == ["spectral"] * 3
+    assert model(field()).is_contiguous()
+
+
+def test_convert_warns_once_of_a_cutoff_in_degrees():
+    layers = [
+        th.NeighborhoodAttentionS2(2, COARSE, COARSE, "lobatto", "lobatto", theta_cutoff=5) for _ in range(2)
+    ]
+    with pytest.warns(UserWarning, match="radians") as caught:
+        ds.convert(torch.nn.Sequential(*layers))
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_global_attention_keeps_a_grid_that_random_data_would_not_show():

@@ -66,6 +66,9 @@ def samples_a_bearing_at_an_antipode(args):
 def check(name, args, inputs, dtype=torch.float64, **own_options):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings(
+            "ignore", "(?!.*antipode).*(more than pi|every disk is empty|anisotropic hats)"
+        )
         layer = randomized(getattr(ds, name)(**args, **own_options)).to(dtype)
     inputs = [field.to(dtype) for field in inputs]
     leaves = [*inputs, *layer.parameters()]
