@@ -113,7 +113,9 @@ Footprint::Footprint(const Grid& source, const Grid& target, double radius, int6
     : Footprint(size_of(source), size_of(target)) {
   check_size_roughly(source, target, radius, max_taps);
   const RingPairs pairs{source, target, source.colatitudes(), target.colatitudes(), radius};
-  if (pairs.count() > kMaxRingPairs) refuse_size(source, target, radius);
+  const int64_t most_arcs = pairs.count();
+  if (most_arcs > kMaxRingPairs) refuse_size(source, target, radius);
+  arcs_.reserve(most_arcs);
   ring_begin_.push_back(0);
   for (int64_t ring = 0; ring < target_.nlat; ++ring) {
     pairs.for_each_arc(ring, [&](int64_t source_ring, int64_t first, int64_t length) {
@@ -126,6 +128,7 @@ Footprint::Footprint(const Grid& source, const Grid& target, double radius, int6
 }
 
 Footprint Footprint::reversed() const {
+  check_interrupt();
   Footprint result(target_, source_);
   result.tap_step_ = -tap_step_;
   result.taps_ = taps_;

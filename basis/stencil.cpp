@@ -184,6 +184,7 @@ Stencil build_stencil(const StencilOptions& options, const Executor& executor) {
 }
 
 Stencil cut_stencil(const Stencil& whole, RingWindow window) {
+  check_interrupt();
   Stencil part = empty_stencil(whole.forward.within(window), whole.basis_size);
   part.values.reserve(part.forward.taps() * part.basis_size);
   for (int64_t ring = window.out.begin; ring < window.out.end; ++ring) {

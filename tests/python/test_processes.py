@@ -50,12 +50,12 @@ def test_a_child_forked_while_another_thread_builds_layers_can_build_and_run_the
         builder.join()
 
 
-def bessel_conv(layer=ds.DiscreteContinuousConvS2, out_shape=(181, 360), **options):
-    return layer(1, 1, (181, 360), out_shape, (8, 8), "fourier-bessel", theta_cutoff=0.5, **options)
+def bessel_conv(layer=ds.DiscreteContinuousConvS2, **options):
+    return layer(1, 1, (181, 360), (181, 360), (8, 8), "fourier-bessel", theta_cutoff=0.5, **options)
 
 
 def wide_attention():
-    return ds.NeighborhoodAttentionS2(1, (1441, 2880), (1441, 2880), theta_cutoff=2.0)
+    return ds.NeighborhoodAttentionS2(1, (361, 23040), (361, 23040), theta_cutoff=2.0)
 
 
 def call_with_a_spec_alone():
@@ -74,7 +74,9 @@ SET_UPS = {
     "table": lambda _: bessel_conv(),
     "split table": lambda _: bessel_conv(DistributedDiscreteContinuousConvS2, basis_norm_mode="mean"),
     "table in an operator": lambda _: call_with_a_spec_alone(),
-    "neighbourhood": lambda _: ds.NeighborhoodAttentionS2(1, (4000, 65536), (4000, 65535), "equidistant"),
+    "neighbourhood": lambda _: ds.NeighborhoodAttentionS2(
+        1, (MOST_RINGS, 65536), (MOST_RINGS, 65535), *["equidistant"] * 2, theta_cutoff=1e-4
+    ),
     "fingerprint": lambda folder: ds.save(wide_attention(), folder / "model"),
 }
 
@@ -94,14 +96,24 @@ def signal_after():
     signal.signal(signal.SIGINT, handler)
 
 
+@pytest.fixture
+def _two_threads():
+    """Many would be through before the signal."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("_two_threads")
 @pytest.mark.parametrize("name", SET_UPS)
 def test_ctrl_c_ends_a_long_set_up(name, signal_after, tmp_path):
     """Counts this thread's own processor time, which a busy machine does not stretch."""
     start = time.thread_time()
-    signal_after(0.5)
+    signal_after(0.25)
     with pytest.raises(KeyboardInterrupt):
         SET_UPS[name](tmp_path)
-    assert time.thread_time() - start < 1.5
+    assert time.thread_time() - start < 1.25
     assert list(tmp_path.iterdir()) == []
     assert conv()(field()).isfinite().all()
 
@@ -109,8 +121,8 @@ def test_ctrl_c_ends_a_long_set_up(name, signal_after, tmp_path):
 def test_a_set_up_goes_on_after_a_handler_that_returns(signal_after):
     handled = []
     signal.signal(signal.SIGINT, lambda *_: handled.append(conv(theta_cutoff=0.77)))
-    signal_after(0.05)
-    grid = ds.Grid("legendre-gauss", 9001, 1)
+    signal_after(0.01)
+    grid = ds.Grid("legendre-gauss", 12001, 1)
     assert len(handled) == 1
     assert float(grid.weights.sum()) == pytest.approx(2, abs=1e-12)
 
