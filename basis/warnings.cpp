@@ -67,7 +67,7 @@ std::string rounding_warning(const StencilOptions& options) {
   if (options.normalization != Normalization::Modal || !rules_of(options.convention).additive_guard)
     return "";
   return concat(
-      "basis_norm_mode is \"modal\" under convention \"", name_of(options.convention),
+      R"(basis_norm_mode is "modal" under convention ")", name_of(options.convention),
       "\". Where a function is constant on a disk, its rounding error is divided by 1e-9 and can decide "
       "the results. For trained weights, convert the live torch-harmonics model; for a new model use "
       "\"nodal\", or the default convention");

@@ -54,7 +54,7 @@ void check_cast(const Assignment& tensor) {
     const at::Tensor after = real_numbers(cast, cast.is_complex());
     const at::Tensor kept = integers ? before == after : is_rounded(before, after, to);
     if (!kept.all().item<bool>()) {
-      const int64_t first = kept.to(at::kByte).argmin().item<int64_t>();
+      const auto first = kept.to(at::kByte).argmin().item<int64_t>();
       const auto was = before[first].item<double>();
       const auto now = after[first].item<double>();
       refuse("tensor \"", tensor.name, "\" holds ", std::setprecision(15), was, ", which ",
@@ -109,7 +109,8 @@ bool survives(const Extent& first, const Extent& second) {
   const at::Tensor found = copy(first);
   const at::Tensor expected = found.clone();
   copy(second);
-  return ((found == expected) | ((found != found) & (expected != expected))).all().item<bool>();
+  // Only NaN differs from itself; isnan lacks some types.
+  return ((found == expected) | (found.ne(found) & expected.ne(expected))).all().item<bool>();
 }
 
 void check_ties(const std::vector<Assignment>& assignments) {
