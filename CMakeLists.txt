@@ -58,7 +58,7 @@ set(kernel_sources
   disco/algorithm.cpp disco/cost_model.cpp disco/execute.cpp disco/plan.cpp disco/ring_rank.cpp disco/symmetry.cpp
   disco/cpu/folded.cpp disco/cpu/spectral.cpp disco/cpu/tiled.cpp
   distributed/layout.cpp resample/interpolation.cpp resample/pooling.cpp resample/separable_map.cpp resample/cpu/separable.cpp
-  runtime/cpu/instruction_set.cpp runtime/scratch.cpp)
+  runtime/cpu/change_layout.cpp runtime/cpu/instruction_set.cpp runtime/scratch.cpp)
 set(checkpoint_sources
   checkpoint/atomic_file.cpp checkpoint/fingerprint.cpp checkpoint/layer_record.cpp checkpoint/migration.cpp
   checkpoint/model_file.cpp checkpoint/safetensors.cpp checkpoint/takeover.cpp)

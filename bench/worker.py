@@ -27,6 +27,12 @@ def size_of(*tensors: torch.Tensor) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 
+def with_continents_of_nan(field: torch.Tensor) -> torch.Tensor:
+    """Three of them, from pole to pole, on a third of the points."""
+    missing = torch.arange(field.shape[3], device=field.device) * 9 // field.shape[3] % 3 == 0
+    return field.detach().clone().masked_fill_(missing, math.nan)
+
+
 class Worker:
     def __init__(self, library: str, device: str) -> None:
         self.library = importlib.import_module(library)
@@ -160,11 +166,12 @@ class Worker:
         }
 
     def time(self, variant: str = "auto") -> Figures:
-        """Variants: auto, direct, spectral, bfloat16 and one thread."""
+        """Variants: auto, direct, spectral, bfloat16, one thread and missing data."""
         if variant not in self.variants:
             dtype = torch.bfloat16 if variant == "bfloat16" else torch.float32
             layer = self.build(**({"algorithm": variant} if variant in ("direct", "spectral") else {}))
-            cast = {field: field.detach().to(dtype).requires_grad_() for field in self.inputs}
+            prepare = with_continents_of_nan if variant == "missing data" else torch.Tensor.detach
+            cast = {field: prepare(field).to(dtype).requires_grad_() for field in self.inputs}
             self.variants[variant] = (
                 layer.to(dtype),
                 [cast[field] for field in self.inputs],

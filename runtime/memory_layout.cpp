@@ -34,7 +34,7 @@ at::Tensor with_strides(const at::Tensor& tensor, c10::SymIntArrayRef strides) {
   if (tensor.sym_strides() == strides) return tensor;
   for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
     if (tensor.sym_size(axis) != 1 && tensor.sym_stride(axis) != strides[axis])
-      return tensor.new_empty_strided_symint(tensor.sym_sizes(), strides).copy_(tensor);
+      return copy_field(tensor, tensor.new_empty_strided_symint(tensor.sym_sizes(), strides));
   }
   return tensor.as_strided_symint(tensor.sym_sizes(), strides);
 }

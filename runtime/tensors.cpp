@@ -1,7 +1,10 @@
 #include <discosphere/runtime/tensors.h>
 
+#include <discosphere/runtime/cpu/change_layout.h>
 #include <discosphere/runtime/scratch.h>
+#include <discosphere/runtime/threads.h>
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/empty.h>
 
@@ -76,11 +79,28 @@ at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& optio
   return tensor;
 }
 
+at::Tensor copy_field(const at::Tensor& from, const at::Tensor& to) {
+  // Tracing and autograd must see the copy. With few channels LibTorch's is as fast.
+  const bool is_plain = from.is_cpu() && !at::isTensorSubclassLike(from) &&
+                        !(at::GradMode::is_enabled() && from.requires_grad());
+  if (!is_plain || from.dim() != 4 || from.dtype() != to.dtype() || from.size(1) < 8 || from.numel() == 0)
+    return to.copy_(from);
+  if (from.is_contiguous() && to.is_contiguous(at::MemoryFormat::ChannelsLast)) {
+    copy_from_planes(from.const_data_ptr(), mutable_field_of(to), torch_executor());
+  } else if (to.is_contiguous() && from.is_contiguous(at::MemoryFormat::ChannelsLast)) {
+    advise_huge_pages(to.mutable_data_ptr(), to.nbytes());
+    copy_to_planes(field_of(from), to.mutable_data_ptr(), torch_executor());
+  } else {
+    to.copy_(from);
+  }
+  return to;
+}
+
 at::Tensor as_field(const at::Tensor& tensor, std::optional<at::ScalarType> type) {
   const at::ScalarType wanted = type.value_or(tensor.scalar_type());
   if (wanted == tensor.scalar_type() && tensor.is_contiguous(channels_last_format(tensor.dim())))
     return tensor;
-  return empty_field(tensor.sym_sizes(), tensor.options().dtype(wanted)).copy_(tensor);
+  return copy_field(tensor, empty_field(tensor.sym_sizes(), tensor.options().dtype(wanted)));
 }
 
 at::Tensor as_sums(const at::Tensor& tensor) {

@@ -32,6 +32,9 @@ void check_bias(const OptionalTensor& bias, const at::Tensor& weight);
 // Uninitialised and channels last. `sizes` has four or five entries.
 at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
 
+// to.copy_(from), but faster where the two are one CPU field in both layouts. Returns `to`.
+at::Tensor copy_field(const at::Tensor& from, const at::Tensor& to);
+
 // Dense with its channels last, and of the given type or its own. Copies only if it is not yet so.
 at::Tensor as_field(const at::Tensor& tensor, std::optional<at::ScalarType> type = std::nullopt);
 

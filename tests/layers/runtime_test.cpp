@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <discosphere/runtime/tensors.h>
 #include <discosphere/runtime/threads.h>
 
 #include <ATen/Parallel.h>
@@ -39,6 +40,19 @@ TEST(Threads, OnlyOneOpenMpRuntimeIsLoaded) {
     }
   }
   EXPECT_EQ(runtimes.size(), 1U);
+}
+
+TEST(CopyField, MovesEveryNumberBetweenTheLayouts) {
+  for (const at::ScalarType type : {at::kFloat, at::kDouble, at::kBFloat16, at::kHalf}) {
+    for (const int64_t channels : {8, 16, 19}) {
+      const Tensor planes = torch::randn({2, channels, 9, 31}, type);
+      on_every_instruction_set([&] {
+        const Tensor field = torch::full_like(planes, NAN, {}, at::MemoryFormat::ChannelsLast);
+        EXPECT_TRUE(ds::detail::copy_field(planes, field).equal(planes));
+        EXPECT_TRUE(ds::detail::copy_field(field, torch::full_like(planes, NAN)).equal(planes));
+      });
+    }
+  }
 }
 
 // The mean of two neighbouring 16-bit numbers is exact in float32 and a tie when rounded back; their

@@ -58,10 +58,10 @@ def block(field):
     return rows.tensor_split(dd.azimuth_group_size(), -1)[dd.azimuth_group_rank()]
 
 
-def pair(name, arguments, options):
+def pair(name, arguments, options, **for_split):
     torch.manual_seed(0)
     serial = randomized(getattr(ds, name)(*arguments, **options))
-    split = getattr(dd, "Distributed" + name)(*arguments, **options)
+    split = getattr(dd, "Distributed" + name)(*arguments, **options, **for_split)
     split.load_state_dict(serial.state_dict())
     inputs = [torch.randn(2, 4, serial.nlat_in, serial.nlon_in)]
     if "Attention" in name and serial.nlat_in != serial.nlat_out:
@@ -90,6 +90,28 @@ def expect_like_serial(serial, split, inputs, wrap, tolerance):
     assert_close([*found, gradients(split)], [*map(block, expected), gradients(serial)], tolerance)
 
 
+def expect_layouts_kept(split, inputs):
+    for memory_format in (torch.contiguous_format, torch.channels_last):
+        fields = [block(field).clone(memory_format=memory_format).requires_grad_() for field in inputs]
+        leaves = [*fields, *split.to(memory_format=memory_format).parameters()]
+        output = split(*fields)
+        assert output.is_contiguous(memory_format=memory_format)
+        grads = torch.autograd.grad(output.sum(), leaves)
+        assert [grad.stride() for grad in grads] == [leaf.stride() for leaf in leaves]
+
+
+def expect_a_nan_to_spread_like_serial(serial, split, inputs):
+    """It lies where the ranks' blocks meet."""
+    grad = torch.randn_like(serial(*inputs))
+    for field in (inputs[-1], grad):
+        field[0, 1, field.shape[2] // 2, field.shape[3] // 2] = torch.nan
+    expected = train(serial, serial, inputs, grad)
+    found = train(split, split, [block(field) for field in inputs], block(grad))
+    for own, whole in zip(found, expected, strict=True):
+        assert torch.equal(own.isnan(), block(whole).isnan())
+        assert_close(own.nan_to_num(), block(whole).nan_to_num())
+
+
 def equal_serial(_folder):
     for mesh in ((2, 1), (1, 2), (3, 1), (2, 2)):
         for layer in LAYERS if join(*mesh) else ():
@@ -102,6 +124,8 @@ def equal_serial(_folder):
             check(torch.autocast("cpu"), 4 * 2**-8)
             with torch.inference_mode():
                 assert_close(split(*map(block, inputs)), block(serial(*inputs)))
+            expect_layouts_kept(pair(*layer, memory_format=torch.preserve_format)[1], inputs)
+            expect_a_nan_to_spread_like_serial(serial, split, inputs)
         dist.barrier()
 
 
