@@ -8,6 +8,7 @@
 
 #include <discosphere/disco/cpu/ring_transform-inl.h>
 #include <discosphere/disco/symmetry.h>
+#include <discosphere/runtime/fork.h>
 #include <discosphere/runtime/require.h>
 
 #include <hwy/aligned_allocator.h>
@@ -136,7 +137,7 @@ class FilterSpectra {
   int64_t aliases_;
   int64_t blocks_;
   int64_t term_size_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<hwy::AlignedFreeUniquePtr<T[]>> rings_;  // each [block][arc][alias][component][mode]
 };
 

@@ -67,10 +67,10 @@ class RingTransform {
   int64_t work_size() const { return 2 * fft_.buffer_size(); }
 
   // Both handle `width` channels, at most one vector's worth, which start at `ring` and at `spectrum.data`.
-  // This one gives up, and returns false, if they hold a bad value.
+  // This one returns false if they hold a bad value.
   bool analyze(const ConstField& field, const std::byte* ring, int64_t width, RingSpectrum<T> spectrum,
                T* work) const {
-    if (!read_good_samples(field, ring, width, work)) return false;
+    const bool all_good = read_and_test(field, ring, width, work);
     const T* half = fft_.analyze(work, work + fft_.buffer_size());
     for_each_vector(spectrum, [&](T* lanes, const Place* places, int64_t count, int64_t part) HWY_ATTR {
       Vector<T> rows[kLanes<T>];
@@ -85,7 +85,7 @@ class RingTransform {
         if (c < width) store(rows[c], lanes + c * kModeRow<T>);
       }
     });
-    return true;
+    return all_good;
   }
 
   // The transpose of analyze, plus `bias` unless it is null.
@@ -121,7 +121,7 @@ class RingTransform {
   };
 
   // Testing the values costs nothing here, where the loads take the time.
-  bool read_good_samples(const ConstField& field, const std::byte* ring, int64_t width, T* to) const {
+  bool read_and_test(const ConstField& field, const std::byte* ring, int64_t width, T* to) const {
     bool all_good = false;
     with_codec<T>(field.element, [&]<class Codec>(Codec) HWY_ATTR {
       const Vector<T> limit = broadcast(static_cast<T>(kLargestGoodValue));

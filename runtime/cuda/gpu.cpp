@@ -1,5 +1,6 @@
 #include <discosphere/runtime/cuda/gpu.h>
 
+#include <discosphere/runtime/fork.h>
 #include <discosphere/runtime/require.h>
 
 #include <limits>
@@ -16,7 +17,7 @@ void prepare_launch(const Gpu& gpu, int64_t blocks, int64_t shared_bytes,
   if (shared_bytes <= kWithoutOptIn) return;
 
   // An allowance only grows, since another thread may be about to use it.
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::map<std::pair<uintptr_t, int>, int64_t> allowances;
   const std::scoped_lock lock(mutex);
   int64_t& allowance = allowances[{reinterpret_cast<uintptr_t>(allow), gpu.index}];
