@@ -113,7 +113,8 @@ void for_each_local_block(const Neighborhood& neighborhood, const Operands& oper
   for (int64_t ring = 0; ring < neighborhood.out_grid.nlat(); ++ring) {
     for (const Range points : cut({0, neighborhood.out_grid.nlon()}, kLocalBlockQueries)) {
       const Block block = local_block(neighborhood, ring, points, options);
-      if (block.of_queries(bad_queries).any().logical_or(block.of_keys(bad_keys).any()).item<bool>()) {
+      if (has_values(bad_keys) &&
+          block.of_queries(bad_queries).any().logical_or(block.of_keys(bad_keys).any()).item<bool>()) {
         for (const Range point : cut(points, 1)) visit(local_block(neighborhood, ring, point, options));
       } else {
         visit(block);

@@ -2,21 +2,53 @@
 
 #include <discosphere/runtime/integer.h>
 
+#include <ATen/TensorOperators.h>
+
 namespace discosphere::detail {
 
-// The median of some of the points. Unlike a mean, it ignores fill values and other outliers, and is exact
-// for a constant field. Where it is of no use it is left out, since subtracting it would round once more.
-at::Tensor centre_of(const at::Tensor& field) {
+namespace {
+
+// (batch, channels, up to 64 points from all over the grid)
+at::Tensor some_points(at::Tensor field) {
   constexpr int64_t kPointsPerAxis = 8;
-  const auto thinned = [](const at::Tensor& tensor, int64_t axis) {
-    const int64_t step = ceil_div(tensor.sym_size(axis).guard_int(__FILE__, __LINE__), kPointsPerAxis);
-    return tensor.slice(axis, step / 2, std::nullopt, step);
-  };
-  const at::Tensor sorted = std::get<0>(thinned(thinned(field.detach(), 2), 3).flatten(2).sort(2));
+  for (const int64_t axis : {2, 3}) {
+    const int64_t step = ceil_div(field.sym_size(axis).guard_int(__FILE__, __LINE__), kPointsPerAxis);
+    field = field.slice(axis, step / 2, std::nullopt, step);
+  }
+  return field.flatten(2);
+}
+
+// The median of some of the points. Unlike a mean, it ignores outliers, and is exact for a constant field.
+// Subtracting it rounds each value at the median's size. So it is left out where many of the channel's
+// values, or all of one point's, are far smaller or of the other sign. Fill values that cover most of a field
+// are such a case.
+at::Tensor usable_median(const at::Tensor& field) {
+  constexpr double kLargestRatio = 16;
+  const at::Tensor sorted = std::get<0>(some_points(field).sort(2));
   const int64_t count = sorted.sym_size(2).guard_int(__FILE__, __LINE__);
-  const at::Tensor one_sign =
-      sorted.select(2, count / 8).gt(0).logical_or(sorted.select(2, count - 1 - count / 8).lt(0));
-  return sorted.select(2, count / 2).where(one_sign, 0).unsqueeze(2).unsqueeze(3);
+  const at::Tensor median = sorted.select(2, count / 2);
+  const at::Tensor least = median / kLargestRatio;
+  const at::Tensor near_zero =
+      sorted.select(2, count / 8).where(median > 0, -sorted.select(2, count - 1 - count / 8));
+  const at::Tensor smallest_point = field.abs().amax(1, /*keepdim=*/true).amin({2, 3});
+  return median.where(least.abs() <= near_zero.minimum(smallest_point), 0).unsqueeze(2).unsqueeze(3);
+}
+
+}  // namespace
+
+at::Tensor centre_of(const at::Tensor& field) {
+  const at::Tensor median = usable_median(field.detach());
+  // In 16 bits, a gradient would round so small a correction away.
+  if (field.element_size() == 2 || !field.requires_grad()) return median;
+  return median + (field - field.detach()).mean({2, 3}, /*keepdim=*/true);
+}
+
+bool is_known_to_have_large_mean(const at::Tensor& field) {
+  constexpr double kLargestMeanOverSpread = 2;
+  if (!field.is_cpu() || !has_values(field)) return false;
+  const at::Tensor points = some_points(field.detach());
+  const at::Tensor mean = points.mean(2, /*keepdim=*/true).expand_as(points);
+  return (mean.norm(2, {1, 2}) > kLargestMeanOverSpread * (points - mean).norm(2, {1, 2})).any().item<bool>();
 }
 
 // Every weight of a query is off by the rounding of its log-sum-exp. At these limits that is 1e-6 in float32,

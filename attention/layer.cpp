@@ -59,7 +59,8 @@ std::vector<at::Tensor> project(const std::vector<Projection>& projections) {
   return results;
 }
 
-// The ε is float32's for every type, so that casting a model does not change what it computes.
+// In the type of sums. The ε is float32's for every type, so that casting a model does not change what it
+// computes.
 at::Tensor rms_normalized(const at::Tensor& field, const at::Tensor& gain, int64_t heads) {
   check_floating(gain, "a QK-norm weight");
   TORCH_CHECK(gain.dim() == 1 && gain.sym_size(0) * heads == field.sym_size(1), "a QK-norm weight has shape ",
@@ -69,7 +70,7 @@ at::Tensor rms_normalized(const at::Tensor& field, const at::Tensor& gain, int64
   const at::Tensor rows = field.permute({0, 2, 3, 1}).unflatten(3, {heads, -1}).to(type);
   const at::Tensor inverse =
       (rows.square().mean(-1, /*keepdim=*/true) + std::numeric_limits<float>::epsilon()).rsqrt();
-  return (rows * inverse * (gain.to(type) + 1)).to(field.scalar_type()).flatten(3).permute({0, 3, 1, 2});
+  return (rows * inverse * (gain.to(type) + 1)).flatten(3).permute({0, 3, 1, 2});
 }
 
 // A scale with several entries broadcasts as it does in torch-harmonics: over (batch, lat, lon, channels) in
@@ -89,13 +90,18 @@ at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const Attent
 //   (Q x + a) · (K y + b) = (KᵀQ x + Kᵀa) · y + a term that is the same for all of a query's keys
 //   P Σ share · (V y + c) + d = PV Σ share · y + (P c + d), since the shares sum to 1
 //
-// That halves the projections. It pays unless the inputs are wider than what they are projected to.
-bool can_merge(const AttentionParameters& parameters, const AttentionSettings& settings) {
+// That halves the projections. It pays unless the inputs are wider than what they are projected to. It also
+// rounds before a bias can take off the inputs' mean, which is too coarse in 16 bits or for a large mean.
+bool can_merge(const Qkv& inputs, const AttentionParameters& parameters, const AttentionSettings& settings) {
   const auto widens = [](const at::Tensor& weight) { return weight.sym_size(1) <= weight.sym_size(0); };
-  return settings.heads == 1 && settings.dropout == 0 && !present(parameters.query_gain) &&
-         !present(parameters.key_gain) &&
+  const auto has_mean = [&](size_t i) {
+    return (i == 0 || !inputs[i].is_same(inputs[i - 1])) && is_known_to_have_large_mean(inputs[i]);
+  };
+  return settings.heads == 1 && at::elementSize(computing_type(parameters.weights[0])) > 2 &&
+         settings.dropout == 0 && !present(parameters.query_gain) && !present(parameters.key_gain) &&
          (!present(parameters.learned_scale) || parameters.learned_scale->sym_numel() == 1) &&
-         widens(parameters.weights[1]) && widens(parameters.weights[2]);
+         widens(parameters.weights[1]) && widens(parameters.weights[2]) && !has_mean(0) && !has_mean(1) &&
+         !has_mean(2);
 }
 
 // The projection `first`, followed by a matrix and an offset.
@@ -213,15 +219,25 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
   check_projection(last, weights[2].sym_size(0));
   TORCH_CHECK(weights[0].sym_size(0) == weights[1].sym_size(0), "the weights for query and key give ",
               weights[0].sym_size(0), " and ", weights[1].sym_size(0), " channels; expected as many of each");
-  if (can_merge(parameters, settings))
+  if (can_merge(inputs, parameters, settings))
     return merged_layer(first[0], first[1], first[2], last, late_scale, settings);
 
-  if (!present(key_gain)) first[1].bias = zeros_for_key_bias(biases[1], weights[1].sym_size(0));
+  // Global attention's keys are centred before they are rounded to 16 bits: after their norm, or else before
+  // their projection.
+  const bool global = !settings.neighborhood->footprint;
+  if (!present(key_gain) && present(biases[1])) {
+    const at::Tensor zeros = *zeros_for_key_bias(biases[1], weights[1].sym_size(0));
+    first[1].bias = global ? zeros : zeros + biases[1]->detach();  // it may be what centres them
+  }
+  if (!present(key_gain) && global) first[1].field = inputs[1] - centre_of(inputs[1]);
   const std::vector<at::Tensor> projected = project(first);
-  at::Tensor query =
-      present(query_gain) ? rms_normalized(projected[0], *query_gain, settings.heads) : projected[0];
-  const at::Tensor key =
-      present(key_gain) ? rms_normalized(projected[1], *key_gain, settings.heads) : projected[1];
+  at::Tensor query = projected[0];
+  at::Tensor key = projected[1];
+  if (present(query_gain)) query = rms_normalized(query, *query_gain, settings.heads).to(query.scalar_type());
+  if (present(key_gain)) {
+    const at::Tensor normalized = rms_normalized(key, *key_gain, settings.heads);
+    key = (global ? normalized - centre_of(normalized) : normalized).to(key.scalar_type());
+  }
   if (present(late_scale)) query = scaled(query, *late_scale, settings);
   last.field = attend_projected({query, key, projected[2]}, settings);
   return project({last})[0];

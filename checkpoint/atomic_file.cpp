@@ -35,6 +35,8 @@ void replace_file(const fs::path& path, std::span<const std::string_view> pieces
           ", which exists and is not a file; give the name of the file to write");
   if (fs::exists(old)) check_writable(path, old.permissions());
   const fs::path target = followed(fs::absolute(path));
+  require(!fs::exists(old) || (fs::exists(target) && fs::equivalent(path, target)), "path is ", path,
+          ", an open file that has no name and cannot be replaced; give the name of the file to write");
   const fs::path draft =
       target.parent_path() / concat(".discosphere-", std::hex, std::random_device()(), ".tmp");
 

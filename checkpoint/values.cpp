@@ -36,8 +36,8 @@ at::Tensor is_rounded(const at::Tensor& before, const at::Tensor& after, at::Sca
                         AT_EXPAND(AT_FLOATING_TYPES), AT_EXPAND(AT_FLOAT8_TYPES), at::kHalf, at::kBFloat16);
 }
 
-// Integers must stay exact, and other numbers may be rounded. Weights too small for a type are noise, but a
-// buffer that vanishes as a whole was a constant, such as an epsilon.
+// Integers must stay exact, and other numbers may be rounded. Weights too small for a 16-bit or 8-bit type
+// are noise, but a buffer or a single number that vanishes was a constant, such as an epsilon.
 void check_cast(const Assignment& tensor) {
   const at::ScalarType from = tensor.saved.scalar_type();
   const at::ScalarType to = tensor.live.scalar_type();
@@ -67,7 +67,8 @@ void check_cast(const Assignment& tensor) {
     had_values = had_values || before.any().item<bool>();
     has_values = has_values || after.any().item<bool>();
   }
-  require(tensor.learned || has_values || !had_values, "tensor \"", tensor.name, "\" is too small for ",
+  const bool may_vanish = tensor.learned && tensor.live.numel() > 1 && at::elementSize(to) <= 2;
+  require(may_vanish || has_values || !had_values, "tensor \"", tensor.name, "\" is too small for ",
           type_name(to), " and would become all zeros", remedy);
 }
 

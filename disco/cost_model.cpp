@@ -2,7 +2,6 @@
 // runs, measured with AVX-512; only their ratios matter.
 #include <discosphere/disco/cost_model.h>
 
-#include <discosphere/disco/ring_rank.h>
 #include <discosphere/disco/symmetry.h>
 
 #include <algorithm>
@@ -43,9 +42,10 @@ double transform_cost(int64_t nlon, int64_t channels, double spectrum_vectors) {
 
 }  // namespace
 
-CostModel::CostModel(const Stencil& stencil, const Mixing& forward_mixing, bool adjoint)
+CostModel::CostModel(const Stencil& stencil, const Mixing& forward_mixing, bool adjoint, bool keep_signs)
     : stencil_(stencil),
       footprint_(adjoint ? stencil.adjoint : stencil.forward),
+      reduced_(reduced_rings(stencil, adjoint, keep_signs)),
       adjoint_(adjoint),
       mixing_(adjoint ? Mixing{forward_mixing.groups, forward_mixing.targets, forward_mixing.sources}
                       : forward_mixing),
@@ -60,7 +60,7 @@ double CostModel::direct(DirectKernel kernel, int64_t ring) const {
 }
 
 double CostModel::tiled(int64_t ring) const {
-  const ReducedRing& functions = reduced_rings(stencil_, adjoint_)[ring];
+  const ReducedRing& functions = reduced_[ring];
   const double size = real(functions.rank);
   const double taps = real(footprint_.ring_taps(ring));
   const double points = real(footprint_.target().nlon);

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <discosphere/disco/plan.h>
+#include <discosphere/disco/ring_rank.h>
 
 namespace discosphere::detail {
 
 // Costs for a layer's forward pass, or for its backward pass with both gradients.
 class CostModel {
  public:
-  CostModel(const Stencil& stencil, const Mixing& forward_mixing, bool adjoint);
+  CostModel(const Stencil& stencil, const Mixing& forward_mixing, bool adjoint, bool keep_signs);
 
   int64_t rings() const { return footprint_.target().nlat; }
   double direct(DirectKernel kernel, int64_t ring) const;
@@ -25,6 +26,7 @@ class CostModel {
 
   const Stencil& stencil_;
   const Footprint& footprint_;
+  const std::vector<ReducedRing>& reduced_;
   bool adjoint_;
   Mixing mixing_;
   double products_;  // 2 with the weight's gradient

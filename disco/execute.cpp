@@ -9,6 +9,7 @@ Pass pass_over(const ConvLayer& layer, bool adjoint, ConstField source, int64_t 
   Pass pass;
   pass.stencil = &layer.stencil;
   pass.adjoint = adjoint;
+  pass.keeps_signs = layer.plan.keeps_signs;
   pass.mixing = {layer.groups, source.channels / layer.groups, target_channels / layer.groups};
   pass.source = source;
   return pass;

@@ -37,6 +37,7 @@ inline Mixing checked_mixing(int64_t in_channels, int64_t out_channels, int64_t 
 struct Pass {
   const Stencil* stencil = nullptr;
   bool adjoint = false;
+  bool keeps_signs = false;
   Mixing mixing;
   ConstField source;
 

@@ -59,13 +59,14 @@ double spectra_values(const Stencil& stencil, const Plan& plan) {
 }
 
 Plan make_plan(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm) {
-  const CostModel forward(stencil, mixing, /*adjoint=*/false);
-  const CostModel backward(stencil, mixing, /*adjoint=*/true);
+  const bool keeps_signs = algorithm == Algorithm::Direct;
+  const CostModel forward(stencil, mixing, /*adjoint=*/false, keeps_signs);
+  const CostModel backward(stencil, mixing, /*adjoint=*/true, keeps_signs);
   Plan best;
   best.cost = kNever;
   for (const DirectKernel kernel : {DirectKernel::Tiled, DirectKernel::Folded}) {
     for (const Side hub : {Side::Output, Side::Input}) {
-      Plan plan{kernel, hub, {}, {}};
+      Plan plan{kernel, hub, {}, {}, 0, keeps_signs};
       plan.forward = split_rings(forward, plan, algorithm, plan.cost);
       plan.adjoint = split_rings(backward, plan, algorithm, plan.cost);
       if (plan.cost < best.cost) best = std::move(plan);

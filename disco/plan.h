@@ -21,10 +21,11 @@ struct RingSplit {
 
 struct Plan {
   DirectKernel direct_kernel = DirectKernel::Tiled;
-  Side hub = Side::Output;  // where the spectral path mixes the channels
-  RingSplit forward;        // output rings
-  RingSplit adjoint;        // input rings, for the gradients
-  double cost = 0;          // of a training step, in the cost model's units
+  Side hub = Side::Output;   // where the spectral path mixes the channels
+  RingSplit forward;         // output rings
+  RingSplit adjoint;         // input rings, for the gradients
+  double cost = 0;           // of a training step, in the cost model's units
+  bool keeps_signs = false;  // a non-negative field and filter give a non-negative result
 };
 
 // `mixing` is the forward pass's. The plan lives as long as the stencil.

@@ -1,6 +1,7 @@
 #include <discosphere/disco/ring_rank.h>
 
 #include <discosphere/runtime/interrupt.h>
+#include <discosphere/runtime/require.h>
 
 #include <algorithm>
 #include <cmath>
@@ -60,10 +61,22 @@ ReducedRing reduce(std::vector<Column> rest, int64_t most_rank) {
   return ring;
 }
 
+// Function j is 1 at tap j, and 0 at the others.
+ReducedRing reduce_to_taps(const std::vector<Column>& functions, int64_t most_rank) {
+  const auto taps = std::ssize(functions[0]);
+  if (taps == 0 || taps > most_rank) return {std::ssize(functions), {}, {}};
+  ReducedRing ring{taps, std::vector<double>(taps * taps), {}};
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    ring.values[tap * taps + tap] = 1;
+    for (const Column& function : functions) ring.shares.push_back(function[tap]);
+  }
+  return ring;
+}
+
 }  // namespace
 
-const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoint) {
-  return stencil.attachments->get<std::vector<ReducedRing>>(adjoint ? "adjoint ranks" : "ranks", [&] {
+const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoint, bool keep_signs) {
+  return stencil.attachments->get<std::vector<ReducedRing>>(concat("ranks ", adjoint, keep_signs), [&] {
     const Footprint& footprint = adjoint ? stencil.adjoint : stencil.forward;
     const auto [nlat, nlon] = footprint.target();
     const auto most_rank =
@@ -74,7 +87,9 @@ const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoi
     for (int64_t ring = 0; ring < nlat; ++ring) {
       if (footprint.ring_taps(ring) > kMostTaps) continue;
       check_interrupt();
-      const ReducedRing& made = (*rings)[ring] = reduce(functions_on(stencil, footprint, ring), most_rank);
+      const std::vector<Column> functions = functions_on(stencil, footprint, ring);
+      const ReducedRing& made = (*rings)[ring] =
+          keep_signs ? reduce_to_taps(functions, most_rank) : reduce(functions, most_rank);
       bytes += (made.values.size() + made.shares.size()) * sizeof(double);
     }
     stencil.attachments->bytes += bytes;

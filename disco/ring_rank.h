@@ -18,8 +18,10 @@ struct ReducedRing {
   bool reduced() const { return !shares.empty(); }
 };
 
-// One for each target ring of the stencil's forward or adjoint footprint.
-const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoint);
+// One for each target ring of the stencil's forward or adjoint footprint. Combinations have terms of both
+// signs, which cancel only up to rounding. To keep signs, the taps themselves are the functions, where they
+// are few enough.
+const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoint, bool keep_signs);
 
 // What combining the weights for a ring costs, per function of it, as a number of points.
 inline int64_t combining_points(int64_t basis_size) { return 3 * basis_size; }

@@ -115,6 +115,8 @@ Field mutable_field_of(const at::Tensor& tensor) {
   return view(static_cast<std::byte*>(tensor.mutable_data_ptr()), tensor);
 }
 
+bool has_values(const at::Tensor& tensor) { return !tensor.is_meta() && !at::isTensorSubclassLike(tensor); }
+
 bool autocasts(const at::Tensor& tensor) {
   return tensor.defined() && (tensor.is_cpu() || tensor.is_cuda()) &&
          at::autocast::is_autocast_enabled(tensor.device().type());
@@ -124,6 +126,12 @@ at::Tensor autocast(const at::Tensor& tensor) {
   if (!tensor.defined() || !(tensor.is_cpu() || tensor.is_cuda())) return tensor;
   const c10::DeviceType device = tensor.device().type();
   return at::autocast::cached_cast(at::autocast::get_autocast_dtype(device), tensor, device);
+}
+
+at::ScalarType computing_type(const at::Tensor& tensor) {
+  return autocasts(tensor) && tensor.scalar_type() != at::kDouble
+             ? at::autocast::get_autocast_dtype(tensor.device().type())
+             : tensor.scalar_type();
 }
 
 OptionalTensor autocast(const OptionalTensor& tensor) {

@@ -45,11 +45,16 @@ at::Tensor as_sums(const at::Tensor& tensor);
 ConstField field_of(const at::Tensor& tensor);
 Field mutable_field_of(const at::Tensor& tensor);
 
+// False on the meta device and in a trace, where code cannot branch on values.
+bool has_values(const at::Tensor& tensor);
+
 // Whether autocast is on for the tensor's device.
 bool autocasts(const at::Tensor& tensor);
 // The tensor in autocast's type for its device; float64 stays as it is.
 at::Tensor autocast(const at::Tensor& tensor);
 OptionalTensor autocast(const OptionalTensor& tensor);
+// The type in which an operator gets the tensor, under autocast or without.
+at::ScalarType computing_type(const at::Tensor& tensor);
 
 template <class Signature>
 c10::TypedOperatorHandle<Signature> find_operator(const char* name) {

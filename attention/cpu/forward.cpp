@@ -67,12 +67,14 @@ class ForwardTiles {
     const int64_t heads = inputs_.heads;
     T* log_sum = reinterpret_cast<T*>(log_sum_.at(tile.sample, tile.ring, tile.first));
     T* mixed = mixed_.data();
+    const auto log_unit = static_cast<T>(std::log(stream_.area_unit()));
     for (int64_t head = 0; head < heads; ++head) {
       const Vector<T> inverse = hn::Div(broadcast(T{1}), load(&totals_[head * kLanes<T>]));
       for (int64_t c = 0; c < output_.channels / heads; ++c, mixed += kLanes<T>)
         store(hn::Mul(load(mixed), inverse), mixed);
       for (int64_t n = 0; n < tile.count; ++n) {
-        log_sum[n * heads + head] = peaks_[head * kLanes<T> + n] + std::log(totals_[head * kLanes<T> + n]);
+        log_sum[n * heads + head] =
+            peaks_[head * kLanes<T> + n] + (std::log(totals_[head * kLanes<T> + n]) + log_unit);
       }
     }
     write_transposed<T>(mixed_.data(), kLanes<T>, tile.count, output_.channels,

@@ -101,6 +101,9 @@ class KeyStream {
     position_ = 0;
   }
 
+  // The chunks' areas are relative to this, the tile's largest, so that T holds those of any grid.
+  double area_unit() const { return area_unit_; }
+
   // How many the tile has.
   int64_t chunks() const {
     int64_t keys = 0;
@@ -154,11 +157,13 @@ class KeyStream {
     phase_ = phase;
     count_ = count;
     spans_.clear();
+    area_unit_ = 0;
+    for (const Arc& arc : footprint_.arcs(ring)) area_unit_ = std::max(area_unit_, weights_[arc.source_ring]);
     for (const Arc& arc : footprint_.arcs(ring)) {
       Span span{arc.source_ring,
                 footprint_.run(arc, phase).first,
                 0,
-                static_cast<T>(weights_[arc.source_ring]),
+                static_cast<T>(weights_[arc.source_ring] / area_unit_),
                 {},
                 {}};
       for (int64_t lane = 0; lane < kLanes<T>; ++lane) {
@@ -173,6 +178,7 @@ class KeyStream {
 
   const Footprint& footprint_;
   const std::vector<double>& weights_;
+  double area_unit_ = 0;
 
   int64_t ring_ = -1;
   int64_t phase_ = 0;

@@ -9,11 +9,13 @@
 #include <discosphere/disco/cpu/ring_transform-inl.h>
 #include <discosphere/disco/symmetry.h>
 #include <discosphere/runtime/fork.h>
+#include <discosphere/runtime/interrupt.h>
 #include <discosphere/runtime/require.h>
 
 #include <hwy/aligned_allocator.h>
 
 #include <mutex>
+#include <optional>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -47,17 +49,18 @@ class FilterSpectra {
         term_size_(std::ssize(symmetry_.components) * kBlockModes<T>),
         rings_(hub_.nlat) {}
 
+  // A few rings at a time, since an interrupt may be heard only while the lock is open.
   void prepare(Range hub_rings, const Executor& executor) {
-    const std::scoped_lock lock(mutex_);
-    std::vector<int64_t> missing;
-    for (int64_t ring = hub_rings.begin; ring < hub_rings.end; ++ring) {
-      const bool listed = mirrored(ring) && stored_as(ring) >= hub_rings.begin;
-      if (!listed && !rings_[stored_as(ring)] && !footprint_.arcs(ring).empty())
-        missing.push_back(stored_as(ring));
+    constexpr int64_t kRingsPerWorker = 2;
+    std::optional<RingTransform<T>> transform;
+    for (;; check_interrupt()) {
+      const std::scoped_lock lock(mutex_);
+      const std::vector<int64_t> missing = missing_among(hub_rings);
+      if (missing.empty()) return;
+      if (!transform) transform.emplace(footprint_.circle(), hub_.nlon, aliases_);
+      executor.run(std::min(std::ssize(missing), kRingsPerWorker * executor.workers),
+                   [&](int64_t i) HWY_ATTR { build(missing[i], *transform); });
     }
-    if (missing.empty()) return;
-    const RingTransform<T> transform(footprint_.circle(), hub_.nlon, aliases_);
-    executor.run(std::ssize(missing), [&](int64_t i) HWY_ATTR { build(missing[i], transform); });
   }
 
   const std::vector<Component>& components() const { return symmetry_.components; }
@@ -76,6 +79,16 @@ class FilterSpectra {
  private:
   bool mirrored(int64_t ring) const { return !symmetry_.north_south_signs.empty() && 2 * ring >= hub_.nlat; }
   int64_t stored_as(int64_t ring) const { return mirrored(ring) ? hub_.nlat - 1 - ring : ring; }
+
+  std::vector<int64_t> missing_among(Range hub_rings) const {
+    std::vector<int64_t> missing;
+    for (int64_t ring = hub_rings.begin; ring < hub_rings.end; ++ring) {
+      const bool listed = mirrored(ring) && stored_as(ring) >= hub_rings.begin;
+      if (!listed && !rings_[stored_as(ring)] && !footprint_.arcs(ring).empty())
+        missing.push_back(stored_as(ring));
+    }
+    return missing;
+  }
 
   // Each arc is transformed as a ring of the common circle, with the functions as its channels.
   void build(int64_t ring, const RingTransform<T>& transform) {

@@ -34,6 +34,20 @@ class TargetPoint {
     return (sample_ * sweep_.target.nlat + tile_.ring) * sweep_.target.nlon + longitude_;
   }
 
+  DISCOSPHERE_DEVICE bool is_on_marked_ring(const MarkedField& field, int64_t channel) const {
+    return is_marked(field, tile_.ring, channel);
+  }
+
+  // Of a field on the source grid. The same for all points of a ring.
+  DISCOSPHERE_DEVICE bool reaches_marked_ring(const MarkedField& field, int64_t channel) const {
+    const RunFinder runs(sweep_, longitude_);
+    DISCOSPHERE_KEEP_ROLLED
+    for (int arc = tile_.arc_begin; arc < tile_.arc_end; ++arc) {
+      if (is_marked(field, runs.on(sweep_, arc).ring, channel)) return true;
+    }
+    return false;
+  }
+
   // Calls visit(the source point's index, the tap) for its disk, or until `sum` is NaN and cannot change.
   template <class S, class Visit>
   DISCOSPHERE_DEVICE void for_each_tap(const S& sum, const Visit& visit) const {
@@ -51,6 +65,10 @@ class TargetPoint {
   }
 
  private:
+  DISCOSPHERE_DEVICE bool is_marked(const MarkedField& field, int64_t ring, int64_t channel) const {
+    return field.marks.rings[(sample_ * field.values.nlat + ring) * field.values.channels + channel] != 0;
+  }
+
   const Sweep& sweep_;
   int longitude_;
   Tile tile_;
@@ -108,7 +126,8 @@ struct AddToTarget {
   }
 };
 
-// A warp takes one number of the gradient at a time, and its lanes share the target points.
+// A warp takes one number of the gradient at a time, and its lanes share the points of each ring that meets a
+// mark.
 template <class T>
 struct AddToGradient {
   static constexpr int kThreads = kBlockThreads;
@@ -130,8 +149,11 @@ struct AddToGradient {
       const int64_t k = peel(group, pass.functions);
       const int64_t s = peel(group, pass.sources);
       const int64_t t = peel(group, pass.targets);
-      const S sum =
-          sum_over_lanes(bad_terms(group * pass.targets + t, group * pass.sources + s, k), kWarpSize);
+      const int64_t partner_channel = group * pass.targets + t;
+      const int64_t source_channel = group * pass.sources + s;
+      if (partner.marks.channels[partner_channel] == 0 && pass.source.marks.channels[source_channel] == 0)
+        continue;
+      const S sum = sum_over_lanes(bad_terms(partner_channel, source_channel, k), kWarpSize);
       if (thread_index() % kWarpSize == 0) gradient[strides.offset(group, t, s, k)] += sum;
     }
   }
@@ -139,18 +161,22 @@ struct AddToGradient {
   // The products in which either factor is bad.
   DISCOSPHERE_DEVICE S bad_terms(int64_t partner_channel, int64_t source_channel, int64_t k) const {
     const S* const function = static_cast<const S*>(pass.table) + chunks.position(k);
-    const bool source_has_any = *pass.source.marks.any != 0;
+    const int64_t nlon = pass.sweep.target.nlon;
     S sum = 0;
-    for (int64_t n = thread_index() % kWarpSize; n < target_points(pass) && !std::isnan(sum);
-         n += kWarpSize) {
-      const TargetPoint point(pass.sweep, n);
-      const S factor = value_at<T>(partner, point.index(), partner_channel);
-      if (is_good_value(factor) && !source_has_any) continue;
-      point.for_each_tap(sum, [&](int64_t source, int64_t tap) {
-        const S value = value_at<T>(pass.source, source, source_channel);
-        if (!is_good_value(factor) || !is_good_value(value))
-          sum += function[tap * chunks.row_size()] * value * factor;
-      });
+    for (int64_t first = 0; first < target_points(pass) && !std::isnan(sum); first += nlon) {
+      const TargetPoint ring(pass.sweep, first);
+      const bool source_has_any = ring.reaches_marked_ring(pass.source, source_channel);
+      if (!source_has_any && !ring.is_on_marked_ring(partner, partner_channel)) continue;
+      for (int64_t n = thread_index() % kWarpSize; n < nlon && !std::isnan(sum); n += kWarpSize) {
+        const TargetPoint point(pass.sweep, first + n);
+        const S factor = value_at<T>(partner, point.index(), partner_channel);
+        if (is_good_value(factor) && !source_has_any) continue;
+        point.for_each_tap(sum, [&](int64_t source, int64_t tap) {
+          const S value = value_at<T>(pass.source, source, source_channel);
+          if (!is_good_value(factor) || !is_good_value(value))
+            sum += function[tap * chunks.row_size()] * value * factor;
+        });
+      }
     }
     return sum;
   }

@@ -94,10 +94,12 @@ void expand_modes(const Gpu& gpu, const ModeSweep& sweep, const void* spectra, v
 // Adds what the matrix gives them to the targets' spectra. This matrix has the type of the sums.
 void contract_modes(const Gpu& gpu, const ModeSweep& sweep, const void* matrix, void* spectra);
 
-// Flags on the device that start at zero: one for a whole field, and one for each of its points.
+// Flags on the device that start at zero, and tell which parts of a field hold a bad value.
 struct BadValueMarks {
   uint8_t* any = nullptr;
-  uint8_t* points = nullptr;
+  uint8_t* channels = nullptr;  // [channel]
+  uint8_t* points = nullptr;    // [sample][ring][longitude]
+  uint8_t* rings = nullptr;     // [sample][ring][channel]
 };
 
 // FFTs take [slot][channel][position] in the type of the sums, and everything else [ring][position][channel].

@@ -17,12 +17,19 @@ int64_t SpectralField::slot_bytes() const {
 }
 
 BadValueMarks SpectralField::marks_from(int64_t sample) const {
-  auto* const bytes = marks.mutable_data_ptr<uint8_t>();
-  return {bytes, bytes + 1 + sample * values.size(2) * values.size(3)};
+  const ConstField field = field_of(values);
+  auto* const any = marks.mutable_data_ptr<uint8_t>();
+  uint8_t* const points = any + 1 + field.channels;
+  uint8_t* const rings = points + field.batch * field.nlat * field.nlon;
+  return {any, any + 1, points + sample * field.nlat * field.nlon,
+          rings + sample * field.nlat * field.channels};
 }
 
 at::Tensor empty_marks(const at::Tensor& field) {
-  return field.new_zeros({1 + field.numel() / field.size(1)}, field.options().dtype(at::kByte));
+  const int64_t channels = field.size(1);
+  const int64_t rings = field.size(0) * field.size(2);
+  return field.new_zeros({1 + channels + rings * (field.size(3) + channels)},
+                         field.options().dtype(at::kByte));
 }
 
 at::Tensor scale_into_float16(const Gpu& gpu, const at::Tensor& field, double gain) {

@@ -17,13 +17,13 @@ struct SpectralField {
   int64_t slot_rows() const { return 2 * (rings.nlon / 2 + 1); }
   // Of one ring's spectrum; 0 without values.
   int64_t slot_bytes() const;
-  // With the points' marks from this sample on.
+  // With the points' and rings' marks from this sample on.
   BadValueMarks marks_from(int64_t sample) const;
   // Once it has been analysed.
   MarkedField marked() const { return {field_of(values), marks_from(0)}; }
 };
 
-// A zero byte for the whole field, and then one for each point.
+// Zero bytes for all of BadValueMarks, in its order.
 at::Tensor empty_marks(const at::Tensor& field);
 
 // The largest power of two by which `gain` times any good value of a float16 field may be multiplied and

@@ -56,7 +56,10 @@ struct Transpose {
         const S value = widen(from[offset]);
         const bool stays = marks.any == nullptr || is_good_value(value);
         number = stays ? factor * value : 0;
-        if (!stays) *marks.any = marks.points[offset / pitch] = 1;
+        if (stays) return;
+        const int64_t channel = first_channel + lane;
+        *marks.any = marks.channels[channel] = marks.points[offset / pitch] =
+            marks.rings[ring * channels + channel] = 1;
       });
     }
     barrier();

@@ -20,7 +20,7 @@ import torch
 
 from . import _files, _native
 from ._arguments import text, wants_contiguous
-from ._layer import GridLayer
+from ._layer import GridLayer, drawing
 from ._warnings import quietly, warn_the_caller
 from .attention import AttentionS2, NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2
@@ -302,6 +302,7 @@ def convert(
     for name, old in foreign.items():
         try:
             with (
+                drawing,
                 quietly(),  # most candidates are dropped, and the one that stays has the original's output
                 torch.no_grad(),
                 torch.random.fork_rng(devices=[]),

@@ -24,7 +24,10 @@ def _has_channels_last(tensor: torch.Tensor) -> bool:
 def _is_same(value: Any, other: Any) -> bool:
     """Lists count as tuples. Arrays and tensors count only as themselves."""
     first, second = (tuple(item) if isinstance(item, list) else item for item in (value, other))
-    return value is other or (first == second) is True
+    if value is other:
+        return True
+    equal = first == second
+    return getattr(equal, "ndim", 0) == 0 and not isinstance(equal, torch.Tensor) and bool(equal)
 
 
 class Layer(torch.nn.Module):

@@ -187,7 +187,7 @@ TEST(ConvKernel, RingsOnWhichTheFunctionsAreDependent) {
         grid, Grid::from_rings({0.2, 1.0, equator, 2.03, 2.6}, {}, nlon), "harmonic", {3, 3}, 0.13};
     const auto stencil = shared_stencil(options_of(filter), {});
     for (const bool adjoint : {false, true}) {
-      const auto& rings = reduced_rings(*stencil, adjoint);
+      const auto& rings = reduced_rings(*stencil, adjoint, /*keep_signs=*/false);
       EXPECT_TRUE(
           std::ranges::any_of(rings, [](const auto& ring) { return ring.reduced() && ring.rank > 1; }));
       EXPECT_FALSE(std::ranges::all_of(rings, &ds::detail::ReducedRing::reduced));

@@ -192,3 +192,19 @@ def test_resampling_and_pooling(layer, bad, device):
     results = run(layer, [bad_x], bad_grad), run(layer, [x], grad), run(layer, marks[:1], marks[1])
     for found, clean, marked in zip(*results, strict=True):
         assert_confined(found, clean, marked.flatten(1).cpu() > 0, bad)
+
+
+@pytest.mark.parametrize("name", ["DiscreteContinuousConvS2", "DiscreteContinuousConvTransposeS2"])
+@pytest.mark.parametrize(("kernel_shape", "cutoff"), [((5, 4), 0.02), ((7, 6), 0.0375), ((9,), 0.02)])
+@pytest.mark.parametrize("groups", [1, 16])
+def test_direct_keeps_zeros_and_signs(name, kernel_shape, cutoff, groups, device):
+    """On rings so long that the kernels mix fewer functions than K."""
+    shape = (181, 360)
+    options = {"theta_cutoff": cutoff, "groups": groups, "bias": False, "algorithm": "direct"}
+    layer = getattr(ds, name)(16, 16, shape, shape, kernel_shape, **options).to(device)
+    layer.weight.data.relu_()
+    rain = (torch.rand(1, 16, *shape) * (torch.rand(1, 16, *shape) < 0.01)).to(device)
+    rain[..., :180] = 0
+    for result in run(layer, [rain], rain)[:2]:
+        assert result.min() == 0 < result.max()
+        assert not result[:, :, 30:150, 20:160].any()

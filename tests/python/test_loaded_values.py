@@ -104,6 +104,17 @@ def test_weights_that_are_only_noise_may_vanish(path):
     assert not narrow.bias.any()
 
 
+@pytest.mark.parametrize(
+    ("saved", "live"),
+    [(torch.tensor(1e-8), float16), (torch.full((3,), 1e-60, dtype=float64), float32)],
+    ids=str,
+)
+def test_other_parameters_may_not_vanish(path, saved, live):
+    ds.save(torch.nn.ParameterList([saved]), path)
+    with pytest.raises(ValueError, match="would become all zeros"):
+        ds.load(torch.nn.ParameterList([torch.ones_like(saved, dtype=live)]), path)
+
+
 @pytest.mark.parametrize("dtype", FLOAT8, ids=str)
 def test_every_float8_type_goes_to_and_from_safetensors(path, dtype):
     values = torch.tensor([0.5, 2, 8]).to(dtype)

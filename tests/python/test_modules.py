@@ -48,6 +48,12 @@ def test_built_on_the_meta_device(make_layer, layer):
     assert torch.equal(empty(x), layer(x))
 
 
+def test_second_derivatives_on_the_meta_device(layer):
+    x = field().to("meta").requires_grad_()
+    (first,) = torch.autograd.grad(layer.to("meta")(x).square().sum(), x, create_graph=True)
+    assert torch.autograd.grad(first.square().sum(), x)[0].shape == x.shape
+
+
 def test_casting_does_not_round_the_tables(layer):
     x, state = field(dtype=torch.float64), copy.deepcopy(layer.double().state_dict())
     expected = layer(x)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,15 @@ def test_saving_follows_a_chain_of_relative_links_to_a_new_file():
     assert os.path.islink("latest")
     assert os.path.islink("folder/best")
     assert_holds("runs/7/model", layer)
+
+
+def test_an_open_file_without_a_name_is_refused():
+    with (
+        tempfile.TemporaryFile(dir=".") as file,
+        pytest.raises(ValueError, match="open file that has no name"),
+    ):
+        ds.save(conv(), f"/dev/fd/{file.fileno()}")
+    assert os.listdir() == []
 
 
 @pytest.mark.parametrize("name", ["model", "link"])

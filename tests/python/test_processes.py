@@ -1,5 +1,6 @@
 """Forks, and signals during a long set-up."""
 
+import functools
 import os
 import signal
 import threading
@@ -15,6 +16,11 @@ from discosphere.distributed import DistributedDiscreteContinuousConvS2
 MOST_RINGS = 16385
 
 
+@functools.cache
+def their_layer():
+    return pytest.importorskip("torch_harmonics").DiscreteContinuousConvS2(512, 512, FINE, FINE, 3)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize(
     ("build", "forks"),
@@ -23,12 +29,14 @@ MOST_RINGS = 16385
         # These spend their time drawing weights, under the lock of PyTorch's generator.
         (lambda cutoff: ds.DiscreteContinuousConvS2(512, 512, FINE, FINE, 3, theta_cutoff=cutoff), 10),
         (lambda cutoff: ds.NeighborhoodAttentionS2(512, FINE, FINE, theta_cutoff=cutoff), 10),
+        (lambda _: ds.convert(their_layer()), 60),
     ],
-    ids=["tables", "convolution weights", "attention weights"],
+    ids=["tables", "convolution weights", "attention weights", "convert"],
 )
 def test_a_child_forked_while_another_thread_builds_layers_can_build_and_run_them(build, forks):
     layer, x, done = conv(), field(1), threading.Event()
     layer(x)
+    build(0.6)
 
     def keep_building():
         while not done.is_set():
@@ -65,6 +73,14 @@ def call_with_a_spec_alone():
     torch.ops.discosphere.disco_conv(
         torch.ones(1, 1, 181, 5760), torch.ones(1, 1, size), None, spec, None, 1, "auto"
     )
+
+
+def first_spectral_call():
+    shape = (361, 720)
+    layer = ds.DiscreteContinuousConvS2(
+        1, 1, shape, (360, 700), (3, 3), "morlet", theta_cutoff=0.06, algorithm="spectral"
+    )
+    return functools.partial(layer, torch.ones(1, 1, *shape))
 
 
 # Each takes seconds, or far longer.
@@ -116,6 +132,16 @@ def test_ctrl_c_ends_a_long_set_up(name, signal_after, tmp_path):
     assert time.thread_time() - start < 1.25
     assert list(tmp_path.iterdir()) == []
     assert conv()(field()).isfinite().all()
+
+
+@pytest.mark.usefixtures("_two_threads")
+def test_ctrl_c_ends_a_first_call_that_builds_filter_spectra(signal_after):
+    call, start = first_spectral_call(), time.thread_time()
+    signal_after(0.25)
+    with pytest.raises(KeyboardInterrupt):
+        call()
+    assert time.thread_time() - start < 1.25
+    assert call().isfinite().all()
 
 
 def test_a_set_up_goes_on_after_a_handler_that_returns(signal_after):

@@ -6,6 +6,7 @@ import math
 import pickle
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from support import COARSE, FINE, LAYERS, conv, field
@@ -125,6 +126,7 @@ def test_assigning_to_any_fixed_option_warns(name):
 
 def test_options_that_take_effect_are_assigned_silently():
     layer, attention, x = conv(algorithm="direct"), LAYERS["one-head attention"](), field()
+    layer.theta_cutoff = np.float64(layer.theta_cutoff)
     layer.algorithm = "spectral"
     assert "spectral (" in repr(layer)
     before = attention(x)
