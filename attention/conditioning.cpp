@@ -3,10 +3,13 @@
 #include <discosphere/runtime/integer.h>
 
 #include <ATen/TensorOperators.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 namespace discosphere::detail {
-
 namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
 
 // (batch, channels, up to 64 points from all over the grid)
 at::Tensor some_points(at::Tensor field) {
@@ -34,13 +37,29 @@ at::Tensor usable_median(const at::Tensor& field) {
   return median.where(least.abs() <= near_zero.minimum(smallest_point), 0).unsqueeze(2).unsqueeze(3);
 }
 
+// The results do not depend on the centre. So the field's gradients must sum to the centre's, and an earlier
+// layer would multiply any rounding error in that sum by the mean of its input. Each point takes a share of
+// the error in proportion to its own gradient, which keeps a small one exact and a zero zero.
+struct Centre : torch::autograd::Function<Centre> {
+  static variable_list forward(AutogradContext*, const at::Tensor& field) {
+    const at::Tensor centre = usable_median(field);
+    return {field - centre, centre};
+  }
+
+  static variable_list backward(AutogradContext*, const variable_list& grads) {
+    if (grads[0].element_size() == 2) return {grads[0]};  // the shares would be rounded away
+    const auto total = [](const at::Tensor& field) { return field.sum({2, 3}, /*keepdim=*/true); };
+    const at::Tensor size = grads[0].detach().abs();
+    const at::Tensor error = (total(grads[0]) - grads[1]).detach();
+    return {grads[0] - size * (error / total(size)).nan_to_num(0, 0, 0)};
+  }
+};
+
 }  // namespace
 
-at::Tensor centre_of(const at::Tensor& field) {
-  const at::Tensor median = usable_median(field.detach());
-  // In 16 bits, a gradient would round so small a correction away.
-  if (field.element_size() == 2 || !field.requires_grad()) return median;
-  return median + (field - field.detach()).mean({2, 3}, /*keepdim=*/true);
+CentredField centred(const at::Tensor& field) {
+  const variable_list results = Centre::apply(field);
+  return {results[0], results[1]};
 }
 
 bool is_known_to_have_large_mean(const at::Tensor& field) {

@@ -6,12 +6,14 @@
 
 namespace discosphere::detail {
 
-// A typical value of each sample and channel, as (batch, channels, 1, 1), or 0 where there is none. Taking
-// any constant off all keys changes nothing, and taking one off all values takes it off the output.
-//
-// So its gradient is free to choose, and is the mean's. That takes the rounding errors out of the gradients'
-// sum over the points, which an earlier layer would multiply by the mean of its input.
-at::Tensor centre_of(const at::Tensor& field);
+struct CentredField {
+  at::Tensor rest;
+  at::Tensor centre;  // (batch, channels, 1, 1): a typical value, or 0 where there is none
+};
+
+// Only for a computation that any other centre would leave as it is: taking a constant off all keys changes
+// nothing, and taking one off all values takes it off the output.
+CentredField centred(const at::Tensor& field);
 
 // Whether some sample's mean is larger than its variation. A GPU is not asked, since the host would wait.
 bool is_known_to_have_large_mean(const at::Tensor& field);

@@ -191,13 +191,11 @@ at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& setti
   check_fields(projected, *settings.neighborhood);
   if (settings.neighborhood->footprint) return attend_and_drop(projected, settings);
   const auto [query, key, value] = keeping_layout(projected);
-  const at::Tensor key_centre = centre_of(key);
-  const at::Tensor centred_key = key - key_centre;
-  if (settings.dropout > 0) return attend_and_drop({query, centred_key, value}, settings);
-  const at::Tensor value_centre = value.is_same(key) ? key_centre : centre_of(value);
-  const at::Tensor output = attend_and_drop(
-      {query, centred_key, value.is_same(key) ? centred_key : value - value_centre}, settings);
-  return (output + value_centre).to(output.scalar_type());
+  if (settings.dropout > 0) return attend_and_drop({query, centred(key).rest, value}, settings);
+  const CentredField keys = centred(key);
+  const CentredField values = value.is_same(key) ? keys : centred(value);
+  const at::Tensor output = attend_and_drop({query, keys.rest, values.rest}, settings);
+  return (output + values.centre).to(output.scalar_type());
 }
 
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
@@ -229,14 +227,14 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
     const at::Tensor zeros = *zeros_for_key_bias(biases[1], weights[1].sym_size(0));
     first[1].bias = global ? zeros : zeros + biases[1]->detach();  // it may be what centres them
   }
-  if (!present(key_gain) && global) first[1].field = inputs[1] - centre_of(inputs[1]);
+  if (!present(key_gain) && global) first[1].field = centred(inputs[1]).rest;
   const std::vector<at::Tensor> projected = project(first);
   at::Tensor query = projected[0];
   at::Tensor key = projected[1];
   if (present(query_gain)) query = rms_normalized(query, *query_gain, settings.heads).to(query.scalar_type());
   if (present(key_gain)) {
     const at::Tensor normalized = rms_normalized(key, *key_gain, settings.heads);
-    key = (global ? normalized - centre_of(normalized) : normalized).to(key.scalar_type());
+    key = (global ? centred(normalized).rest : normalized).to(key.scalar_type());
   }
   if (present(late_scale)) query = scaled(query, *late_scale, settings);
   last.field = attend_projected({query, key, projected[2]}, settings);

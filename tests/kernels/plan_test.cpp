@@ -63,7 +63,7 @@ TEST(Symmetry, IsFoundFromTheTable) {
   EXPECT_TRUE(symmetry_of(shifted).north_south_signs.empty());
 }
 
-TEST(ConvKernel, OnlyTheDirectPathKeepsANanInsideItsDisks) {
+TEST(ConvKernel, EveryPathKeepsANanInsideItsDisks) {
   const Grid grid = Grid::equiangular(9, 40);
   constexpr double kCutoff = 0.5;
   constexpr int64_t kChannels = 3;
@@ -97,7 +97,7 @@ TEST(ConvKernel, OnlyTheDirectPathKeepsANanInsideItsDisks) {
         plan.direct_kernel = kernel;
         EXPECT_EQ(strays(plan), 0);
       }
-      EXPECT_GT(strays(plan_for(stencil, {1, kChannels, kChannels}, Algorithm::Spectral)), 0);
+      EXPECT_EQ(strays(plan_for(stencil, {1, kChannels, kChannels}, Algorithm::Spectral)), 0);
     });
   }
 }

@@ -149,19 +149,18 @@ def test_biases_that_cancel_a_fields_mean(local, heads, dtype, device):
 @pytest.mark.parametrize("filled_rings", [10, 12, 16, 17])
 @pytest.mark.parametrize("heads", [1, 4])
 def test_keys_that_get_no_weight_do_not_round_the_others(heads, filled_rings, fill, device):
-    layer = make(False, heads).requires_grad_(False).to(device)
+    layer = make(False, heads).to(device)
     for weights in (layer.q_weights, layer.k_weights):
-        weights.copy_(torch.eye(CHANNELS)[..., None, None])
-    query, key, value = torch.rand(3, 1, CHANNELS, *SHAPE).to(device) + 0.1
+        weights.data.copy_(torch.eye(CHANNELS)[..., None, None])
+    query, key, value, grad = torch.rand(4, 1, CHANNELS, *SHAPE).to(device) + 0.1
     results = []
-    for level in (fill, -300):
+    for level, dtype in ((fill, torch.float32), (-300, torch.float64)):
         key[:, :, :filled_rings] = value[:, :, :filled_rings] = level
+        output = layer.to(dtype)(query.to(dtype), key.to(dtype), value.to(dtype))
         results.append(
-            layer(query, key, value)
-            if level == fill
-            else layer.double()(query.double(), key.double(), value.double())
+            [output, *torch.autograd.grad(output, [layer.k_weights, layer.v_weights], grad.to(dtype))]
         )
-    assert_close(*results)
+    assert_close(*results, 1e-4)
 
 
 def test_only_the_ratios_of_a_disks_areas_count(device):
