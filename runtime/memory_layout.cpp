@@ -36,7 +36,9 @@ at::Tensor with_strides(const at::Tensor& tensor, c10::SymIntArrayRef strides) {
     if (tensor.sym_size(axis) != 1 && tensor.sym_stride(axis) != strides[axis])
       return copy_field(tensor, tensor.new_empty_strided_symint(tensor.sym_sizes(), strides));
   }
-  return tensor.as_strided_symint(tensor.sym_sizes(), strides);
+  const at::Tensor view = tensor.as_strided_symint(tensor.sym_sizes(), strides);
+  // A view keeps its base alive, and autograd adds gradients in place only to memory with one owner.
+  return at::GradMode::is_enabled() || !has_values(view) ? view : view.variable_data();
 }
 
 struct KeepLayout : torch::autograd::Function<KeepLayout> {
