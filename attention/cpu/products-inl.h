@@ -56,12 +56,13 @@ HWY_INLINE Vector<T> exp_of_nonpositive(Vector<T> x) {
 
 template <class T>
 HWY_INLINE bool all_finite(const T* vectors, int64_t count) {
-  auto finite = hn::FirstN(kTag<T>, kLanes<T>);
+  // x − x is 0 or NaN, and a NaN's bits survive the Or.
+  Vector<T> bits = hn::Zero(kTag<T>);
   for (int64_t i = 0; i < count; ++i) {
-    finite = hn::And(
-        finite, hn::Le(hn::Abs(load(vectors + i * kLanes<T>)), broadcast(std::numeric_limits<T>::max())));
+    const Vector<T> x = load(vectors + i * kLanes<T>);
+    bits = hn::Or(bits, hn::Sub(x, x));
   }
-  return hn::AllTrue(kTag<T>, finite);
+  return hn::AllTrue(kTag<T>, hn::Eq(bits, hn::Zero(kTag<T>)));
 }
 
 // Calls finish(key, Σ_c tile[c] · head[key][c]) for the chunk's keys, padding included.
@@ -76,7 +77,7 @@ HWY_INLINE void dot_with_keys(const T* tile, const KeyChunk<T>& chunk, Head<T> h
       sum[i] = hn::Zero(kTag<T>);
     }
     // One head's rows lie too far apart for the processor to see them coming.
-    if (first + kKeysAtOnce < chunk.count) {
+    if (head.width < head.stride && first + kKeysAtOnce < chunk.count) {
       DISCOSPHERE_UNROLL
       for (int i = 0; i < kKeysAtOnce; ++i)
         __builtin_prefetch(head.data + chunk.points[first + kKeysAtOnce + i] * head.stride);
