@@ -40,7 +40,7 @@ def test_the_self_check_passes(tmp_path, device):
 @pytest.mark.parametrize("factor", [1.001, float("nan")])
 def test_the_self_check_notices_wrong_results(monkeypatch, capsys, factor):
     monkeypatch.setattr("sys.argv", ["discosphere"])
-    monkeypatch.setattr("discosphere._layer.Layer._laid_out", lambda self, output: output * factor)
+    monkeypatch.setattr("discosphere._layer.Layer._laid_out", lambda self, output, x: output * factor)
     assert main() == 1
     assert capsys.readouterr().out.count("FAILED") >= len(_self_check.CHECKS)
 
