@@ -7,8 +7,8 @@
 
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/grid.h>
-#include <discosphere/runtime/fixed_options.h>
-#include <discosphere/runtime/saved_layer.h>
+#include <discosphere/bridge/saved_layer.h>
+#include <discosphere/support/fixed_options.h>
 
 #include <torch/arg.h>
 #include <torch/nn/modules/common.h>

@@ -2,8 +2,8 @@
 
 #include <discosphere/basis/release_rules.h>
 #include <discosphere/basis/spec.h>
-#include <discosphere/runtime/cache.h>
-#include <discosphere/runtime/interrupt.h>
+#include <discosphere/support/cache.h>
+#include <discosphere/support/interrupt.h>
 
 #include <cmath>
 #include <limits>

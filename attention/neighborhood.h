@@ -3,7 +3,7 @@
 
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/footprint.h>
-#include <discosphere/runtime/attachments.h>
+#include <discosphere/support/attachments.h>
 
 #include <memory>
 #include <optional>

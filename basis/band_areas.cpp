@@ -1,6 +1,6 @@
 #include <discosphere/basis/band_areas.h>
 
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include <discosphere/basis/convention.h>
 
-#include <discosphere/runtime/names.h>
+#include <discosphere/support/names.h>
 
 #include <array>
 

@@ -2,8 +2,8 @@
 
 #include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/limits.h>
-#include <discosphere/runtime/interrupt.h>
-#include <discosphere/runtime/names.h>
+#include <discosphere/support/interrupt.h>
+#include <discosphere/support/names.h>
 
 #include <algorithm>
 #include <array>

@@ -2,8 +2,8 @@
 
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/quadrature.h>
-#include <discosphere/runtime/interrupt.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/interrupt.h>
+#include <discosphere/support/require.h>
 
 #include <algorithm>
 #include <cmath>

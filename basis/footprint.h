@@ -8,8 +8,8 @@
 #pragma once
 
 #include <discosphere/basis/grid.h>
-#include <discosphere/runtime/executor.h>
-#include <discosphere/runtime/integer.h>
+#include <discosphere/support/executor.h>
+#include <discosphere/support/integer.h>
 
 #include <cstdint>
 #include <span>

@@ -3,9 +3,9 @@
 #include <discosphere/basis/band_areas.h>
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/quadrature.h>
-#include <discosphere/runtime/cache.h>
-#include <discosphere/runtime/names.h>
-#include <discosphere/runtime/warning.h>
+#include <discosphere/support/cache.h>
+#include <discosphere/support/names.h>
+#include <discosphere/support/warning.h>
 
 #include <array>
 #include <atomic>

@@ -1,6 +1,6 @@
 #include <discosphere/basis/normalization.h>
 
-#include <discosphere/runtime/interrupt.h>
+#include <discosphere/support/interrupt.h>
 
 #include <algorithm>
 #include <cmath>

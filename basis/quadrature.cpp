@@ -1,6 +1,6 @@
 #include <discosphere/basis/quadrature.h>
 
-#include <discosphere/runtime/interrupt.h>
+#include <discosphere/support/interrupt.h>
 
 #include <cmath>
 #include <numbers>

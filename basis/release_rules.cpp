@@ -1,6 +1,6 @@
 #include <discosphere/basis/release_rules.h>
 
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 #include <algorithm>
 #include <cmath>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <discosphere/basis/grid.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 #include <nlohmann/json.hpp>
 

@@ -3,8 +3,8 @@
 #include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/normalization.h>
-#include <discosphere/runtime/interrupt.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/interrupt.h>
+#include <discosphere/support/require.h>
 
 #include <algorithm>
 #include <cmath>

@@ -5,7 +5,7 @@
 #include <discosphere/basis/filter_basis.h>
 #include <discosphere/basis/footprint.h>
 #include <discosphere/basis/grid.h>
-#include <discosphere/runtime/attachments.h>
+#include <discosphere/support/attachments.h>
 
 #include <optional>
 #include <string>

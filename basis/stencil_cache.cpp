@@ -1,9 +1,9 @@
 #include <discosphere/basis/stencil_cache.h>
 
 #include <discosphere/basis/basis_functions.h>
-#include <discosphere/runtime/cache.h>
-#include <discosphere/runtime/interrupt.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/cache.h>
+#include <discosphere/support/interrupt.h>
+#include <discosphere/support/require.h>
 
 #include <bit>
 

@@ -3,7 +3,7 @@
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/release_rules.h>
 #include <discosphere/basis/spec.h>
-#include <discosphere/runtime/cache.h>
+#include <discosphere/support/cache.h>
 
 namespace discosphere::detail {
 namespace {

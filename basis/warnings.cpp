@@ -1,7 +1,7 @@
 #include <discosphere/basis/warnings.h>
 
 #include <discosphere/basis/release_rules.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 #include <algorithm>
 #include <cmath>

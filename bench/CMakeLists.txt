@@ -5,4 +5,4 @@ target_compile_options(discosphere_bench PRIVATE ${glue_optimization})
 discosphere_compile_together(discosphere_bench)
 
 add_executable(split_model split_model.cpp)
-target_link_libraries(split_model PRIVATE discosphere_kernels discosphere_basis hwy::hwy)
+target_link_libraries(split_model PRIVATE discosphere)

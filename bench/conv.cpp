@@ -4,7 +4,7 @@
 #include "fields.h"
 #include "timing.h"
 
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/support/scratch.h>
 
 #include <torch/csrc/autograd/autograd.h>
 

@@ -8,7 +8,7 @@
 #include "../tests/support/layer_args.h"
 
 #include <discosphere/basis/footprint.h>
-#include <discosphere/runtime/cuda/call.h>
+#include <discosphere/bridge/cuda/call.h>
 
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/cuda.h>

@@ -1,6 +1,6 @@
 #include "timing.h"
 
-#include <discosphere/runtime/cpu/instruction_set.h>
+#include <discosphere/simd/instruction_set.h>
 
 #include <fstream>
 #include <iostream>

@@ -1,7 +1,7 @@
 // Calculates, from the tables and the cost model, the traffic and the load balance of a convolution on many
 // ranks. Nothing here is timed.
 #include <discosphere/basis/stencil.h>
-#include <discosphere/disco/plan.h>
+#include <discosphere/disco/schedule.h>
 #include <discosphere/distributed/layout.h>
 
 #include <iomanip>

@@ -1,6 +1,6 @@
 #include <discosphere/checkpoint/atomic_file.h>
 
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,13 +1,13 @@
 #include <discosphere/checkpoint/checkpoint.h>
 
 #include <discosphere/basis/stencil.h>
+#include <discosphere/bridge/saved_layer.h>
 #include <discosphere/checkpoint/atomic_file.h>
 #include <discosphere/checkpoint/layer_record.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/checkpoint/values.h>
-#include <discosphere/runtime/names.h>
-#include <discosphere/runtime/saved_layer.h>
+#include <discosphere/support/names.h>
 
 #include <functional>
 #include <set>

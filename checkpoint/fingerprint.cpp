@@ -2,7 +2,7 @@
 
 #include <discosphere/attention/neighborhood.h>
 #include <discosphere/resample/interpolation.h>
-#include <discosphere/runtime/interrupt.h>
+#include <discosphere/support/interrupt.h>
 
 #include <cmath>
 

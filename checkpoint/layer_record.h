@@ -2,7 +2,7 @@
 #pragma once
 
 #include <discosphere/basis/convention.h>
-#include <discosphere/runtime/layer_description.h>
+#include <discosphere/bridge/layer_description.h>
 
 #include <optional>
 #include <span>

@@ -4,7 +4,7 @@
 #include <discosphere/basis/spec.h>
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/checkpoint/layer_record.h>
-#include <discosphere/runtime/interrupt.h>
+#include <discosphere/support/interrupt.h>
 
 #include <cmath>
 

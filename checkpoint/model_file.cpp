@@ -2,8 +2,8 @@
 
 #include <discosphere/basis/spec.h>
 #include <discosphere/checkpoint/layer_record.h>
-#include <discosphere/runtime/crc32.h>
-#include <discosphere/runtime/interrupt.h>
+#include <discosphere/support/crc32.h>
+#include <discosphere/support/interrupt.h>
 
 #include <cerrno>
 #include <fstream>

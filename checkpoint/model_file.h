@@ -2,8 +2,8 @@
 #pragma once
 
 #include <discosphere/basis/convention.h>
+#include <discosphere/bridge/layer_description.h>
 #include <discosphere/checkpoint/safetensors.h>
-#include <discosphere/runtime/layer_description.h>
 
 #include <optional>
 

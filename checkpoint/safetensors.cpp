@@ -2,7 +2,7 @@
 
 #include <discosphere/basis/spec.h>
 #include <discosphere/checkpoint/atomic_file.h>
-#include <discosphere/runtime/names.h>
+#include <discosphere/support/names.h>
 
 #include <algorithm>
 #include <array>

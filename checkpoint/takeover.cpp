@@ -1,7 +1,7 @@
 #include <discosphere/checkpoint/takeover.h>
 
-#include <discosphere/runtime/interrupt.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/interrupt.h>
+#include <discosphere/support/require.h>
 
 #include <algorithm>
 #include <cmath>

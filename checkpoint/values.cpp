@@ -1,6 +1,6 @@
 #include <discosphere/checkpoint/values.h>
 
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 #include <ATen/ATen.h>
 #include <ATen/Dispatch_v2.h>

@@ -4,22 +4,13 @@ set(DISCOSPHERE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUT
 set_property(CACHE DISCOSPHERE_CUDA PROPERTY STRINGS AUTO ON OFF)
 option(DISCOSPHERE_SCALAR_ATOMICS "Use scalar atomics even on GPUs that have the 128-bit one" OFF)
 
-set(gpu_kernel_sources
-  attention/cuda/backward.cu attention/cuda/dropout.cu attention/cuda/forward.cu
-  disco/cuda/bad_values.cu disco/cuda/modes.cu disco/cuda/narrow.cu disco/cuda/taps.cu disco/cuda/transpose.cu
-  resample/cuda/separable.cu)
-
-# The operators need no CUDA header, so the simulator in tests/cuda links these very objects.
-add_library(discosphere_gpu_operators OBJECT EXCLUDE_FROM_ALL
-  attention/cuda/global.cpp attention/cuda/operators.cpp attention/cuda/project.cpp
-  disco/cuda/direct.cpp disco/cuda/mixer.cpp disco/cuda/operators.cpp disco/cuda/spectra.cpp
-  disco/cuda/spectral.cpp disco/cuda/spectral_tables.cpp
-  resample/cuda/operators.cpp
-  runtime/cuda/call.cpp runtime/cuda/gpu.cpp runtime/cuda/padding.cpp runtime/cuda/sweep.cpp)
-discosphere_compile_together(discosphere_gpu_operators)
-target_compile_options(discosphere_gpu_operators PRIVATE ${glue_optimization})
-target_link_libraries(discosphere_gpu_operators PRIVATE discosphere_basis discosphere::torch)
-get_target_property(discosphere_cpu_libraries discosphere LINK_LIBRARIES)
+# Does nothing without the back end.
+function(discosphere_link_with_cuda target)
+  if(NOT discosphere_without_cuda)
+    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX CUDA_RUNTIME_LIBRARY None)
+    target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:discosphere_torch_cuda>)
+  endif()
+endfunction()
 
 # Sets `result` to why there is no CUDA back end, or to nothing.
 function(discosphere_find_cuda result)
@@ -78,16 +69,16 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # the first to know that nvcc has C++20
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
-# Kernels, free of LibTorch. The tests read ptxas's report, and the PTX inside the objects.
-add_library(discosphere_gpu_kernels OBJECT ${gpu_kernel_sources})
-set(gpu_launcher "${PROJECT_SOURCE_DIR}/scripts/gpu-log-ptxas.sh" ${CMAKE_CXX_COMPILER_LAUNCHER})
-set_target_properties(discosphere_gpu_kernels PROPERTIES
-  CUDA_STANDARD 20 CUDA_COMPILER_LAUNCHER "${gpu_launcher}" EXPORT_COMPILE_COMMANDS OFF)
-target_include_directories(discosphere_gpu_kernels PRIVATE "${include_root}")
-target_compile_options(discosphere_gpu_kernels PRIVATE --expt-relaxed-constexpr --resource-usage --no-compress)
-if(DISCOSPHERE_SCALAR_ATOMICS)
-  target_compile_definitions(discosphere_gpu_kernels PRIVATE DISCOSPHERE_SCALAR_ATOMICS)
-endif()
+# The tests read ptxas's report, and the PTX inside the objects.
+function(discosphere_compile_as_cuda target)
+  set(launcher "${PROJECT_SOURCE_DIR}/scripts/gpu-log-ptxas.sh" ${CMAKE_CXX_COMPILER_LAUNCHER})
+  set_target_properties(${target} PROPERTIES
+    CUDA_STANDARD 20 CUDA_COMPILER_LAUNCHER "${launcher}" EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_options(${target} PRIVATE --expt-relaxed-constexpr --resource-usage --no-compress)
+  if(DISCOSPHERE_SCALAR_ATOMICS)
+    target_compile_definitions(${target} PRIVATE DISCOSPHERE_SCALAR_ATOMICS)
+  endif()
+endfunction()
 
 # A private, static CUDA runtime cannot clash with PyTorch's, whose version may differ. The library uses none
 # of libtorch_cuda's symbols, but that registers the CUDA kernels of the operators that it calls.
@@ -96,13 +87,3 @@ target_link_libraries(discosphere_torch_cuda INTERFACE
   CUDA::cudart_static "${DISCOSPHERE_TORCH_ROOT}/lib/libc10_cuda.so"
   "-Wl,--push-state,--no-as-needed" "${DISCOSPHERE_TORCH_ROOT}/lib/libtorch_cuda.so" "-Wl,--pop-state")
 target_link_options(discosphere_torch_cuda INTERFACE "LINKER:--exclude-libs,libcudart_static.a")
-
-add_library(discosphere_gpu_platform OBJECT runtime/cuda/platform.cpp)
-target_compile_options(discosphere_gpu_platform PRIVATE ${glue_optimization})
-target_link_libraries(discosphere_gpu_platform PRIVATE discosphere_basis discosphere::torch discosphere_torch_cuda)
-
-target_sources(discosphere PRIVATE $<TARGET_OBJECTS:discosphere_gpu_kernels>
-  $<TARGET_OBJECTS:discosphere_gpu_operators> $<TARGET_OBJECTS:discosphere_gpu_platform>)
-set_target_properties(discosphere PROPERTIES LINKER_LANGUAGE CXX CUDA_RUNTIME_LIBRARY None
-  CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
-target_link_libraries(discosphere PRIVATE $<BUILD_INTERFACE:discosphere_torch_cuda>)

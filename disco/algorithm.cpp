@@ -1,6 +1,6 @@
 #include <discosphere/disco/algorithm.h>
 
-#include <discosphere/runtime/names.h>
+#include <discosphere/support/names.h>
 
 #include <array>
 

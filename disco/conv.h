@@ -7,9 +7,9 @@
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/filter_basis.h>
 #include <discosphere/basis/grid.h>
+#include <discosphere/bridge/saved_layer.h>
 #include <discosphere/disco/algorithm.h>
-#include <discosphere/runtime/fixed_options.h>
-#include <discosphere/runtime/saved_layer.h>
+#include <discosphere/support/fixed_options.h>
 
 #include <torch/arg.h>
 #include <torch/nn/pimpl.h>

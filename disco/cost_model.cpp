@@ -25,7 +25,7 @@ double real(int64_t count) { return static_cast<double>(count); }
 double vectors(int64_t count, int64_t multiple = 1) { return real(round_up(ceil_div(count, 16), multiple)); }
 
 // The vectors that one channel of one alias takes.
-double mode_vectors(int64_t hub_nlon) { return 2 * vectors(hub_nlon / 2 + 1, 2); }
+double mode_vectors(int64_t mixed_nlon) { return 2 * vectors(mixed_nlon / 2 + 1, 2); }
 
 double transform_cost(int64_t nlon, int64_t channels, double spectrum_vectors) {
   int64_t rest = nlon % 2 == 0 ? nlon / 2 : nlon;
@@ -83,13 +83,14 @@ double CostModel::folded(int64_t ring) const {
   const bool fits_l1 = mixing_.sources * std::ssize(footprint_.arcs(ring)) * footprint_.shift() <= kRowsInL1;
   const double per_load =
       std::max(kUnalignedLoad * (fits_l1 ? 1 : 2), real(std::min<int64_t>(mixing_.targets, 3)) * 1.4);
-  const double sweeps = real(mixing_.groups * mixing_.sources * ceil_div(mixing_.targets, 3)) * per_load;
-  // Starting a sweep over a phase's taps costs about one more, and the gradient takes them eight at a time.
+  const double channel_loops =
+      real(mixing_.groups * mixing_.sources * ceil_div(mixing_.targets, 3)) * per_load;
+  // Starting a loop over a phase's taps costs about one more, and the gradient takes them eight at a time.
   const int64_t phases = footprint_.phases();
   const double padded_taps = real(phases * round_up(ceil_div(footprint_.ring_taps(ring), phases), 8));
   const double apply =
-      sweeps * (taps + real(phases)) * vectors(period, 8) + pairs * taps * size / 16 * kProduct;
-  const double correlate = sweeps * padded_taps * vectors(period) + pairs * taps * 12;
+      channel_loops * (taps + real(phases)) * vectors(period, 8) + pairs * taps * size / 16 * kProduct;
+  const double correlate = channel_loops * padded_taps * vectors(period) + pairs * taps * 12;
   const double transposes =
       16 * vectors(period) * kTranspose *
       (source_rings_per_ring_ * real(footprint_.shift()) * vectors(mixing_.groups * mixing_.sources) +
@@ -97,42 +98,50 @@ double CostModel::folded(int64_t ring) const {
   return apply + (adjoint_ ? correlate : 0) + transposes + products_ * taps * (size * 4 + 60);
 }
 
-double CostModel::mixing_per_hub_ring(Side hub) const {
-  const int64_t hubs = gathers(hub) ? mixing_.targets : mixing_.sources;
-  const int64_t rows = (gathers(hub) ? mixing_.sources : mixing_.targets) * stencil_.basis_size;
-  const double modes = mode_vectors(gathers(hub) ? footprint_.target().nlon : footprint_.source().nlon);
+double CostModel::mixing_per_mixed_ring(Side mixing_side) const {
+  const int64_t mixed_channels = gathers(mixing_side) ? mixing_.targets : mixing_.sources;
+  const int64_t rows = (gathers(mixing_side) ? mixing_.sources : mixing_.targets) * stencil_.basis_size;
+  const double modes =
+      mode_vectors(gathers(mixing_side) ? footprint_.target().nlon : footprint_.source().nlon);
   const double mix =
-      real(gathers(hub) ? round_up(hubs, 6) * rows : round_up(rows, 6) * hubs) * kProduct + kCall;
-  const double gradient =
-      16 * (real(round_up(rows, 6)) * std::max(vectors(hubs), 1.5) * kProduct + vectors(hubs) * kTranspose);
+      real(gathers(mixing_side) ? round_up(mixed_channels, 6) * rows : round_up(rows, 6) * mixed_channels) *
+          kProduct +
+      kCall;
+  const double gradient = 16 * (real(round_up(rows, 6)) * std::max(vectors(mixed_channels), 1.5) * kProduct +
+                                vectors(mixed_channels) * kTranspose);
   return real(mixing_.groups) * modes * (mix + (adjoint_ ? gradient : 0) + real(rows) * products_ * kCopy);
 }
 
-double CostModel::per_source_ring(Side hub) const {
+double CostModel::per_source_ring(Side mixing_side) const {
   const int64_t nlon = footprint_.source().nlon;
-  const double spectrum =
-      gathers(hub) ? real(footprint_.shift()) * mode_vectors(footprint_.target().nlon) : mode_vectors(nlon);
+  const double spectrum = gathers(mixing_side)
+                              ? real(footprint_.shift()) * mode_vectors(footprint_.target().nlon)
+                              : mode_vectors(nlon);
   return transform_cost(nlon, mixing_.groups * mixing_.sources, spectrum) +
-         (gathers(hub) ? 0 : mixing_per_hub_ring(hub));
+         (gathers(mixing_side) ? 0 : mixing_per_mixed_ring(mixing_side));
 }
 
-double CostModel::spectral(Side hub, int64_t ring) const {
+double CostModel::spectral(Side mixing_side, int64_t ring) const {
   const int64_t nlon = footprint_.target().nlon;
-  const double aliased = gathers(hub) ? real(footprint_.shift()) * mode_vectors(nlon)
-                                      : real(footprint_.phases()) * mode_vectors(footprint_.source().nlon);
+  const double aliased = gathers(mixing_side)
+                             ? real(footprint_.shift()) * mode_vectors(nlon)
+                             : real(footprint_.phases()) * mode_vectors(footprint_.source().nlon);
   const double filters =
       real(std::ssize(footprint_.arcs(ring)) * std::ssize(symmetry_of(stencil_).components)) * aliased;
-  const double sweeps =
-      real(mixing_.groups) * (gathers(hub) ? real(mixing_.sources) : products_ * real(mixing_.targets));
-  return filters * (sweeps * kModeProduct + kFromMemory / 2) + source_rings_per_ring_ * per_source_ring(hub) +
+  const double channel_loops =
+      real(mixing_.groups) *
+      (gathers(mixing_side) ? real(mixing_.sources) : products_ * real(mixing_.targets));
+  return filters * (channel_loops * kModeProduct + kFromMemory / 2) +
+         source_rings_per_ring_ * per_source_ring(mixing_side) +
          products_ * transform_cost(nlon, mixing_.groups * mixing_.targets,
-                                    gathers(hub) ? mode_vectors(nlon) : aliased) +
-         (gathers(hub) ? mixing_per_hub_ring(hub) : 0);
+                                    gathers(mixing_side) ? mode_vectors(nlon) : aliased) +
+         (gathers(mixing_side) ? mixing_per_mixed_ring(mixing_side) : 0);
 }
 
-double CostModel::band_edge(Side hub, int64_t ring) const {
+double CostModel::band_edge(Side mixing_side, int64_t ring) const {
   const double weights = real(mixing_.groups * mixing_.sources * mixing_.targets * stencil_.basis_size);
-  return kBand + products_ * weights * 2 + real(std::ssize(footprint_.arcs(ring))) / 2 * per_source_ring(hub);
+  return kBand + products_ * weights * 2 +
+         real(std::ssize(footprint_.arcs(ring))) / 2 * per_source_ring(mixing_side);
 }
 
 }  // namespace discosphere::detail

@@ -1,8 +1,8 @@
 // Estimated times of the convolution kernels, in units of one multiply-add of 16 floats at peak rate.
 #pragma once
 
-#include <discosphere/disco/plan.h>
 #include <discosphere/disco/ring_rank.h>
+#include <discosphere/disco/schedule.h>
 
 namespace discosphere::detail {
 
@@ -13,16 +13,16 @@ class CostModel {
 
   int64_t rings() const { return footprint_.target().nlat; }
   double direct(DirectKernel kernel, int64_t ring) const;
-  double spectral(Side hub, int64_t ring) const;
+  double spectral(Side mixing_side, int64_t ring) const;
   // What a band of spectral rings pays at an end beside `ring`, and for existing at all.
-  double band_edge(Side hub, int64_t ring) const;
+  double band_edge(Side mixing_side, int64_t ring) const;
 
  private:
   double tiled(int64_t ring) const;
   double folded(int64_t ring) const;
-  bool gathers(Side hub) const { return (hub == Side::Input) == adjoint_; }
-  double per_source_ring(Side hub) const;
-  double mixing_per_hub_ring(Side hub) const;
+  bool gathers(Side mixing_side) const { return (mixing_side == Side::Input) == adjoint_; }
+  double per_source_ring(Side mixing_side) const;
+  double mixing_per_mixed_ring(Side mixing_side) const;
 
   const Stencil& stencil_;
   const Footprint& footprint_;

@@ -1,18 +1,18 @@
-// One sweep of a stencil over a field: the unit of work of every convolution kernel.
+// One application of a stencil to a field: the unit of work of every convolution kernel.
 //
 // With Z[point, s, k] the source's channel s gathered under basis function k at a target point,
 //
 //   target[point, t]   = bias[t] + Σ_{s,k} weight[t, s, k] · Z[point, s, k]
-//   gradient[t, s, k] += Σ_point partner[point, t] · Z[point, s, k]
+//   gradient[t, s, k] += Σ_point layer_input[point, t] · Z[point, s, k]
 //
 // where s runs over t's group. Over a stencil's forward footprint the first is the layer. Over the adjoint
-// footprint, with the output's gradient as source and the input as partner, they are its two gradients.
+// footprint, with the output's gradient as source, they are its two gradients.
 #pragma once
 
 #include <discosphere/basis/stencil.h>
-#include <discosphere/runtime/executor.h>
-#include <discosphere/runtime/field.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/executor.h>
+#include <discosphere/support/field.h>
+#include <discosphere/support/require.h>
 
 #include <vector>
 
@@ -46,7 +46,7 @@ struct Pass {
   Field target;
   const void* weight = nullptr;
   const void* bias = nullptr;
-  ConstField partner;
+  ConstField layer_input;
   void* gradient = nullptr;
 
   const Footprint& footprint() const { return adjoint ? stencil->adjoint : stencil->forward; }

@@ -1,8 +1,8 @@
 #include <discosphere/distributed/agreement.h>
 
 #include <discosphere/distributed/transfer.h>
-#include <discosphere/runtime/crc32.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/crc32.h>
+#include <discosphere/support/require.h>
 
 #include <sstream>
 

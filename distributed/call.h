@@ -1,11 +1,11 @@
 // One call of a split layer, and the notes on it that the ranks compare.
 #pragma once
 
+#include <discosphere/bridge/tensors.h>
 #include <discosphere/distributed/agreement.h>
 #include <discosphere/distributed/split.h>
 #include <discosphere/distributed/transfer.h>
-#include <discosphere/runtime/require.h>
-#include <discosphere/runtime/tensors.h>
+#include <discosphere/support/require.h>
 
 #include <iomanip>
 

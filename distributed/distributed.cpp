@@ -1,10 +1,10 @@
 #include <discosphere/distributed/distributed.h>
 
+#include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/threads.h>
 #include <discosphere/distributed/gradients.h>
 #include <discosphere/distributed/layers.h>
 #include <discosphere/resample/interpolation.h>
-#include <discosphere/runtime/memory_layout.h>
-#include <discosphere/runtime/threads.h>
 
 namespace discosphere {
 namespace detail {

@@ -1,9 +1,9 @@
 #include <discosphere/distributed/gradients.h>
 
+#include <discosphere/bridge/tensors.h>
 #include <discosphere/distributed/agreement.h>
 #include <discosphere/distributed/transfer.h>
-#include <discosphere/runtime/require.h>
-#include <discosphere/runtime/tensors.h>
+#include <discosphere/support/require.h>
 
 namespace discosphere::detail {
 

@@ -1,9 +1,9 @@
 #include <discosphere/distributed/layers.h>
 
-#include <discosphere/disco/operators.h>
+#include <discosphere/bridge/memory_layout.h>
+#include <discosphere/disco/torch/operators.h>
 #include <discosphere/distributed/overlapped_conv.h>
-#include <discosphere/resample/operators.h>
-#include <discosphere/runtime/memory_layout.h>
+#include <discosphere/resample/torch/operators.h>
 
 namespace discosphere::detail {
 namespace {

@@ -2,7 +2,7 @@
 // and Python through operators.
 #pragma once
 
-#include <discosphere/attention/layer.h>
+#include <discosphere/attention/torch/layer.h>
 #include <discosphere/distributed/call.h>
 
 namespace discosphere::detail {

@@ -1,6 +1,6 @@
 #include <discosphere/distributed/layout.h>
 
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 namespace discosphere::detail {
 namespace {

@@ -1,9 +1,9 @@
 // The split layers for Python. `mesh` names the polar and the azimuth process group; "" is an axis that is
 // not split. These operators cannot be traced, and so are no part of any saved format.
-#include <discosphere/disco/operators.h>
+#include <discosphere/bridge/threads.h>
+#include <discosphere/disco/torch/operators.h>
 #include <discosphere/distributed/gradients.h>
 #include <discosphere/distributed/layers.h>
-#include <discosphere/runtime/threads.h>
 
 #include <torch/library.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>

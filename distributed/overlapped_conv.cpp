@@ -2,7 +2,7 @@
 // and what each halo adds to the few rings beside it. So the block is never copied to make room for a halo.
 #include <discosphere/distributed/overlapped_conv.h>
 
-#include <discosphere/disco/operators.h>
+#include <discosphere/disco/torch/operators.h>
 
 #include <torch/csrc/autograd/custom_function.h>
 

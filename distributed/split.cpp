@@ -5,7 +5,7 @@
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/checkpoint/layer_record.h>
 #include <discosphere/resample/interpolation.h>
-#include <discosphere/runtime/cache.h>
+#include <discosphere/support/cache.h>
 
 namespace discosphere::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include <discosphere/distributed/transfer.h>
 
-#include <discosphere/runtime/tensors.h>
+#include <discosphere/bridge/tensors.h>
 
 #include <torch/csrc/autograd/custom_function.h>
 

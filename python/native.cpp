@@ -6,13 +6,13 @@
 #include <discosphere/basis/band_areas.h>
 #include <discosphere/basis/stencil_cache.h>
 #include <discosphere/basis/warnings.h>
-#include <discosphere/disco/plan.h>
+#include <discosphere/bridge/threads.h>
+#include <discosphere/disco/schedule.h>
 #include <discosphere/distributed/split.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
-#include <discosphere/runtime/cpu/instruction_set.h>
-#include <discosphere/runtime/fixed_options.h>
-#include <discosphere/runtime/threads.h>
+#include <discosphere/simd/instruction_set.h>
+#include <discosphere/support/fixed_options.h>
 
 #include <cstring>
 

@@ -3,11 +3,11 @@
 #include "binding.h"
 
 #include <discosphere/basis/stencil_cache.h>
+#include <discosphere/bridge/threads.h>
 #include <discosphere/checkpoint/atomic_file.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/checkpoint/takeover.h>
-#include <discosphere/runtime/threads.h>
 
 #include <bit>
 

@@ -1,7 +1,7 @@
 // Runs Python's signal handlers during a long set-up, so that Ctrl-C ends it.
 #include "binding.h"
 
-#include <discosphere/runtime/interrupt.h>
+#include <discosphere/support/interrupt.h>
 
 #include <pthread.h>
 

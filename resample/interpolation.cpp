@@ -1,9 +1,9 @@
 #include <discosphere/resample/interpolation.h>
 
 #include <discosphere/basis/spec.h>
-#include <discosphere/runtime/cache.h>
-#include <discosphere/runtime/integer.h>
-#include <discosphere/runtime/names.h>
+#include <discosphere/support/cache.h>
+#include <discosphere/support/integer.h>
+#include <discosphere/support/names.h>
 
 #include <array>
 #include <cmath>

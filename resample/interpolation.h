@@ -4,8 +4,8 @@
 #include <discosphere/basis/grid.h>
 #include <discosphere/resample/resample_mode.h>
 #include <discosphere/resample/separable_map.h>
-#include <discosphere/runtime/attachments.h>
-#include <discosphere/runtime/executor.h>
+#include <discosphere/support/attachments.h>
+#include <discosphere/support/executor.h>
 
 #include <memory>
 #include <string>

@@ -1,8 +1,8 @@
 #include <discosphere/resample/pooling.h>
 
 #include <discosphere/basis/spec.h>
-#include <discosphere/runtime/cache.h>
-#include <discosphere/runtime/integer.h>
+#include <discosphere/support/cache.h>
+#include <discosphere/support/integer.h>
 
 #include <numbers>
 

@@ -3,7 +3,7 @@
 
 #include <discosphere/resample/pool_grid.h>
 #include <discosphere/resample/separable_map.h>
-#include <discosphere/runtime/attachments.h>
+#include <discosphere/support/attachments.h>
 
 #include <array>
 #include <memory>

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <discosphere/basis/grid.h>
+#include <discosphere/bridge/saved_layer.h>
 #include <discosphere/resample/pool_grid.h>
 #include <discosphere/resample/resample_mode.h>
-#include <discosphere/runtime/fixed_options.h>
-#include <discosphere/runtime/saved_layer.h>
+#include <discosphere/support/fixed_options.h>
 
 #include <torch/arg.h>
 #include <torch/expanding_array.h>

@@ -8,7 +8,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-  packages=(libhwy-dev nlohmann-json3-dev libgtest-dev libbenchmark-dev libboost-context-dev ccache git "$@")
+  packages=(libhwy-dev nlohmann-json3-dev zlib1g-dev libpng-dev libgtest-dev libbenchmark-dev libboost-context-dev
+    ccache git "$@")
   command -v c++ >/dev/null || packages+=(g++)
   "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
   "${PYTHON:-python3}" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||

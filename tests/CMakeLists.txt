@@ -3,18 +3,34 @@ target_link_libraries(oracle PUBLIC discosphere_basis)
 # With fused multiply-adds a point is not at distance 0 from itself, and a normalisation magnifies that.
 target_compile_options(oracle PRIVATE -ffp-contract=off)
 
+# Each part once more as a library of its own, which must link with only the parts that it needs.
+get_property(parts GLOBAL PROPERTY discosphere_parts)
+foreach(part IN LISTS parts)
+  discosphere_collect(objects objects "${built_kinds}" ${part})
+  get_property(needs GLOBAL PROPERTY discosphere_${part}_needs)
+  list(TRANSFORM needs PREPEND linked_)
+  add_library(linked_${part} SHARED ${objects})
+  target_link_libraries(linked_${part} PUBLIC ${needs} PRIVATE discosphere_core_dependencies)
+  target_link_options(linked_${part} PRIVATE LINKER:--no-undefined)
+  if(TARGET discosphere_${part}_torch)
+    target_link_libraries(linked_${part} PRIVATE discosphere::torch)
+    discosphere_link_with_cuda(linked_${part})
+  endif()
+endforeach()
+
 # Tables and kernels, without LibTorch.
+set(kernel_parts simd bridge disco attention resample)
+discosphere_collect(kernel_objects objects core ${kernel_parts})
 set(kernel_tests
-  kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/plan_test.cpp
+  kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/schedule_test.cpp
   kernels/process_test.cpp kernels/resample_test.cpp kernels/stencil_test.cpp)
-add_executable(kernel_tests ${kernel_tests} $<TARGET_OBJECTS:discosphere_kernels>)
+add_executable(kernel_tests ${kernel_tests} ${kernel_objects})
 target_link_libraries(kernel_tests PRIVATE oracle hwy::hwy GTest::gtest_main)
 add_test(NAME kernels COMMAND kernel_tests)
 
 # The same once more under AddressSanitizer and UndefinedBehaviorSanitizer, with poisoned scratch.
 if(DISCOSPHERE_SANITIZED_TESTS)
-  set(sanitized_sources ${basis_sources} ${kernel_sources})
-  list(TRANSFORM sanitized_sources PREPEND "${PROJECT_SOURCE_DIR}/")
+  discosphere_collect(sanitized_sources sources core support basis ${kernel_parts})
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_executable(sanitized_kernel_tests ${kernel_tests} ${sanitized_sources} $<TARGET_OBJECTS:oracle>)
   set_target_properties(sanitized_kernel_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -22,11 +38,11 @@ if(DISCOSPHERE_SANITIZED_TESTS)
   target_compile_definitions(sanitized_kernel_tests PRIVATE DISCOSPHERE_POISON_SCRATCH _GLIBCXX_ASSERTIONS)
   target_compile_options(sanitized_kernel_tests PRIVATE ${sanitizers} -O1 -g1 -ffp-contract=off)
   target_link_options(sanitized_kernel_tests PRIVATE ${sanitizers})
-  target_link_libraries(sanitized_kernel_tests PRIVATE discosphere_simd nlohmann_json::nlohmann_json GTest::gtest_main)
+  target_link_libraries(sanitized_kernel_tests PRIVATE discosphere_core_dependencies GTest::gtest_main)
   add_test(NAME kernels_sanitized COMMAND sanitized_kernel_tests)
 
   # The caches and a convolution under ThreadSanitizer. One instruction set is enough for that.
-  list(FILTER sanitized_sources INCLUDE REGEX "/(basis|disco|runtime)/[a-z_/]+\\.cpp$|neighborhood\\.cpp$")
+  list(FILTER sanitized_sources EXCLUDE REGEX "/(attention/cpu|resample)/[a-z_/]+\\.cpp$")
   add_executable(thread_tests $<TARGET_OBJECTS:thread_test_objects> ${sanitized_sources} $<TARGET_OBJECTS:oracle>)
   add_library(thread_test_objects OBJECT kernels/threads_test.cpp)
   set_target_properties(thread_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -48,7 +64,7 @@ endif()
 # Operators and modules. Optimising these files would only slow the build.
 add_library(layer_test_objects OBJECT
   layers/attention_test.cpp layers/cases_test.cpp layers/checkpoint_test.cpp layers/conv_test.cpp
-  layers/resample_test.cpp layers/runtime_test.cpp layers/support.cpp layers/warnings_test.cpp)
+  layers/resample_test.cpp layers/bridge_test.cpp layers/support.cpp layers/warnings_test.cpp)
 target_compile_options(layer_test_objects PRIVATE -O0)
 target_compile_definitions(layer_test_objects PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases"
   TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}")
@@ -68,13 +84,12 @@ add_test(NAME installed_package COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BI
 add_library(fuzz_target OBJECT fuzz/reader.cpp)
 target_link_libraries(fuzz_target PRIVATE discosphere_basis)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  set(fuzzed_sources ${basis_sources} ${checkpoint_sources} attention/neighborhood.cpp resample/interpolation.cpp
-    resample/separable_map.cpp tests/fuzz/reader.cpp)
-  list(TRANSFORM fuzzed_sources PREPEND "${PROJECT_SOURCE_DIR}/")
+  discosphere_collect(fuzzed_sources sources core support basis bridge disco attention resample checkpoint)
+  list(FILTER fuzzed_sources EXCLUDE REGEX "/cpu/[a-z_]+\\.cpp$")
   set(fuzzer -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-  add_executable(fuzz_reader EXCLUDE_FROM_ALL ${fuzzed_sources})
+  add_executable(fuzz_reader EXCLUDE_FROM_ALL fuzz/reader.cpp ${fuzzed_sources})
   target_include_directories(fuzz_reader PRIVATE "${include_root}")
   target_compile_options(fuzz_reader PRIVATE ${fuzzer} -O1 -g1)
   target_link_options(fuzz_reader PRIVATE ${fuzzer})
-  target_link_libraries(fuzz_reader PRIVATE nlohmann_json::nlohmann_json)
+  target_link_libraries(fuzz_reader PRIVATE discosphere_core_dependencies)
 endif()

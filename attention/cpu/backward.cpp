@@ -5,14 +5,14 @@
 // A query's ds must sum to 0, or the keys' mean enters dq. The forward pass's rounded output and log-sum-exp
 // are too coarse for that, so a tile holds one head's scores for all its keys, and normalises them itself.
 #include <discosphere/attention/cpu/kernels.h>
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/support/scratch.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/attention/cpu/backward.cpp"
 #include <hwy/foreach_target.h>
 
 #include <discosphere/attention/cpu/products-inl.h>
-#include <discosphere/runtime/cpu/transpose-inl.h>
+#include <discosphere/simd/transpose-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {

@@ -1,5 +1,5 @@
 #include <discosphere/attention/cpu/kernels.h>
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/support/scratch.h>
 
 #include <cmath>
 
@@ -8,7 +8,7 @@
 #include <hwy/foreach_target.h>
 
 #include <discosphere/attention/cpu/products-inl.h>
-#include <discosphere/runtime/cpu/transpose-inl.h>
+#include <discosphere/simd/transpose-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {

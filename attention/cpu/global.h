@@ -1,7 +1,7 @@
 // Global attention without dropout, on LibTorch's fused CPU kernels. Fields are float32 or float64.
 #pragma once
 
-#include <discosphere/attention/blocks.h>
+#include <discosphere/attention/torch/blocks.h>
 
 namespace discosphere::detail {
 

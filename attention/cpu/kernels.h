@@ -2,7 +2,7 @@
 #pragma once
 
 #include <discosphere/attention/neighborhood.h>
-#include <discosphere/runtime/field.h>
+#include <discosphere/support/field.h>
 
 namespace discosphere::detail {
 

@@ -11,7 +11,7 @@
 #endif
 
 #include <discosphere/attention/cpu/kernels.h>
-#include <discosphere/runtime/cpu/simd-inl.h>
+#include <discosphere/simd/simd-inl.h>
 
 #include <limits>
 #include <vector>

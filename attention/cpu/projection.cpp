@@ -1,11 +1,11 @@
 #include <discosphere/attention/cpu/projection.h>
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/support/scratch.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/attention/cpu/projection.cpp"
 #include <hwy/foreach_target.h>
 
-#include <discosphere/runtime/cpu/gemm-inl.h>
+#include <discosphere/simd/gemm-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {

@@ -1,8 +1,8 @@
 // Pointwise linear maps from one field to several, which read the field once.
 #pragma once
 
-#include <discosphere/runtime/executor.h>
-#include <discosphere/runtime/field.h>
+#include <discosphere/support/executor.h>
+#include <discosphere/support/field.h>
 
 #include <span>
 

@@ -5,7 +5,7 @@
 //
 // and adds scale · d · key to the query's gradient, scale · d · query to the key's, and p · g to the value's.
 // A query's d must sum to 0, or the keys' mean enters its gradient. The forward pass's rounded output and
-// log-sum-exp are too coarse for that, so a first sweep sums the very numbers that the others compute.
+// log-sum-exp are too coarse for that, so a first pass sums the very numbers that the others compute.
 #include <discosphere/attention/cuda/pairs.h>
 
 namespace discosphere::detail::gpu {
@@ -48,11 +48,11 @@ struct Gradients {
   DISCOSPHERE_DEVICE bool wanted() const { return only_if == nullptr || *only_if; }
 };
 
-template <class S, int Octets>
+template <class S, int Parts>
 struct FindSoftmaxes {
   static constexpr int kThreads = kAttentionThreads;
-  static constexpr int kResidentBlocks = kAttentionBlocks<S, Octets>;
-  using Row = Head<S, Octets>;
+  static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
+  using Row = Head<S, Parts>;
 
   PairLayout layout;
   Operands<S> in;
@@ -60,33 +60,33 @@ struct FindSoftmaxes {
 
   DISCOSPHERE_DEVICE void operator()() const {
     if (!grads.wanted()) return;
-    const PairWalker<S, Octets> walker(layout);
-    const Seat& seat = walker.seat();
+    const PairWalker<S, Parts> walker(layout);
+    const TileThread& thread = walker.thread();
     const Row grad = walker.own(grads.of_output);
-    const S mean = grad.dot(walker.own(grads.output), seat);
+    const S mean = grad.dot(walker.own(grads.output), thread);
     const Row query = walker.own(in.query);
 
     Peak<S> peak;
     Values<S, 2> sums{};  // of the weights, and of the weighted differences from the mean
-    walker.for_each_partner(in.key, in.value, [&](const Partner& key) {
-      const S product = grad.dot(walker.staged(1, key), seat);
-      const S level = in.level(query.dot(walker.staged(0, key), seat));
+    walker.for_each_neighbor(in.key, in.value, [&](const Neighbor& key) {
+      const S product = grad.dot(walker.staged(1, key), thread);
+      const S level = in.level(query.dot(walker.staged(0, key), thread));
       if (!key.real) return;
       if (level > peak.level) sums = sums.times(peak.raise(level, in));
       sums.add(in.weight(level, peak.level, key.ring), {1, product - mean});
     });
-    sums = sums.times(peak.raise(seat.max_of_slices(peak.level), in));
-    seat.sum_slices<kThreads>(sums);
-    if (seat.leads() && seat.lane == 0)
+    sums = sums.times(peak.raise(thread.max_of_slices(peak.level), in));
+    thread.sum_slices<kThreads>(sums);
+    if (thread.leads() && thread.lane == 0)
       grads.softmaxes[walker.own_row()] = {peak.level, 1 / sums[0], mean, sums[1] / sums[0]};
   }
 };
 
-template <class S, int Octets, bool Scatters>
+template <class S, int Parts, bool Scatters>
 struct QueryGradients {
   static constexpr int kThreads = kAttentionThreads;
-  static constexpr int kResidentBlocks = kAttentionBlocks<S, Octets>;
-  using Row = Head<S, Octets>;
+  static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
+  using Row = Head<S, Parts>;
 
   PairLayout layout;
   Operands<S> in;
@@ -95,35 +95,35 @@ struct QueryGradients {
 
   DISCOSPHERE_DEVICE void operator()() const {
     if (!grads.wanted()) return;
-    const PairWalker<S, Octets> walker(layout);
-    const Seat& seat = walker.seat();
+    const PairWalker<S, Parts> walker(layout);
+    const TileThread& thread = walker.thread();
     const Row grad = walker.own(grads.of_output);
     const Row query = walker.own(in.query);
     const Softmax<S> softmax = grads.softmaxes[walker.own_row()];
 
     Row sum{};
-    walker.for_each_partner(in.key, in.value, [&](const Partner& partner) {
-      const S product = grad.dot(walker.staged(1, partner), seat);
-      const Row key = walker.staged(0, partner);
-      const S dot = query.dot(key, seat);
-      if (!partner.real) return;
-      const S p = softmax.share(dot, partner.ring, in);
+    walker.for_each_neighbor(in.key, in.value, [&](const Neighbor& neighbor) {
+      const S product = grad.dot(walker.staged(1, neighbor), thread);
+      const Row key = walker.staged(0, neighbor);
+      const S dot = query.dot(key, thread);
+      if (!neighbor.real) return;
+      const S p = softmax.share(dot, neighbor.ring, in);
       const S d = p * softmax.centred(product);
       sum.add(d, key);
       if constexpr (Scatters) {
-        grads.of_key.accumulate(partner.row, seat, in.scale * d, query, allow_vector_atomics);
-        grads.of_value.accumulate(partner.row, seat, p, grad, allow_vector_atomics);
+        grads.of_key.accumulate(neighbor.row, thread, in.scale * d, query, allow_vector_atomics);
+        grads.of_value.accumulate(neighbor.row, thread, p, grad, allow_vector_atomics);
       }
     });
     walker.finish(sum, in.scale, grads.of_query);
   }
 };
 
-template <class S, int Octets>
+template <class S, int Parts>
 struct KeyGradients {
   static constexpr int kThreads = kAttentionThreads;
-  static constexpr int kResidentBlocks = kAttentionBlocks<S, Octets>;
-  using Row = Head<S, Octets>;
+  static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
+  using Row = Head<S, Parts>;
 
   PairLayout layout;
   Operands<S> in;
@@ -131,21 +131,21 @@ struct KeyGradients {
 
   DISCOSPHERE_DEVICE void operator()() const {
     if (!grads.wanted()) return;
-    const PairWalker<S, Octets> walker(layout);
-    const Seat& seat = walker.seat();
+    const PairWalker<S, Parts> walker(layout);
+    const TileThread& thread = walker.thread();
     const Row key = walker.own(in.key);
     const Row value = walker.own(in.value);
 
     Row key_sum{};
     Row value_sum{};
-    walker.for_each_partner(in.query, grads.of_output, [&](const Partner& partner) {
-      const Softmax<S> softmax = grads.softmaxes[partner.row];
-      const Row query = walker.staged(0, partner);
-      const Row grad = walker.staged(1, partner);
-      const S dot = query.dot(key, seat);
-      const S product = grad.dot(value, seat);
-      if (!partner.real) return;
-      const S p = softmax.share(dot, seat.tile.ring, in);
+    walker.for_each_neighbor(in.query, grads.of_output, [&](const Neighbor& neighbor) {
+      const Softmax<S> softmax = grads.softmaxes[neighbor.row];
+      const Row query = walker.staged(0, neighbor);
+      const Row grad = walker.staged(1, neighbor);
+      const S dot = query.dot(key, thread);
+      const S product = grad.dot(value, thread);
+      if (!neighbor.real) return;
+      const S p = softmax.share(dot, thread.tile.ring, in);
       key_sum.add(p * softmax.centred(product), query);
       value_sum.add(p, grad);
     });
@@ -155,34 +155,34 @@ struct KeyGradients {
 };
 
 template <bool Scatters>
-void sweep_queries(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
+void visit_queries(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
                    const AttentionBackward& fields) {
   const PairLayout layout(gpu, arguments, queries);
-  with_head_type(arguments, [&]<class S>(S, auto octets) {
+  with_head_type(arguments, [&]<class S>(S, auto parts) {
     const Operands<S> in(arguments);
     const Gradients<S> grads(fields, arguments.heads);
     launch(gpu, layout.blocks(), layout.shared_bytes,
-           FindSoftmaxes<S, decltype(octets)::value>{layout, in, grads});
+           FindSoftmaxes<S, decltype(parts)::value>{layout, in, grads});
     launch(gpu, layout.blocks(), layout.shared_bytes,
-           QueryGradients<S, decltype(octets)::value, Scatters>{layout, in, grads, gpu.allow_vector_atomics});
+           QueryGradients<S, decltype(parts)::value, Scatters>{layout, in, grads, gpu.allow_vector_atomics});
   });
 }
 
 }  // namespace
 
-void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
+void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
                                 const AttentionBackward& fields) {
-  sweep_queries<true>(gpu, arguments, queries, fields);
+  visit_queries<true>(gpu, arguments, queries, fields);
 }
 
-void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
-                               const Sweep& keys, const AttentionBackward& fields) {
-  sweep_queries<false>(gpu, arguments, queries, fields);
+void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+                               const Tiling& keys, const AttentionBackward& fields) {
+  visit_queries<false>(gpu, arguments, queries, fields);
   const PairLayout layout(gpu, arguments, keys);
-  with_head_type(arguments, [&]<class S>(S, auto octets) {
+  with_head_type(arguments, [&]<class S>(S, auto parts) {
     launch(gpu, layout.blocks(), layout.shared_bytes,
-           KeyGradients<S, decltype(octets)::value>{layout, Operands<S>(arguments),
-                                                    Gradients<S>(fields, arguments.heads)});
+           KeyGradients<S, decltype(parts)::value>{layout, Operands<S>(arguments),
+                                                   Gradients<S>(fields, arguments.heads)});
   });
 }
 

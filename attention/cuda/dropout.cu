@@ -1,5 +1,5 @@
 #include <discosphere/attention/cuda/kernels.h>
-#include <discosphere/runtime/cuda/primitives.h>
+#include <discosphere/gpu/primitives.h>
 
 namespace discosphere::detail::gpu {
 namespace {

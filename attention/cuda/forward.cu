@@ -10,11 +10,11 @@ namespace {
 // Every further slice stages the same window for fewer queries.
 constexpr int64_t kMaxQuerySlices = 8;
 
-template <class S, int Octets>
+template <class S, int Parts>
 struct Attend {
   static constexpr int kThreads = kAttentionThreads;
-  static constexpr int kResidentBlocks = kAttentionBlocks<S, Octets>;
-  using Row = Head<S, Octets>;
+  static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
+  using Row = Head<S, Parts>;
 
   PairLayout layout;
   Operands<S> in;
@@ -22,8 +22,8 @@ struct Attend {
   S* log_sum;
 
   DISCOSPHERE_DEVICE void operator()() const {
-    const PairWalker<S, Octets> walker(layout);
-    const Seat& seat = walker.seat();
+    const PairWalker<S, Parts> walker(layout);
+    const TileThread& thread = walker.thread();
     const Row query = walker.own(in.query);
     Peak<S> peak;
     Values<S, 1> total{};
@@ -34,8 +34,8 @@ struct Attend {
       sum.scale(factor);
     };
 
-    walker.for_each_partner(in.key, in.value, [&](const Partner& key) {
-      const S level = in.level(query.dot(walker.staged(0, key), seat));
+    walker.for_each_neighbor(in.key, in.value, [&](const Neighbor& key) {
+      const S level = in.level(query.dot(walker.staged(0, key), thread));
       if (!key.real) return;
       if (level > peak.level) raise_peak(level);
       const S weight = in.weight(level, peak.level, key.ring);
@@ -43,10 +43,11 @@ struct Attend {
       sum.add(weight, walker.staged(1, key));
     });
 
-    raise_peak(seat.max_of_slices(peak.level));
-    seat.sum_slices<kThreads>(total);
+    raise_peak(thread.max_of_slices(peak.level));
+    thread.sum_slices<kThreads>(total);
     walker.finish(sum, 1 / total[0], output);
-    if (seat.leads() && seat.lane == 0) log_sum[walker.own_row()] = in.score(peak.level) + std::log(total[0]);
+    if (thread.leads() && thread.lane == 0)
+      log_sum[walker.own_row()] = in.score(peak.level) + std::log(total[0]);
   }
 };
 
@@ -57,14 +58,14 @@ TileOptions attention_tile_options(const AttentionArguments& arguments) {
           std::numeric_limits<int64_t>::max()};
 }
 
-void attend(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries, Field output,
+void attend(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries, Field output,
             Field log_sum) {
   const PairLayout layout(gpu, arguments, queries);
-  with_head_type(arguments, [&]<class S>(S, auto octets) {
-    launch(gpu, layout.blocks(), layout.shared_bytes,
-           Attend<S, decltype(octets)::value>{layout, Operands<S>(arguments),
-                                              OutputRows(output, arguments.heads),
-                                              reinterpret_cast<S*>(log_sum.data)});
+  with_head_type(arguments, [&]<class S>(S, auto parts) {
+    launch(
+        gpu, layout.blocks(), layout.shared_bytes,
+        Attend<S, decltype(parts)::value>{layout, Operands<S>(arguments), OutputRows(output, arguments.heads),
+                                          reinterpret_cast<S*>(log_sum.data)});
   });
 }
 

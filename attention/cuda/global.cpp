@@ -12,11 +12,11 @@
 // not return the log-sum-exp.
 #include <discosphere/attention/cuda/global.h>
 
-#include <discosphere/attention/arguments.h>
-#include <discosphere/attention/random_state.h>
-#include <discosphere/runtime/cuda/padding.h>
-#include <discosphere/runtime/cuda/platform.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/random_state.h>
+#include <discosphere/bridge/cuda/padding.h>
+#include <discosphere/bridge/cuda/platform.h>
+#include <discosphere/support/require.h>
 
 #include <ATen/ops/_scaled_dot_product_efficient_attention.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention_backward.h>

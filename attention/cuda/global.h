@@ -1,8 +1,8 @@
 // Global attention on LibTorch's fused GPU kernels.
 #pragma once
 
-#include <discosphere/attention/blocks.h>
-#include <discosphere/runtime/cuda/call.h>
+#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/bridge/cuda/call.h>
 
 namespace discosphere::detail::gpu {
 

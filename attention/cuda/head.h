@@ -1,42 +1,42 @@
-// One head of one point, in the registers of a few threads. Each thread holds one or more octets: eight
+// One head of one point, in the registers of a few threads. Each thread holds one or more parts: eight
 // consecutive channels, which are whole packs in every element type.
 #pragma once
 
-#include <discosphere/runtime/cuda/seat.h>
+#include <discosphere/basis/cuda/tile_thread.h>
 
 namespace discosphere::detail::gpu {
 
-inline constexpr int kOctet = 8;
+inline constexpr int kPartChannels = 8;
 
-template <class S, int Octets>
+template <class S, int Parts>
 struct Head {
-  Values<Values<S, kOctet>, Octets> octets;
+  Values<Values<S, kPartChannels>, Parts> parts;
 
   DISCOSPHERE_DEVICE void add(S factor, const Head& other) {
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Octets; ++o) octets[o].add(factor, other.octets[o]);
+    for (int o = 0; o < Parts; ++o) parts[o].add(factor, other.parts[o]);
   }
 
   DISCOSPHERE_DEVICE void scale(S factor) {
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Octets; ++o) octets[o] = octets[o].times(factor);
+    for (int o = 0; o < Parts; ++o) parts[o] = parts[o].times(factor);
   }
 
   // Over all the head's threads. Every thread of the warp calls this.
-  DISCOSPHERE_DEVICE S dot(const Head& other, const Seat& seat) const {
+  DISCOSPHERE_DEVICE S dot(const Head& other, const TileThread& thread) const {
     S sum = 0;
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Octets; ++o) {
+    for (int o = 0; o < Parts; ++o) {
       DISCOSPHERE_UNROLL
-      for (int i = 0; i < kOctet; ++i) sum += octets[o][i] * other.octets[o][i];
+      for (int i = 0; i < kPartChannels; ++i) sum += parts[o][i] * other.parts[o][i];
     }
-    return sum_over_lanes(sum, seat.lanes);
+    return sum_over_lanes(sum, thread.lanes);
   }
 
   template <int Threads>
-  DISCOSPHERE_DEVICE void sum_slices(const Seat& seat) {
+  DISCOSPHERE_DEVICE void sum_slices(const TileThread& thread) {
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Octets; ++o) seat.sum_slices<Threads>(octets[o]);
+    for (int o = 0; o < Parts; ++o) thread.sum_slices<Threads>(parts[o]);
   }
 };
 
@@ -51,52 +51,52 @@ class HeadRows {
         width_(static_cast<int>(field.channels / heads)),
         packed_(is_packed(field.data, width_, field.element)) {}
 
-  template <class S, int Octets>
-  DISCOSPHERE_DEVICE Head<S, Octets> read(int64_t row, const Seat& seat) const {
-    Head<S, Octets> head{};
-    for_each_octet<S, Octets>(row, seat, [&](int o, const auto* from, int count) {
-      head.octets[o] = load<kOctet>(from, count, packed_);
+  template <class S, int Parts>
+  DISCOSPHERE_DEVICE Head<S, Parts> read(int64_t row, const TileThread& thread) const {
+    Head<S, Parts> head{};
+    for_each_part<S, Parts>(row, thread, [&](int o, const auto* from, int count) {
+      head.parts[o] = load<kPartChannels>(from, count, packed_);
     });
     return head;
   }
 
-  template <class S, int Octets>
-  DISCOSPHERE_DEVICE void write(int64_t row, const Seat& seat, const Head<S, Octets>& head) const {
-    for_each_octet<S, Octets>(row, seat,
-                              [&](int o, auto* to, int count) { store(to, head.octets[o], count, packed_); });
+  template <class S, int Parts>
+  DISCOSPHERE_DEVICE void write(int64_t row, const TileThread& thread, const Head<S, Parts>& head) const {
+    for_each_part<S, Parts>(row, thread,
+                            [&](int o, auto* to, int count) { store(to, head.parts[o], count, packed_); });
   }
 
   // Only for a field of sums.
-  template <class S, int Octets>
-  DISCOSPHERE_DEVICE void accumulate(int64_t row, const Seat& seat, S factor, const Head<S, Octets>& head,
-                                     bool allow_vector_atomics) const {
-    for_each_octet_as<S, Octets>(row, seat, [&](int o, S* to, int count) {
-      add_atomically(to, head.octets[o].times(factor), count, allow_vector_atomics);
+  template <class S, int Parts>
+  DISCOSPHERE_DEVICE void accumulate(int64_t row, const TileThread& thread, S factor,
+                                     const Head<S, Parts>& head, bool allow_vector_atomics) const {
+    for_each_part_as<S, Parts>(row, thread, [&](int o, S* to, int count) {
+      add_atomically(to, head.parts[o].times(factor), count, allow_vector_atomics);
     });
   }
 
  private:
-  // Calls visit(octet, its address, the channels from there to the head's end).
-  template <class T, int Octets, class Visit>
-  DISCOSPHERE_DEVICE void for_each_octet_as(int64_t row, const Seat& seat, const Visit& visit) const {
+  // Calls visit(part, its address, the channels from there to the head's end).
+  template <class T, int Parts, class Visit>
+  DISCOSPHERE_DEVICE void for_each_part_as(int64_t row, const TileThread& thread, const Visit& visit) const {
     using Pointer = std::conditional_t<std::is_const_v<Byte>, const T*, T*>;
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Octets; ++o) {
-      const int first = (o * seat.lanes + seat.lane) * kOctet;
+    for (int o = 0; o < Parts; ++o) {
+      const int first = (o * thread.lanes + thread.lane) * kPartChannels;
       if (first < width_) visit(o, reinterpret_cast<Pointer>(data_) + row * width_ + first, width_ - first);
     }
   }
 
-  template <class S, int Octets, class Visit>
-  DISCOSPHERE_DEVICE void for_each_octet(int64_t row, const Seat& seat, const Visit& visit) const {
+  template <class S, int Parts, class Visit>
+  DISCOSPHERE_DEVICE void for_each_part(int64_t row, const TileThread& thread, const Visit& visit) const {
     if constexpr (std::is_same_v<S, double>) {
-      for_each_octet_as<double, Octets>(row, seat, visit);
+      for_each_part_as<double, Parts>(row, thread, visit);
     } else if (element_ == Element::Float32) {
-      for_each_octet_as<float, Octets>(row, seat, visit);
+      for_each_part_as<float, Parts>(row, thread, visit);
     } else if (element_ == Element::BFloat16) {
-      for_each_octet_as<BFloat16, Octets>(row, seat, visit);
+      for_each_part_as<BFloat16, Parts>(row, thread, visit);
     } else {
-      for_each_octet_as<Float16, Octets>(row, seat, visit);
+      for_each_part_as<Float16, Parts>(row, thread, visit);
     }
   }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <discosphere/attention/dropout.h>
-#include <discosphere/runtime/cuda/sweep.h>
-#include <discosphere/runtime/field.h>
+#include <discosphere/basis/cuda/tiling.h>
+#include <discosphere/support/field.h>
 
 namespace discosphere::detail::gpu {
 
@@ -23,11 +23,11 @@ struct AttentionArguments {
   }
 };
 
-// For sweeps in either direction. They have one band.
+// For tilings in either direction. They have one band.
 TileOptions attention_tile_options(const AttentionArguments& arguments);
 
 // `queries` has the queries as its targets.
-void attend(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries, Field output,
+void attend(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries, Field output,
             Field log_sum);
 
 inline constexpr int64_t kSoftmaxNumbers = 4;
@@ -44,12 +44,12 @@ struct AttentionBackward {
 
 // Goes over the queries, and adds into grad_key and grad_value with atomics. Those two have the type of the
 // sums.
-void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
+void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
                                 const AttentionBackward& fields);
 
 // Goes over the queries, and then over the keys. Repeats bitwise.
-void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& queries,
-                               const Sweep& keys, const AttentionBackward& fields);
+void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+                               const Tiling& keys, const AttentionBackward& fields);
 
 // Writes 1 for each of the block's `count` weights that stays, and 0 for the others. `seed` is on the device.
 void mark_kept_weights(const Gpu& gpu, const DropoutBlock& block, const int64_t* seed, int64_t count,

@@ -1,13 +1,13 @@
 // Neighbourhood attention runs on our fused kernels, and global attention on LibTorch's. What neither takes
 // goes to cuBLAS, a block of queries at a time.
-#include <discosphere/attention/arguments.h>
-#include <discosphere/attention/conditioning.h>
 #include <discosphere/attention/cuda/global.h>
 #include <discosphere/attention/cuda/kernels.h>
-#include <discosphere/attention/random_state.h>
-#include <discosphere/runtime/cuda/call.h>
-#include <discosphere/runtime/cuda/platform.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/conditioning.h>
+#include <discosphere/attention/torch/random_state.h>
+#include <discosphere/bridge/cuda/call.h>
+#include <discosphere/bridge/cuda/platform.h>
+#include <discosphere/support/require.h>
 
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
@@ -28,13 +28,13 @@ bool has_local_kernels(const Qkv& inputs, const AttentionSettings& settings) {
 }
 
 // Every target point has the same runs: all source rings, whole.
-Sweep whole_sphere_sweep(TableMemory& memory, GridSize source, GridSize target, int64_t seats) {
+Tiling whole_sphere_tiling(TableMemory& memory, GridSize source, GridSize target, int64_t thread_groups) {
   const auto small = [](int64_t value) { return static_cast<int32_t>(value); };
   std::vector<RingRun> runs(source.nlat);
   for (int64_t ring = 0; ring < source.nlat; ++ring) runs[ring] = {small(ring), 0, small(source.nlon), 0};
   std::vector<Tile> tiles;
   for (int64_t ring = 0; ring < target.nlat; ++ring) {
-    for (const Range points : cut({0, target.nlon}, seats))
+    for (const Range points : cut({0, target.nlon}, thread_groups))
       tiles.push_back({small(ring), small(points.begin), small(points.size()), 1, 0, small(source.nlat)});
   }
   return {.runs = memory.upload(runs),
@@ -81,7 +81,7 @@ class LocalAttention {
 
   TensorPair forward() const {
     const auto [output, log_sum] = empty_results(inputs_, arguments_.heads);
-    attend(call_.gpu(), arguments_, sweep(/*over_keys=*/false), mutable_field_of(output),
+    attend(call_.gpu(), arguments_, tiling(/*over_keys=*/false), mutable_field_of(output),
            mutable_field_of(log_sum));
     return {output, log_sum};
   }
@@ -122,10 +122,10 @@ class LocalAttention {
                                    mutable_field_of(grads[2]),
                                    only_if};
     if (scatters) {
-      attend_backward_scattering(call_.gpu(), arguments_, sweep(/*over_keys=*/false), fields);
+      attend_backward_scattering(call_.gpu(), arguments_, tiling(/*over_keys=*/false), fields);
     } else {
-      attend_backward_gathering(call_.gpu(), arguments_, sweep(/*over_keys=*/false),
-                                sweep(/*over_keys=*/true), fields);
+      attend_backward_gathering(call_.gpu(), arguments_, tiling(/*over_keys=*/false),
+                                tiling(/*over_keys=*/true), fields);
     }
   }
 
@@ -137,22 +137,22 @@ class LocalAttention {
     });
   }
 
-  const Sweep& sweep(bool over_keys) const {
+  const Tiling& tiling(bool over_keys) const {
     const TileOptions options = attention_tile_options(arguments_);
-    return call_.table(*neighborhood_.attachments, concat("sweep ", over_keys, ' ', options.seats),
+    return call_.table(*neighborhood_.attachments, concat("tiling ", over_keys, ' ', options.thread_groups),
                        [&](TableMemory& memory) {
                          if (!neighborhood_.footprint) {
                            const GridSize keys = size_of(neighborhood_.in_grid);
                            const GridSize queries = size_of(neighborhood_.out_grid);
-                           return whole_sphere_sweep(memory, over_keys ? queries : keys,
-                                                     over_keys ? keys : queries, options.seats);
+                           return whole_sphere_tiling(memory, over_keys ? queries : keys,
+                                                      over_keys ? keys : queries, options.thread_groups);
                          }
                          const Footprint& of_queries = *neighborhood_.footprint;
                          const Footprint footprint = over_keys ? of_queries.reversed() : of_queries;
-                         const SweepTables tables =
-                             make_sweep_tables(footprint, all_rings(footprint.target()),
-                                               all_rings(footprint.source()), options);
-                         return upload_sweeps(memory, footprint, tables).front();
+                         const TilingTables tables =
+                             make_tiling_tables(footprint, all_rings(footprint.target()),
+                                                all_rings(footprint.source()), options);
+                         return upload_tilings(memory, footprint, tables).front();
                        });
   }
 

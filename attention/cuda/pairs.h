@@ -1,8 +1,8 @@
 // The walk over a tile's pairs of points, which all attention kernels share.
 //
 // A block takes one head of one tile. On each arc, the tile's runs overlap and together form one window. The
-// block stages that window's rows of two fields in shared memory, a chunk at a time, and each seat then goes
-// through its own run.
+// block stages that window's rows of two fields in shared memory, a chunk at a time, and each thread group
+// then goes through its own run.
 #pragma once
 
 #include <discosphere/attention/cuda/head.h>
@@ -15,20 +15,20 @@
 namespace discosphere::detail::gpu {
 
 inline constexpr int kAttentionThreads = 128;
-inline constexpr int kWideOctets = kMaxHeadWidth / (kWarpSize * kOctet);
+inline constexpr int kWideParts = kMaxHeadWidth / (kWarpSize * kPartChannels);
 
 // Four blocks leave 128 registers to a thread, and two leave all 255.
-template <class S, int Octets>
-inline constexpr int kAttentionBlocks = std::is_same_v<S, float> && Octets == 1 ? 4 : 2;
+template <class S, int Parts>
+inline constexpr int kAttentionBlocks = std::is_same_v<S, float> && Parts == 1 ? 4 : 2;
 
 struct HeadShape {
-  int octets;  // per thread
+  int parts;  // per thread
   int lanes;
 
   explicit HeadShape(int64_t width)
-      : octets(width <= int64_t{kWarpSize} * kOctet ? 1 : kWideOctets),
+      : parts(width <= int64_t{kWarpSize} * kPartChannels ? 1 : kWideParts),
         lanes(static_cast<int>(
-            std::bit_ceil(static_cast<uint64_t>(ceil_div(width, int64_t{octets} * kOctet))))) {}
+            std::bit_ceil(static_cast<uint64_t>(ceil_div(width, int64_t{parts} * kPartChannels))))) {}
 };
 
 struct PairLayout {
@@ -38,110 +38,113 @@ struct PairLayout {
   // More would leave a multiprocessor too few blocks to hide the staging behind.
   static constexpr int64_t kSharedBudget = int64_t{64} << 10;
 
-  Sweep sweep;
+  Tiling tiling;
   int64_t samples;
   int64_t heads;
   int lanes;
   int capacity;  // the points of a chunk
   int64_t shared_bytes;
 
-  PairLayout(const Gpu& gpu, const AttentionArguments& arguments, const Sweep& over)
-      : sweep(over), samples(arguments.query.batch), heads(arguments.heads) {
+  PairLayout(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& over)
+      : tiling(over), samples(arguments.query.batch), heads(arguments.heads) {
     const HeadShape shape(arguments.head_width());
     lanes = shape.lanes;
-    const int64_t octet_bytes = int64_t{kOctet} * (arguments.query.element == Element::Float64 ? 8 : 4);
-    const int64_t point_bytes = 2 * octet_bytes * shape.octets * lanes;
+    const int64_t part_bytes = int64_t{kPartChannels} * (arguments.query.element == Element::Float64 ? 8 : 4);
+    const int64_t point_bytes = 2 * part_bytes * shape.parts * lanes;
     const int64_t window =
-        ceil_div(int64_t{kAttentionThreads} / lanes * sweep.shift, sweep.phases) + kUsualRun;
+        ceil_div(int64_t{kAttentionThreads} / lanes * tiling.shift, tiling.phases) + kUsualRun;
     capacity = static_cast<int>(smaller(window, smaller(kSharedBudget, gpu.max_shared_bytes) / point_bytes));
-    shared_bytes = larger(capacity * point_bytes, kAttentionThreads * octet_bytes);  // also for sum_slices
+    shared_bytes = larger(capacity * point_bytes, kAttentionThreads * part_bytes);  // also for sum_slices
   }
 
-  int64_t blocks() const { return sweep.tile_count * samples * heads; }
+  int64_t blocks() const { return tiling.tile_count * samples * heads; }
 };
 
-// Calls `visit` with a sum and the octets per thread, as a value and a compile-time constant.
+// Calls `visit` with a sum and the parts per thread, as a value and a compile-time constant.
 template <class Visit>
 void with_head_type(const AttentionArguments& arguments, const Visit& visit) {
   with_sum_type(arguments.query.element, [&](auto sum) {
-    if (HeadShape(arguments.head_width()).octets == 1) {
+    if (HeadShape(arguments.head_width()).parts == 1) {
       visit(sum, std::integral_constant<int, 1>());
     } else {
-      visit(sum, std::integral_constant<int, kWideOctets>());
+      visit(sum, std::integral_constant<int, kWideParts>());
     }
   });
 }
 
 // The other point of a pair.
-struct Partner {
+struct Neighbor {
   bool real;  // if not, the visit is only there for the warp's shuffles, and must change nothing
   int ring;
   int64_t row;
   int slot;  // in shared memory
 };
 
-template <class S, int Octets>
+template <class S, int Parts>
 class PairWalker {
  public:
-  using Row = Head<S, Octets>;
+  using Row = Head<S, Parts>;
 
   DISCOSPHERE_DEVICE explicit PairWalker(const PairLayout& layout)
       : layout_(layout),
         head_(block_index() % layout.heads),
         sample_(block_index() / layout.heads % layout.samples),
-        seat_(layout.sweep.tiles[block_index() / layout.heads / layout.samples], layout.lanes) {}
+        thread_(layout.tiling.tiles[block_index() / layout.heads / layout.samples], layout.lanes) {}
 
-  DISCOSPHERE_DEVICE const Seat& seat() const { return seat_; }
+  DISCOSPHERE_DEVICE const TileThread& thread() const { return thread_; }
   DISCOSPHERE_DEVICE int64_t own_row() const {
-    return row_at(layout_.sweep.target, seat_.tile.ring, seat_.point);
+    return row_at(layout_.tiling.target, thread_.tile.ring, thread_.point);
   }
-  DISCOSPHERE_DEVICE Row own(const InputRows& field) const { return field.read<S, Octets>(own_row(), seat_); }
+  DISCOSPHERE_DEVICE Row own(const InputRows& field) const {
+    return field.read<S, Parts>(own_row(), thread_);
+  }
 
-  // The partner's row of the first (0) or second (1) staged field.
-  DISCOSPHERE_DEVICE Row staged(int field, const Partner& partner) const {
+  // The neighbour's row of the first (0) or second (1) staged field.
+  DISCOSPHERE_DEVICE Row staged(int field, const Neighbor& neighbor) const {
     Row row;
-    for_each_pack(field, partner.slot, [&](int o, int first, const S* at) {
+    for_each_pack(field, neighbor.slot, [&](int o, int first, const S* at) {
       const Pack<S> pack = load<kPack<S>>(at);
       DISCOSPHERE_UNROLL
-      for (int i = 0; i < kPack<S>; ++i) row.octets[o][first + i] = pack[i];
+      for (int i = 0; i < kPack<S>; ++i) row.parts[o][first + i] = pack[i];
     });
     return row;
   }
 
   // All threads of the block make the same number of visits.
   template <class Visit>
-  DISCOSPHERE_DEVICE void for_each_partner(const InputRows& first_field, const InputRows& second_field,
-                                           const Visit& visit) const {
-    const Sweep& sweep = layout_.sweep;
-    const Tile& tile = seat_.tile;
-    const auto nlon = static_cast<int>(sweep.source.nlon);
-    const RunFinder first_runs(sweep, tile.first);
-    const RunFinder last_runs(sweep, tile.first + tile.points - 1);
-    const RunFinder own_runs(sweep, seat_.point);
+  DISCOSPHERE_DEVICE void for_each_neighbor(const InputRows& first_field, const InputRows& second_field,
+                                            const Visit& visit) const {
+    const Tiling& tiling = layout_.tiling;
+    const Tile& tile = thread_.tile;
+    const auto nlon = static_cast<int>(tiling.source.nlon);
+    const RunFinder first_runs(tiling, tile.first);
+    const RunFinder last_runs(tiling, tile.first + tile.points - 1);
+    const RunFinder own_runs(tiling, thread_.point);
     for (int arc = tile.arc_begin; arc < tile.arc_end; ++arc) {
-      const RingRun first = first_runs.on(sweep, arc);
-      const RingRun last = last_runs.on(sweep, arc);
-      const RingRun own = own_runs.on(sweep, arc);
-      const int longest = first.length + (sweep.phases > 1 ? 1 : 0);  // phases differ by at most one point
+      const RingRun first = first_runs.on(tiling, arc);
+      const RingRun last = last_runs.on(tiling, arc);
+      const RingRun own = own_runs.on(tiling, arc);
+      const int longest = first.length + (tiling.phases > 1 ? 1 : 0);  // phases differ by at most one point
       const int end = last.first + last.length;
       for (int begin = first.first, size = 0; begin < end; begin += size) {
         // A chunk stops at the date line, so that its rows are evenly spaced.
         size = smaller(smaller(layout_.capacity, end - begin), nlon - begin % nlon);
-        const int64_t first_row = row_at(sweep.source, first.ring, begin % nlon);
-        for (int slot = thread_index() / seat_.lanes; slot < size; slot += kAttentionThreads / seat_.lanes) {
-          const Row a = first_field.read<S, Octets>(first_row + slot * layout_.heads, seat_);
-          const Row b = second_field.read<S, Octets>(first_row + slot * layout_.heads, seat_);
+        const int64_t first_row = row_at(tiling.source, first.ring, begin % nlon);
+        for (int slot = thread_index() / thread_.lanes; slot < size;
+             slot += kAttentionThreads / thread_.lanes) {
+          const Row a = first_field.read<S, Parts>(first_row + slot * layout_.heads, thread_);
+          const Row b = second_field.read<S, Parts>(first_row + slot * layout_.heads, thread_);
           stage(0, slot, a);
           stage(1, slot, b);
         }
         barrier();
-        const int from = larger(own.first - begin, 0) + seat_.slice;
-        const int to = seat_.taken ? smaller(own.first + own.length - begin, size) : 0;
+        const int from = larger(own.first - begin, 0) + thread_.slice;
+        const int to = thread_.has_point ? smaller(own.first + own.length - begin, size) : 0;
         DISCOSPHERE_KEEP_ROLLED
         for (int step = 0; step < smaller(longest, size); step += tile.slices) {
           const bool real = from + step < to;
           const int slot = real ? from + step : 0;
-          visit(Partner{real, first.ring, first_row + slot * layout_.heads, slot});
+          visit(Neighbor{real, first.ring, first_row + slot * layout_.heads, slot});
         }
         barrier();
       }
@@ -150,9 +153,9 @@ class PairWalker {
 
   // Sums the row over the point's slices and stores it. Every thread of the block calls this.
   DISCOSPHERE_DEVICE void finish(Row& row, S factor, const OutputRows& field) const {
-    row.template sum_slices<kAttentionThreads>(seat_);
+    row.template sum_slices<kAttentionThreads>(thread_);
     row.scale(factor);
-    if (seat_.leads()) field.write(own_row(), seat_, row);
+    if (thread_.leads()) field.write(own_row(), thread_, row);
   }
 
  private:
@@ -160,15 +163,15 @@ class PairWalker {
     return ((sample_ * grid.nlat + ring) * grid.nlon + point) * layout_.heads + head_;
   }
 
-  // Shared memory is [field][octet][pack][slot][lane]: a warp that reads consecutive slots hits every bank.
+  // Shared memory is [field][part][pack][slot][lane]: a warp that reads consecutive slots hits every bank.
   template <class Visit>
   DISCOSPHERE_DEVICE void for_each_pack(int field, int slot, const Visit& visit) const {
-    constexpr int kPacks = kOctet / kPack<S>;
-    S* const start = static_cast<S*>(shared_memory()) + (slot * seat_.lanes + seat_.lane) * kPack<S>;
-    const int plane = layout_.capacity * seat_.lanes * kPack<S>;
+    constexpr int kPacks = kPartChannels / kPack<S>;
+    S* const start = static_cast<S*>(shared_memory()) + (slot * thread_.lanes + thread_.lane) * kPack<S>;
+    const int plane = layout_.capacity * thread_.lanes * kPack<S>;
     DISCOSPHERE_UNROLL
-    for (int p = 0; p < Octets * kPacks; ++p) {
-      visit(p / kPacks, p % kPacks * kPack<S>, start + (field * Octets * kPacks + p) * plane);
+    for (int p = 0; p < Parts * kPacks; ++p) {
+      visit(p / kPacks, p % kPacks * kPack<S>, start + (field * Parts * kPacks + p) * plane);
     }
   }
 
@@ -176,7 +179,7 @@ class PairWalker {
     for_each_pack(field, slot, [&](int o, int first, S* at) {
       Pack<S> pack;
       DISCOSPHERE_UNROLL
-      for (int i = 0; i < kPack<S>; ++i) pack[i] = row.octets[o][first + i];
+      for (int i = 0; i < kPack<S>; ++i) pack[i] = row.parts[o][first + i];
       store(at, pack);
     });
   }
@@ -184,7 +187,7 @@ class PairWalker {
   const PairLayout& layout_;
   int64_t head_;
   int64_t sample_;
-  Seat seat_;
+  TileThread thread_;
 };
 
 // What every kernel reads. A pair has a level, ±⟨query, key⟩, which grows with its score. Only differences of

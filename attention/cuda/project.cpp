@@ -1,9 +1,9 @@
 // A channels-last field is a matrix with a row per point, so a projection is one cuBLAS product.
-#include <discosphere/attention/project.h>
+#include <discosphere/attention/torch/project.h>
 
-#include <discosphere/runtime/cuda/call.h>
-#include <discosphere/runtime/cuda/padding.h>
-#include <discosphere/runtime/cuda/platform.h>
+#include <discosphere/bridge/cuda/call.h>
+#include <discosphere/bridge/cuda/padding.h>
+#include <discosphere/bridge/cuda/platform.h>
 
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/constant_pad_nd.h>

@@ -8,9 +8,9 @@
 
 #include <discosphere/disco/cpu/ring_transform-inl.h>
 #include <discosphere/disco/symmetry.h>
-#include <discosphere/runtime/fork.h>
-#include <discosphere/runtime/interrupt.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/fork.h>
+#include <discosphere/support/interrupt.h>
+#include <discosphere/support/require.h>
 
 #include <hwy/aligned_allocator.h>
 
@@ -20,18 +20,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 
-// One alias of one far ring, in one block of modes.
+// One alias of one filtered ring, in one block of modes.
 template <class T>
 struct Term {
   const T* filter;  // [component][mode]
-  int64_t offset;   // of its channel 0 in the far field's spectra
+  int64_t offset;   // of its channel 0 in the filtered field's spectra
 };
 
 // Built ring by ring as passes ask for them, and kept with the stencil.
 template <class T>
 class FilterSpectra {
  public:
-  // `footprint` is the stencil's own, and has the hub as its target.
+  // `footprint` is the stencil's own, and has the mixed grid as its target.
   static FilterSpectra& of(const Stencil& stencil, const Footprint& footprint) {
     const std::string key =
         concat("spectra ", HWY_TARGET, ' ', sizeof(T), ' ', &footprint == &stencil.adjoint);
@@ -43,21 +43,21 @@ class FilterSpectra {
       : stencil_(stencil),
         footprint_(footprint),
         symmetry_(symmetry_of(stencil)),
-        hub_(footprint.target()),
+        mixed_(footprint.target()),
         aliases_(footprint.shift()),
-        blocks_(mode_blocks<T>(hub_.nlon)),
+        blocks_(mode_blocks<T>(mixed_.nlon)),
         term_size_(std::ssize(symmetry_.components) * kBlockModes<T>),
-        rings_(hub_.nlat) {}
+        rings_(mixed_.nlat) {}
 
   // A few rings at a time, since an interrupt may be heard only while the lock is open.
-  void prepare(Range hub_rings, const Executor& executor) {
+  void prepare(Range mixed_rings, const Executor& executor) {
     constexpr int64_t kRingsPerWorker = 2;
     std::optional<RingTransform<T>> transform;
     for (;; check_interrupt()) {
       const std::scoped_lock lock(mutex_);
-      const std::vector<int64_t> missing = missing_among(hub_rings);
+      const std::vector<int64_t> missing = missing_among(mixed_rings);
       if (missing.empty()) return;
-      if (!transform) transform.emplace(footprint_.circle(), hub_.nlon, aliases_);
+      if (!transform) transform.emplace(footprint_.circle(), mixed_.nlon, aliases_);
       executor.run(std::min(std::ssize(missing), kRingsPerWorker * executor.workers),
                    [&](int64_t i) HWY_ATTR { build(missing[i], *transform); });
     }
@@ -77,13 +77,15 @@ class FilterSpectra {
   }
 
  private:
-  bool mirrored(int64_t ring) const { return !symmetry_.north_south_signs.empty() && 2 * ring >= hub_.nlat; }
-  int64_t stored_as(int64_t ring) const { return mirrored(ring) ? hub_.nlat - 1 - ring : ring; }
+  bool mirrored(int64_t ring) const {
+    return !symmetry_.north_south_signs.empty() && 2 * ring >= mixed_.nlat;
+  }
+  int64_t stored_as(int64_t ring) const { return mirrored(ring) ? mixed_.nlat - 1 - ring : ring; }
 
-  std::vector<int64_t> missing_among(Range hub_rings) const {
+  std::vector<int64_t> missing_among(Range mixed_rings) const {
     std::vector<int64_t> missing;
-    for (int64_t ring = hub_rings.begin; ring < hub_rings.end; ++ring) {
-      const bool listed = mirrored(ring) && stored_as(ring) >= hub_rings.begin;
+    for (int64_t ring = mixed_rings.begin; ring < mixed_rings.end; ++ring) {
+      const bool listed = mirrored(ring) && stored_as(ring) >= mixed_rings.begin;
       if (!listed && !rings_[stored_as(ring)] && !footprint_.arcs(ring).empty())
         missing.push_back(stored_as(ring));
     }
@@ -138,7 +140,7 @@ class FilterSpectra {
       const T* from = functions + component.function * kModeRow<T> + (component.odd ? kBlockModes<T> : 0);
       for (int64_t n = 0; n < kBlockModes<T>; ++n) to[n] = component.odd ? -from[n] : from[n];
       if (block == 0) to[0] /= 2;
-      if (hub_.nlon % 2 == 0 && block == blocks_ - 1) to[hub_.nlon / 2 % kBlockModes<T>] /= 2;
+      if (mixed_.nlon % 2 == 0 && block == blocks_ - 1) to[mixed_.nlon / 2 % kBlockModes<T>] /= 2;
       to += kBlockModes<T>;
     }
   }
@@ -146,7 +148,7 @@ class FilterSpectra {
   const Stencil& stencil_;
   const Footprint& footprint_;
   const Symmetry& symmetry_;
-  GridSize hub_;
+  GridSize mixed_;
   int64_t aliases_;
   int64_t blocks_;
   int64_t term_size_;
@@ -157,7 +159,7 @@ class FilterSpectra {
 // A register tile holds this many components of one channel.
 inline constexpr int kComponentsAtOnce = 5;
 
-// Some consecutive components of one hub ring's filters, in one block of modes.
+// Some consecutive components of one mixed ring's filters, in one block of modes.
 template <class T>
 struct FilterSlice {
   std::span<const Term<T>> terms;
@@ -167,10 +169,10 @@ struct FilterSlice {
   int64_t basis_size;
 };
 
-// rows[channel][k] = Σ_terms H_k · far[channel]. An odd component's H is i times what is stored.
+// rows[channel][k] = Σ_terms H_k · filtered[channel]. An odd component's H is i times what is stored.
 template <int Count, class T>
-HWY_NOINLINE void gather_modes(const FilterSlice<T>& slice, const T* far, int64_t channels, T* rows) {
-  for (int64_t c = 0; c < channels; ++c, far += kModeRow<T>, rows += slice.basis_size * kModeRow<T>) {
+HWY_NOINLINE void gather_modes(const FilterSlice<T>& slice, const T* filtered, int64_t channels, T* rows) {
+  for (int64_t c = 0; c < channels; ++c, filtered += kModeRow<T>, rows += slice.basis_size * kModeRow<T>) {
     Complex<T> sum[Count][kModeVectors];
     DISCOSPHERE_UNROLL
     for (int i = 0; i < Count * kModeVectors; ++i)
@@ -179,8 +181,8 @@ HWY_NOINLINE void gather_modes(const FilterSlice<T>& slice, const T* far, int64_
       const T* filter = term.filter + slice.first * kBlockModes<T>;
       DISCOSPHERE_UNROLL
       for (int v = 0; v < kModeVectors; ++v) {
-        const Vector<T> re = load(far + term.offset + v * kLanes<T>);
-        const Vector<T> im = load(far + term.offset + kBlockModes<T> + v * kLanes<T>);
+        const Vector<T> re = load(filtered + term.offset + v * kLanes<T>);
+        const Vector<T> im = load(filtered + term.offset + kBlockModes<T> + v * kLanes<T>);
         DISCOSPHERE_UNROLL
         for (int j = 0; j < Count; ++j) {
           const Vector<T> factor = load(filter + j * kBlockModes<T> + v * kLanes<T>);
@@ -204,10 +206,10 @@ HWY_NOINLINE void gather_modes(const FilterSlice<T>& slice, const T* far, int64_
   }
 }
 
-// The transpose: far[channel] += Σ_k conj(H_k) · rows[channel][k], for every term.
+// The transpose: filtered[channel] += Σ_k conj(H_k) · rows[channel][k], for every term.
 template <int Count, class T>
-HWY_NOINLINE void scatter_modes(const FilterSlice<T>& slice, const T* rows, int64_t channels, T* far) {
-  for (int64_t c = 0; c < channels; ++c, far += kModeRow<T>, rows += slice.basis_size * kModeRow<T>) {
+HWY_NOINLINE void scatter_modes(const FilterSlice<T>& slice, const T* rows, int64_t channels, T* filtered) {
+  for (int64_t c = 0; c < channels; ++c, filtered += kModeRow<T>, rows += slice.basis_size * kModeRow<T>) {
     Complex<T> held[Count][kModeVectors];
     DISCOSPHERE_UNROLL
     for (int i = 0; i < Count * kModeVectors; ++i) {
@@ -219,7 +221,7 @@ HWY_NOINLINE void scatter_modes(const FilterSlice<T>& slice, const T* rows, int6
     }
     for (const Term<T>& term : slice.terms) {
       const T* filter = term.filter + slice.first * kBlockModes<T>;
-      T* const row = far + term.offset;
+      T* const row = filtered + term.offset;
       DISCOSPHERE_UNROLL
       for (int v = 0; v < kModeVectors; ++v) {
         Complex<T> sum{load(row + v * kLanes<T>), load(row + kBlockModes<T> + v * kLanes<T>)};

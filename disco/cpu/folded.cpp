@@ -5,7 +5,7 @@
 // Rows are also split by phase. A source ring becomes `shift` rows and a target ring `phases` rows, all one
 // period long, and every tap is then a plain offset between two rows.
 #include <discosphere/disco/cpu/kernels.h>
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/support/scratch.h>
 
 #include <utility>
 
@@ -13,8 +13,8 @@
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/folded.cpp"
 #include <hwy/foreach_target.h>
 
-#include <discosphere/runtime/cpu/gemm-inl.h>
-#include <discosphere/runtime/cpu/transpose-inl.h>
+#include <discosphere/simd/gemm-inl.h>
+#include <discosphere/simd/transpose-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -69,9 +69,9 @@ HWY_NOINLINE void apply_taps(const Taps<T>& taps, T* out, int64_t out_stride) {
   }
 }
 
-// The gradient of F: each tap's correlation between a source row and a partner row.
+// The gradient of F: each tap's correlation between a source row and a row of the layer's input.
 template <int Targets, class T>
-HWY_NOINLINE void correlate_taps(const Taps<T>& taps, const T* partner, int64_t partner_stride) {
+HWY_NOINLINE void correlate_taps(const Taps<T>& taps, const T* layer_input, int64_t input_stride) {
   for (int64_t s = 0; s < taps.sources; ++s) {
     for (int64_t first = 0; first < taps.count; first += kSpan) {
       const T* rows[kSpan];
@@ -84,7 +84,7 @@ HWY_NOINLINE void correlate_taps(const Taps<T>& taps, const T* partner, int64_t 
       for (int64_t at = 0; at < taps.length; at += kLanes<T>) {
         Vector<T> factor[Targets];
         DISCOSPHERE_UNROLL
-        for (int t = 0; t < Targets; ++t) factor[t] = load(partner + t * partner_stride + at);
+        for (int t = 0; t < Targets; ++t) factor[t] = load(layer_input + t * input_stride + at);
         DISCOSPHERE_UNROLL
         for (int j = 0; j < kSpan; ++j) {
           const Vector<T> value = load(rows[j] + at);
@@ -163,7 +163,7 @@ class FoldedRings {
     for (const Arc& arc : footprint_.arcs(ring)) hold_source_ring(arc.source_ring);
     list_taps(ring);
     if (pass_.target) make_target(ring);
-    if (pass_.partner && !taps_.empty()) add_gradient(ring, gradient);
+    if (pass_.layer_input && !taps_.empty()) add_gradient(ring, gradient);
   }
 
  private:
@@ -285,10 +285,10 @@ class FoldedRings {
   }
 
   void add_gradient(int64_t ring, T* gradient) {
-    read_rows(pass_.partner, ring, pass_.mixing.targets, footprint_.phases(), layout_.length, targets_.data(),
-              target_stride_);
+    read_rows(pass_.layer_input, ring, pass_.mixing.targets, footprint_.phases(), layout_.length,
+              targets_.data(), target_stride_);
     for_each_tile([&](auto count, Taps<T> taps, const T* row) HWY_ATTR {
-      taps.length = round_up(layout_.period, kLanes<T>);  // the partner's last vector ends in zeros
+      taps.length = round_up(layout_.period, kLanes<T>);  // the input's last vector ends in zeros
       correlate_taps<count(), T>(taps, row, target_stride_);
     });
     const Panels<T> panels(std::ssize(taps_), basis_size_);
@@ -308,7 +308,7 @@ class FoldedRings {
   int64_t target_stride_;
   int64_t slot_size_;
   Scratch<T> sources_;  // [ring mod slots][channel][row]
-  Scratch<T> targets_;  // [channel][row], of the target or the partner
+  Scratch<T> targets_;  // [channel][row], of the target or the layer's input
   Scratch<T> values_;
   Scratch<T> folded_;  // [pair][tap]
 
@@ -337,12 +337,12 @@ void fold_and_apply(const Pass& pass, const RingList& rings, const Executor& exe
   // Every part starts by reading the rings under its first disk, so parts are few.
   const auto parts = split_by_cost(
       pass.source.batch * blocks * count,
-      pass.partner ? executor.workers : std::min(executor.fine_parts(), 3 * executor.workers),
+      pass.layer_input ? executor.workers : std::min(executor.fine_parts(), 3 * executor.workers),
       [&](int64_t item) { return static_cast<double>(costs[item % count] * groups_of(item).size()); });
 
   const int64_t size = pass.stencil->basis_size;
   const int64_t stride = round_up(size, kLanes<T>);
-  const int64_t pairs = pass.partner ? mixing.groups * mixing.sources * mixing.targets : 0;
+  const int64_t pairs = pass.layer_input ? mixing.groups * mixing.sources * mixing.targets : 0;
   const Scratch<T> gradients(std::ssize(parts) * pairs * stride);
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
     T* gradient = gradients.data() + part * pairs * stride;

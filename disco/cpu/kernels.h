@@ -11,10 +11,10 @@ void convolve_tiled(const Pass& pass, const RingList& rings, const Executor& exe
 // Folds the weights into the filter first, and has longitudes in the vector lanes. For tiny groups.
 void convolve_folded(const Pass& pass, const RingList& rings, const Executor& executor);
 
-// Multiplies Fourier modes in longitude, and mixes the channels on the grid `hub`. For long runs. An FFT
-// would spread a bad value along its ring, so it leaves out the bands that meet one, and returns each
+// Multiplies Fourier modes in longitude, and mixes the channels on the grid `mixing_side`. For long runs. An
+// FFT would spread a bad value along its ring, so it leaves out the bands that meet one, and returns each
 // sample's.
-[[nodiscard]] std::vector<RingList> convolve_spectral(const Pass& pass, Side hub, const RingList& rings,
-                                                      const Executor& executor);
+[[nodiscard]] std::vector<RingList> convolve_spectral(const Pass& pass, Side mixing_side,
+                                                      const RingList& rings, const Executor& executor);
 
 }  // namespace discosphere::detail

@@ -1,13 +1,13 @@
 // Takes rings between channels-last memory and spectra that have the modes in the vector lanes.
 //
-// Channels are mixed on one of a stencil's two grids, the hub, with h longitudes; the other is the far
-// grid, with n. On their common circle of L steps, a filter ψ has the spectrum H(f) = Σ ψ(m) exp(2πi f m/L),
-// and
+// Channels are mixed on one of a stencil's two grids, the mixed grid, with h longitudes; the other is the
+// filtered grid, with n. On their common circle of L steps, a filter ψ has the spectrum H(f) = Σ ψ(m) exp(2πi
+// f m/L), and
 //
-//   hub[q] = Re Σ_{m ≤ h/2} exp(2πi m q/h) · (c_m / L) · Σ_{r < L/h} H(m + r·h) · X[(m + r·h) mod n],
+//   mixed[q] = Re Σ_{m ≤ h/2} exp(2πi m q/h) · (c_m / L) · Σ_{r < L/h} H(m + r·h) · X[(m + r·h) mod n],
 //
-// where X is the far ring's spectrum, and c_m is 1 for m = 0 and m = h/2, else 2. So a ring is kept as L/h
-// "aliases" of h/2 + 1 modes each, and any stride becomes a plain sum of products, mode by mode.
+// where X is the filtered ring's spectrum, and c_m is 1 for m = 0 and m = h/2, else 2. So a ring is kept as
+// L/h "aliases" of h/2 + 1 modes each, and any stride becomes a plain sum of products, mode by mode.
 #if defined(DISCOSPHERE_DISCO_RING_TRANSFORM_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef DISCOSPHERE_DISCO_RING_TRANSFORM_INL_H
 #undef DISCOSPHERE_DISCO_RING_TRANSFORM_INL_H
@@ -15,11 +15,11 @@
 #define DISCOSPHERE_DISCO_RING_TRANSFORM_INL_H
 #endif
 
-#include <discosphere/runtime/bad_values.h>
-#include <discosphere/runtime/cpu/fft-inl.h>
-#include <discosphere/runtime/cpu/gemm-inl.h>
-#include <discosphere/runtime/cpu/transpose-inl.h>
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/simd/fft-inl.h>
+#include <discosphere/simd/gemm-inl.h>
+#include <discosphere/simd/transpose-inl.h>
+#include <discosphere/support/bad_values.h>
+#include <discosphere/support/scratch.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -32,8 +32,8 @@ template <class T>
 inline constexpr int64_t kModeRow = 2 * kBlockModes<T>;
 
 template <class T>
-int64_t mode_blocks(int64_t hub_nlon) {
-  return ceil_div(hub_nlon / 2 + 1, kBlockModes<T>);
+int64_t mode_blocks(int64_t mixed_nlon) {
+  return ceil_div(mixed_nlon / 2 + 1, kBlockModes<T>);
 }
 
 // One ring's spectrum: the row of (block, alias, channel) starts at
@@ -48,15 +48,15 @@ struct RingSpectrum {
 template <class T>
 class RingTransform {
  public:
-  RingTransform(int64_t nlon, int64_t hub_nlon, int64_t aliases)
+  RingTransform(int64_t nlon, int64_t mixed_nlon, int64_t aliases)
       : fft_(nlon),
         nlon_(nlon),
         aliases_(aliases),
-        modes_(hub_nlon / 2 + 1),
-        vectors_(mode_blocks<T>(hub_nlon) * kModeVectors) {
+        modes_(mixed_nlon / 2 + 1),
+        vectors_(mode_blocks<T>(mixed_nlon) * kModeVectors) {
     for (int64_t alias = 0; alias < aliases; ++alias) {
       for (int64_t mode = 0; mode < modes_; ++mode) {
-        const int64_t f = (mode + alias * hub_nlon) % nlon;
+        const int64_t f = (mode + alias * mixed_nlon) % nlon;
         places_.push_back(2 * f <= nlon ? Place{2 * f * kLanes<T>, 1}
                                         : Place{2 * (nlon - f) * kLanes<T>, -1});
       }

@@ -1,8 +1,9 @@
 // A pass in three steps for each band of target rings: transform the rings that it needs, work through the
 // blocks of modes, which do not interact, and transform back.
 //
-// If the hub is the target, each block is gathered from the far grid and then mixed. If it is the source,
-// each block is mixed and then scattered. The weight's gradient always gathers, and meets the hub's field.
+// If the mixed grid is the target, each block is gathered from the filtered grid and then mixed. If it is the
+// source, each block is mixed and then scattered. The weight's gradient always gathers, and meets the mixed
+// field.
 #include <discosphere/disco/cpu/kernels.h>
 
 #include <atomic>
@@ -82,24 +83,27 @@ class BandSpectra {
 template <class T>
 class SpectralPass {
  public:
-  SpectralPass(const Pass& pass, Side hub)
+  SpectralPass(const Pass& pass, Side mixing_side)
       : pass_(pass),
-        gathers_((hub == Side::Input) == pass.adjoint),
-        footprint_(hub == Side::Input ? pass.stencil->adjoint : pass.stencil->forward),
+        gathers_((mixing_side == Side::Input) == pass.adjoint),
+        footprint_(mixing_side == Side::Input ? pass.stencil->adjoint : pass.stencil->forward),
         filters_(FilterSpectra<T>::of(*pass.stencil, footprint_)),
         basis_size_(pass.stencil->basis_size),
         blocks_(mode_blocks<T>(footprint_.target().nlon)),
-        hubs_(gathers_ ? pass.mixing.targets : pass.mixing.sources),
-        fars_(gathers_ ? pass.mixing.sources : pass.mixing.targets),
-        far_step_(ceil_div(fars_, ceil_div(fars_, std::max<int64_t>(kGemmDepth / basis_size_, 1)))),
-        hub_panels_(kModeRow<T>, hubs_),
-        gradient_size_(pass.partner ? pass.mixing.groups * fars_ * basis_size_ * hub_panels_.padded_columns()
-                                    : 0),
-        hub_transform_(footprint_.target().nlon, footprint_.target().nlon, 1),
-        far_transform_(footprint_.source().nlon, footprint_.target().nlon, footprint_.shift()),
-        source_(gathers_ ? far_transform_ : hub_transform_, blocks_, pass.source.channels),
-        target_(gathers_ ? hub_transform_ : far_transform_, blocks_, pass.target.channels),
-        partner_(gathers_ ? hub_transform_ : far_transform_, blocks_, pass.partner.channels) {}
+        mixed_channels_(gathers_ ? pass.mixing.targets : pass.mixing.sources),
+        filtered_channels_(gathers_ ? pass.mixing.sources : pass.mixing.targets),
+        filtered_step_(
+            ceil_div(filtered_channels_,
+                     ceil_div(filtered_channels_, std::max<int64_t>(kGemmDepth / basis_size_, 1)))),
+        mixed_panels_(kModeRow<T>, mixed_channels_),
+        gradient_size_(pass.layer_input ? pass.mixing.groups * filtered_channels_ * basis_size_ *
+                                              mixed_panels_.padded_columns()
+                                        : 0),
+        mixed_transform_(footprint_.target().nlon, footprint_.target().nlon, 1),
+        filtered_transform_(footprint_.source().nlon, footprint_.target().nlon, footprint_.shift()),
+        source_(gathers_ ? filtered_transform_ : mixed_transform_, blocks_, pass.source.channels),
+        target_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.target.channels),
+        layer_input_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.layer_input.channels) {}
 
   std::vector<RingList> run(const RingList& rings, const Executor& executor) {
     std::vector<RingList> left_out(pass_.source.batch);
@@ -113,10 +117,10 @@ class SpectralPass {
       filters_.prepare(gathers_ ? band : reach, executor);
       source_.cover(reach);
       target_.cover(band);
-      partner_.cover(band);
+      layer_input_.cover(band);
       for (int64_t sample = 0; sample < pass_.source.batch; ++sample) {
         if (!source_.analyze(pass_.source, sample, executor) ||
-            (pass_.partner && !partner_.analyze(pass_.partner, sample, executor))) {
+            (pass_.layer_input && !layer_input_.analyze(pass_.layer_input, sample, executor))) {
           for (int64_t ring = band.begin; ring < band.end; ++ring) left_out[sample].push_back(ring);
           continue;
         }
@@ -125,14 +129,14 @@ class SpectralPass {
           target_.synthesize(pass_.target, sample, static_cast<const T*>(pass_.bias), executor);
       }
     }
-    if (pass_.partner) add_gradients(gradients.data(), executor);
+    if (pass_.layer_input) add_gradients(gradients.data(), executor);
     return left_out;
   }
 
  private:
   struct Workspace {
-    Scratch<T> rows;        // [far channel][k][kModeRow]
-    Scratch<T> transposed;  // the hub's field as a right operand
+    Scratch<T> rows;        // [filtered channel][k][kModeRow]
+    Scratch<T> transposed;  // the mixed field as a right operand
     std::vector<Term<T>> terms;
     std::vector<T> signs;
   };
@@ -146,7 +150,7 @@ class SpectralPass {
       if (!bands.empty() && bands.back().end == ring) {
         const Range wider{bands.back().begin, ring + 1};
         const int64_t bytes = reach(wider) * source_.ring_bytes() +
-                              wider.size() * (target_.ring_bytes() + partner_.ring_bytes());
+                              wider.size() * (target_.ring_bytes() + layer_input_.ring_bytes());
         if (bytes <= kBandBytes ||
             (reach(wider) <= 4 * reach({ring, ring + 1}) && bytes <= roomy_band_bytes())) {
           bands.back() = wider;
@@ -163,7 +167,7 @@ class SpectralPass {
     }
     source_.reserve(largest_reach);
     target_.reserve(largest.size());
-    partner_.reserve(largest.size());
+    layer_input_.reserve(largest.size());
     return bands;
   }
 
@@ -177,46 +181,50 @@ class SpectralPass {
                bytes_of(pass_.source.element) / 2;
   }
 
-  Range far_block(int64_t f) const {
-    return {f / far_step_ * far_step_, std::min((f / far_step_ + 1) * far_step_, fars_)};
+  Range filtered_block(int64_t f) const {
+    return {f / filtered_step_ * filtered_step_,
+            std::min((f / filtered_step_ + 1) * filtered_step_, filtered_channels_)};
   }
   int64_t weights_at(int64_t group, Range block) const {
-    return (group * fars_ + block.begin) * basis_size_ * hubs_;
+    return (group * filtered_channels_ + block.begin) * basis_size_ * mixed_channels_;
   }
 
-  // Calls visit(group, f, h, where their K weights start in the layer) in parallel over the far channels.
+  // Calls visit(group, f, h, where their K weights start in the layer) in parallel over the filtered
+  // channels.
   template <class Visit>
   void for_each_pair(const Executor& executor, const Visit& visit) const {
-    for_ranges(executor, pass_.mixing.groups * fars_, [&](Range channels) {
+    for_ranges(executor, pass_.mixing.groups * filtered_channels_, [&](Range channels) {
       for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-        const int64_t group = channel / fars_;
-        const int64_t f = channel % fars_;
-        for (int64_t h = 0; h < hubs_; ++h) {
+        const int64_t group = channel / filtered_channels_;
+        const int64_t f = channel % filtered_channels_;
+        for (int64_t h = 0; h < mixed_channels_; ++h) {
           visit(group, f, h, gathers_ ? pass_.weight_offset(group, h, f) : pass_.weight_offset(group, f, h));
         }
       }
     });
   }
 
-  // One row-major matrix per group and block of far channels: hubs × (f, k) to gather, else its transpose.
+  // One row-major matrix per group and block of filtered channels: mixed channels × (f, k) to gather, else
+  // its transpose.
   void pack_weights(const Executor& executor) {
-    weights_ = Scratch<T>(pass_.mixing.groups * fars_ * basis_size_ * hubs_);
+    weights_ = Scratch<T>(pass_.mixing.groups * filtered_channels_ * basis_size_ * mixed_channels_);
     for_each_pair(executor, [&](int64_t group, int64_t f, int64_t h, int64_t offset) {
-      const Range block = far_block(f);
+      const Range block = filtered_block(f);
       T* matrix = &weights_[weights_at(group, block)];
       for (int64_t k = 0; k < basis_size_; ++k) {
         const int64_t row = (f - block.begin) * basis_size_ + k;
-        matrix[gathers_ ? h * block.size() * basis_size_ + row : row * hubs_ + h] =
+        matrix[gathers_ ? h * block.size() * basis_size_ + row : row * mixed_channels_ + h] =
             static_cast<const T*>(pass_.weight)[offset + k];
       }
     });
   }
 
   void add_gradients(const T* gradients, const Executor& executor) const {
-    const int64_t stride = hub_panels_.padded_columns();
+    const int64_t stride = mixed_panels_.padded_columns();
     for_each_pair(executor, [&](int64_t group, int64_t f, int64_t h, int64_t offset) {
       for (int64_t part = 0; part < executor.workers; ++part) {
-        const T* from = gradients + part * gradient_size_ + (group * fars_ + f) * basis_size_ * stride + h;
+        const T* from =
+            gradients + part * gradient_size_ + (group * filtered_channels_ + f) * basis_size_ * stride + h;
         for (int64_t k = 0; k < basis_size_; ++k)
           static_cast<T*>(pass_.gradient)[offset + k] += from[k * stride];
       }
@@ -230,7 +238,7 @@ class SpectralPass {
     const int64_t lines = blocks_ * band.size();
     executor.run(workers, [&](int64_t part) HWY_ATTR {
       Workspace space{
-          Scratch<T>(far_step_ * basis_size_ * kModeRow<T>), Scratch<T>(hub_panels_.size()), {}, {}};
+          Scratch<T>(filtered_step_ * basis_size_ * kModeRow<T>), Scratch<T>(mixed_panels_.size()), {}, {}};
       const int64_t end = lines * (part + 1) / workers;
       for (int64_t line = lines * part / workers; line < end;) {
         const int64_t first = band.begin + line % band.size();
@@ -243,27 +251,28 @@ class SpectralPass {
 
   void multiply_block(int64_t block, Range target_rings, Workspace& space, T* gradient) const {
     const Range reach = pass_.footprint().source_rings(target_rings);
-    const Range hub_rings = gathers_ ? target_rings : reach;
+    const Range mixed_rings = gathers_ ? target_rings : reach;
     if (!gathers_ && pass_.target) {
       std::fill_n(target_.data() + target_.offset(block, target_rings.begin),
                   target_rings.size() * target_.ring_size(), T{0});
     }
-    for (int64_t ring = hub_rings.begin; ring < hub_rings.end; ++ring) {
+    for (int64_t ring = mixed_rings.begin; ring < mixed_rings.end; ++ring) {
       list_terms(block, ring, gathers_ ? reach : target_rings, space);
       for (int64_t group = 0; group < pass_.mixing.groups; ++group)
         multiply_group(block, ring, group, space, gradient);
     }
   }
 
-  void list_terms(int64_t block, int64_t ring, Range far_rings, Workspace& space) const {
-    const BandSpectra<T>& far = gathers_ ? source_ : (pass_.target ? target_ : partner_);
+  void list_terms(int64_t block, int64_t ring, Range filtered_rings, Workspace& space) const {
+    const BandSpectra<T>& filtered = gathers_ ? source_ : (pass_.target ? target_ : layer_input_);
     const std::span<const Arc> arcs = footprint_.arcs(ring);
     space.terms.clear();
     for (int64_t arc = 0; arc < std::ssize(arcs); ++arc) {
-      const int64_t far_ring = arcs[arc].source_ring;
-      if (far_ring < far_rings.begin || far_ring >= far_rings.end) continue;
+      const int64_t filtered_ring = arcs[arc].source_ring;
+      if (filtered_ring < filtered_rings.begin || filtered_ring >= filtered_rings.end) continue;
       for (int64_t alias = 0; alias < footprint_.shift(); ++alias) {
-        space.terms.push_back({filters_.filter(ring, block, arc, alias), far.offset(block, far_ring, alias)});
+        space.terms.push_back(
+            {filters_.filter(ring, block, arc, alias), filtered.offset(block, filtered_ring, alias)});
       }
     }
     space.signs.clear();
@@ -285,75 +294,79 @@ class SpectralPass {
   }
 
   void multiply_group(int64_t block, int64_t ring, int64_t group, Workspace& space, T* gradient) const {
-    const auto hub_rows = [&](const BandSpectra<T>& spectra) {
-      return spectra.data() + spectra.offset(block, ring) + group * hubs_ * kModeRow<T>;
+    const auto mixed_rows = [&](const BandSpectra<T>& spectra) {
+      return spectra.data() + spectra.offset(block, ring) + group * mixed_channels_ * kModeRow<T>;
     };
     T* const rows = space.rows.data();
-    if (pass_.partner) transpose_hub(hub_rows(gathers_ ? partner_ : source_), space.transposed.data());
+    if (pass_.layer_input)
+      transpose_mixed(mixed_rows(gathers_ ? layer_input_ : source_), space.transposed.data());
 
-    for (int64_t f = 0; f < fars_; f += far_step_) {
-      const Range channels = far_block(f);
-      const int64_t far_offset = (group * fars_ + f) * kModeRow<T>;
+    for (int64_t f = 0; f < filtered_channels_; f += filtered_step_) {
+      const Range channels = filtered_block(f);
+      const int64_t filtered_offset = (group * filtered_channels_ + f) * kModeRow<T>;
       const int64_t count = channels.size() * basis_size_;
       const T* weights = pass_.target ? &weights_[weights_at(group, channels)] : nullptr;
-      if (gathers_ || pass_.partner) {
+      if (gathers_ || pass_.layer_input) {
         for_each_slice(space, [&](auto size, const FilterSlice<T>& slice) HWY_ATTR {
-          gather_modes<size(), T>(slice, (gathers_ ? source_ : partner_).data() + far_offset, channels.size(),
-                                  rows);
+          gather_modes<size(), T>(slice, (gathers_ ? source_ : layer_input_).data() + filtered_offset,
+                                  channels.size(), rows);
         });
       }
       if (pass_.target && gathers_) {
-        multiply<T>({weights, count, 1}, hubs_, count, rows, {count, kModeRow<T>},
-                    product_in(hub_rows(target_), kModeRow<T>, f > 0));
+        multiply<T>({weights, count, 1}, mixed_channels_, count, rows, {count, kModeRow<T>},
+                    product_in(mixed_rows(target_), kModeRow<T>, f > 0));
       }
-      if (pass_.partner) {
-        const int64_t stride = hub_panels_.padded_columns();
-        multiply<T>({rows, kModeRow<T>, 1}, count, kModeRow<T>, space.transposed.data(), hub_panels_,
-                    product_in(gradient + (group * fars_ + f) * basis_size_ * stride, stride, true));
+      if (pass_.layer_input) {
+        const int64_t stride = mixed_panels_.padded_columns();
+        multiply<T>(
+            {rows, kModeRow<T>, 1}, count, kModeRow<T>, space.transposed.data(), mixed_panels_,
+            product_in(gradient + (group * filtered_channels_ + f) * basis_size_ * stride, stride, true));
       }
       if (pass_.target && !gathers_) {
-        multiply<T>({weights, hubs_, 1}, count, hubs_, hub_rows(source_), {hubs_, kModeRow<T>},
-                    product_in(rows, kModeRow<T>, false));
+        multiply<T>({weights, mixed_channels_, 1}, count, mixed_channels_, mixed_rows(source_),
+                    {mixed_channels_, kModeRow<T>}, product_in(rows, kModeRow<T>, false));
         for_each_slice(space, [&](auto size, const FilterSlice<T>& slice) HWY_ATTR {
-          scatter_modes<size(), T>(slice, rows, channels.size(), target_.data() + far_offset);
+          scatter_modes<size(), T>(slice, rows, channels.size(), target_.data() + filtered_offset);
         });
       }
     }
   }
 
-  void transpose_hub(const T* rows, T* panels) const {
-    for (int64_t h = 0; h < hubs_; h += kLanes<T>) {
-      const int64_t start = h / hub_panels_.step() * hub_panels_.step();
-      read_transposed<T>(rows + h * kModeRow<T>, kModeRow<T>, std::min(kLanes<T>, hubs_ - h), kModeRow<T>,
-                         panels + hub_panels_.offset(0, start) + h - start, hub_panels_.width(start));
+  void transpose_mixed(const T* rows, T* panels) const {
+    for (int64_t h = 0; h < mixed_channels_; h += kLanes<T>) {
+      const int64_t start = h / mixed_panels_.step() * mixed_panels_.step();
+      read_transposed<T>(rows + h * kModeRow<T>, kModeRow<T>, std::min(kLanes<T>, mixed_channels_ - h),
+                         kModeRow<T>, panels + mixed_panels_.offset(0, start) + h - start,
+                         mixed_panels_.width(start));
     }
   }
 
   const Pass& pass_;
-  bool gathers_;                // the hub is the target
-  const Footprint& footprint_;  // has the hub as its target
+  bool gathers_;                // the mixed grid is the target
+  const Footprint& footprint_;  // has the mixed grid as its target
   FilterSpectra<T>& filters_;
   int64_t basis_size_;
   int64_t blocks_;
-  int64_t hubs_;  // channels per group on the hub
-  int64_t fars_;  // and on the far grid
-  int64_t far_step_;
-  Panels<T> hub_panels_;
+  int64_t mixed_channels_;     // channels per group on the mixed grid
+  int64_t filtered_channels_;  // and on the filtered grid
+  int64_t filtered_step_;
+  Panels<T> mixed_panels_;
   int64_t gradient_size_;
-  RingTransform<T> hub_transform_;
-  RingTransform<T> far_transform_;
+  RingTransform<T> mixed_transform_;
+  RingTransform<T> filtered_transform_;
   BandSpectra<T> source_;
   BandSpectra<T> target_;
-  BandSpectra<T> partner_;
+  BandSpectra<T> layer_input_;
   Scratch<T> weights_;
 };
 
 }  // namespace
 
-std::vector<RingList> run_spectral(const Pass& pass, Side hub, const RingList& rings,
+std::vector<RingList> run_spectral(const Pass& pass, Side mixing_side, const RingList& rings,
                                    const Executor& executor) {
-  if (pass.source.element == Element::Float64) return SpectralPass<double>(pass, hub).run(rings, executor);
-  return SpectralPass<float>(pass, hub).run(rings, executor);
+  if (pass.source.element == Element::Float64)
+    return SpectralPass<double>(pass, mixing_side).run(rings, executor);
+  return SpectralPass<float>(pass, mixing_side).run(rings, executor);
 }
 
 }  // namespace discosphere::detail::HWY_NAMESPACE
@@ -364,9 +377,9 @@ namespace discosphere::detail {
 
 HWY_EXPORT(run_spectral);
 
-std::vector<RingList> convolve_spectral(const Pass& pass, Side hub, const RingList& rings,
+std::vector<RingList> convolve_spectral(const Pass& pass, Side mixing_side, const RingList& rings,
                                         const Executor& executor) {
-  return HWY_DYNAMIC_DISPATCH(run_spectral)(pass, hub, rings, executor);
+  return HWY_DYNAMIC_DISPATCH(run_spectral)(pass, mixing_side, rings, executor);
 }
 
 }  // namespace discosphere::detail

@@ -8,8 +8,8 @@
 
 #include <discosphere/disco/pass.h>
 #include <discosphere/disco/ring_rank.h>
-#include <discosphere/runtime/cpu/simd-inl.h>
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/simd/simd-inl.h>
+#include <discosphere/support/scratch.h>
 
 #include <vector>
 

@@ -9,7 +9,7 @@
 #endif
 
 #include <discosphere/disco/cpu/tile_gather-inl.h>
-#include <discosphere/runtime/cpu/gemm-inl.h>
+#include <discosphere/simd/gemm-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {

@@ -27,8 +27,8 @@ class TiledPass {
         block_channels_(choose_block_channels()),
         tile_points_(choose_tile_points()),
         tiles_per_ring_(ceil_div(footprint_.target().nlon, tile_points_)),
-        partner_panels_(tile_points_, pass.mixing.targets),
-        padded_targets_(partner_panels_.padded_columns()),
+        input_panels_(tile_points_, pass.mixing.targets),
+        padded_targets_(input_panels_.padded_columns()),
         matrices_(pass, block_channels_),
         packed_size_(matrices_.size(basis_size_)),
         reduced_(reduced_rings(*pass.stencil, pass.adjoint, pass.keeps_signs)),
@@ -40,13 +40,13 @@ class TiledPass {
     const int64_t tiles = pass_.source.batch * std::ssize(rings_) * tiles_per_ring_;
     const std::vector<double> costs = ring_costs();
     const auto parts =
-        split_by_cost(tiles, pass_.partner ? executor.workers : executor.fine_parts(),
+        split_by_cost(tiles, pass_.layer_input ? executor.workers : executor.fine_parts(),
                       [&](int64_t tile) { return costs[tile / tiles_per_ring_ % costs.size()]; });
-    const Scratch<T> gradients(pass_.partner ? std::ssize(parts) * packed_size_ : 0);
+    const Scratch<T> gradients(pass_.layer_input ? std::ssize(parts) * packed_size_ : 0);
     executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
-      run_tiles(parts[part], pass_.partner ? &gradients[part * packed_size_] : nullptr);
+      run_tiles(parts[part], pass_.layer_input ? &gradients[part * packed_size_] : nullptr);
     });
-    if (pass_.partner) matrices_.unpack(gradients.data(), std::ssize(parts), executor);
+    if (pass_.layer_input) matrices_.unpack(gradients.data(), std::ssize(parts), executor);
   }
 
  private:
@@ -65,7 +65,7 @@ class TiledPass {
   }
 
   std::vector<double> ring_costs() const {
-    const int64_t products = (pass_.target ? 1 : 0) + (pass_.partner ? 1 : 0);
+    const int64_t products = (pass_.target ? 1 : 0) + (pass_.layer_input ? 1 : 0);
     std::vector<double> costs;
     for (const int64_t ring : rings_) {
       const int64_t per_function =
@@ -81,7 +81,7 @@ class TiledPass {
     int64_t stride;  // of `gathered`
     Scratch<T> gathered;
     Scratch<T> mixed;
-    Scratch<T> partner;
+    Scratch<T> layer_input;
     Scratch<T> ring_weights;  // of a reduced ring, as is the next
     Scratch<T> ring_gradient;
   };
@@ -96,7 +96,7 @@ class TiledPass {
                     stride,
                     Scratch<T>(tile_points_ * stride),
                     Scratch<T>(tile_points_ * padded_targets_),
-                    Scratch<T>(partner_panels_.size()),
+                    Scratch<T>(input_panels_.size()),
                     Scratch<T>(pass_.target ? matrices_.size(rank) : 0),
                     Scratch<T>(gradient ? matrices_.size(rank) : 0)};
     if (gradient) std::fill_n(gradient, packed_size_, T{0});
@@ -136,7 +136,7 @@ class TiledPass {
     const auto [groups, sources, targets] = pass_.mixing;
     const int64_t functions = reduced_[ring].rank;
     T* const gathered = space.gathered.data();
-    if (gradient) read_partner(sample, ring, points, group, space);
+    if (gradient) read_layer_input(sample, ring, points, group, space);
     for (int64_t s = 0; s < sources; s += block_channels_) {
       const Range block = matrices_.block_at(s);
       const int64_t columns = block.size() * functions;
@@ -148,8 +148,8 @@ class TiledPass {
                     Panels<T>(columns, targets), product_in(space.mixed.data(), padded_targets_, s > 0));
       }
       if (gradient) {
-        multiply<T>({gathered, 1, space.stride}, columns, points.size(), space.partner.data(),
-                    partner_panels_, product_in(gradient + matrix, padded_targets_, true));
+        multiply<T>({gathered, 1, space.stride}, columns, points.size(), space.layer_input.data(),
+                    input_panels_, product_in(gradient + matrix, padded_targets_, true));
       }
     }
     if (!pass_.target) return;
@@ -159,14 +159,14 @@ class TiledPass {
   }
 
   // A point that lies in no disk gathers zeros, which would not cancel a NaN there.
-  void read_partner(int64_t sample, int64_t ring, Range points, int64_t group, Workspace& space) const {
+  void read_layer_input(int64_t sample, int64_t ring, Range points, int64_t group, Workspace& space) const {
     const int64_t targets = pass_.mixing.targets;
-    read_panels(pass_.partner, pass_.partner.at(sample, ring, points.begin, group * targets), points.size(),
-                targets, partner_panels_, space.partner.data());
+    read_panels(pass_.layer_input, pass_.layer_input.at(sample, ring, points.begin, group * targets),
+                points.size(), targets, input_panels_, space.layer_input.data());
     for (int64_t phase = 0; phase < footprint_.phases(); ++phase) {
       if (space.gather.has_taps(phase)) continue;
       for (int64_t row = phase; row < points.size(); row += footprint_.phases())
-        partner_panels_.clear_row(space.partner.data(), row);
+        input_panels_.clear_row(space.layer_input.data(), row);
     }
   }
 
@@ -177,7 +177,7 @@ class TiledPass {
   int64_t block_channels_;
   int64_t tile_points_;
   int64_t tiles_per_ring_;
-  Panels<T> partner_panels_;
+  Panels<T> input_panels_;
   int64_t padded_targets_;
   WeightMatrices<T> matrices_;
   int64_t packed_size_;

@@ -1,10 +1,10 @@
-// A pass is linear in its source and in its partner. So the spectral form can read bad values as zeros, and
-// these kernels add their terms afterwards, tap by tap. The host never learns whether there were any: on
+// A pass is linear in its source and in the layer's input. So the spectral form can read bad values as zeros,
+// and these kernels add their terms afterwards, tap by tap. The host never learns whether there were any: on
 // clean data every thread reads one flag and returns. Each sum belongs to one thread or warp, and repeats
 // bitwise.
+#include <discosphere/basis/cuda/tile_thread.h>
 #include <discosphere/disco/cuda/kernels.h>
-#include <discosphere/runtime/bad_values.h>
-#include <discosphere/runtime/cuda/seat.h>
+#include <discosphere/support/bad_values.h>
 
 #include <cmath>
 
@@ -17,21 +17,21 @@ constexpr int64_t kMaxBlocks = 2048;  // fills a large GPU once, so that leaving
 int64_t blocks_for(int64_t items) { return smaller(ceil_div(items, kBlockThreads), kMaxBlocks); }
 
 constexpr int64_t target_points(const BadValuePass& pass) {
-  return pass.source.values.batch * pass.sweep.tile_count * pass.sweep.target.nlon;
+  return pass.source.values.batch * pass.tiling.tile_count * pass.tiling.target.nlon;
 }
 
-// One of the sweep's target points, over all samples.
+// One of the tiling's target points, over all samples.
 class TargetPoint {
  public:
-  DISCOSPHERE_DEVICE TargetPoint(const Sweep& sweep, int64_t number)
-      : sweep_(sweep),
-        longitude_(static_cast<int>(peel(number, sweep.target.nlon))),
-        tile_(sweep.tiles[peel(number, sweep.tile_count)]),
+  DISCOSPHERE_DEVICE TargetPoint(const Tiling& tiling, int64_t number)
+      : tiling_(tiling),
+        longitude_(static_cast<int>(peel(number, tiling.target.nlon))),
+        tile_(tiling.tiles[peel(number, tiling.tile_count)]),
         sample_(number) {}
 
   // In a field on the target grid.
   DISCOSPHERE_DEVICE int64_t index() const {
-    return (sample_ * sweep_.target.nlat + tile_.ring) * sweep_.target.nlon + longitude_;
+    return (sample_ * tiling_.target.nlat + tile_.ring) * tiling_.target.nlon + longitude_;
   }
 
   DISCOSPHERE_DEVICE bool is_on_marked_ring(const MarkedField& field, int64_t channel) const {
@@ -40,10 +40,10 @@ class TargetPoint {
 
   // Of a field on the source grid. The same for all points of a ring.
   DISCOSPHERE_DEVICE bool reaches_marked_ring(const MarkedField& field, int64_t channel) const {
-    const RunFinder runs(sweep_, longitude_);
+    const RunFinder runs(tiling_, longitude_);
     DISCOSPHERE_KEEP_ROLLED
     for (int arc = tile_.arc_begin; arc < tile_.arc_end; ++arc) {
-      if (is_marked(field, runs.on(sweep_, arc).ring, channel)) return true;
+      if (is_marked(field, runs.on(tiling_, arc).ring, channel)) return true;
     }
     return false;
   }
@@ -51,15 +51,15 @@ class TargetPoint {
   // Calls visit(the source point's index, the tap) for its disk, or until `sum` is NaN and cannot change.
   template <class S, class Visit>
   DISCOSPHERE_DEVICE void for_each_tap(const S& sum, const Visit& visit) const {
-    const auto nlon = static_cast<int>(sweep_.source.nlon);
-    const RunFinder runs(sweep_, longitude_);
+    const auto nlon = static_cast<int>(tiling_.source.nlon);
+    const RunFinder runs(tiling_, longitude_);
     for (int arc = tile_.arc_begin; arc < tile_.arc_end; ++arc) {
-      const RingRun run = runs.on(sweep_, arc);
-      const int64_t ring_start = (sample_ * sweep_.source.nlat + run.ring) * nlon;
+      const RingRun run = runs.on(tiling_, arc);
+      const int64_t ring_start = (sample_ * tiling_.source.nlat + run.ring) * nlon;
       DISCOSPHERE_KEEP_ROLLED
       for (int n = 0; n < run.length; ++n) {
         if (std::isnan(sum)) return;
-        visit(ring_start + (run.first + n) % nlon, int64_t{run.tap} + int64_t{n} * sweep_.tap_step);
+        visit(ring_start + (run.first + n) % nlon, int64_t{run.tap} + int64_t{n} * tiling_.tap_step);
       }
     }
   }
@@ -69,7 +69,7 @@ class TargetPoint {
     return field.marks.rings[(sample_ * field.values.nlat + ring) * field.values.channels + channel] != 0;
   }
 
-  const Sweep& sweep_;
+  const Tiling& tiling_;
   int longitude_;
   Tile tile_;
   int64_t sample_;
@@ -99,7 +99,7 @@ struct AddToTarget {
     const int64_t channels = pass.groups * pass.targets;
     for (int64_t item = item_index(kThreads); item < target_points(pass) * channels; item += threads) {
       const int64_t channel = item % channels;
-      const TargetPoint point(pass.sweep, item / channels);
+      const TargetPoint point(pass.tiling, item / channels);
       const S sum = bad_terms(point, channel / pass.targets, channel % pass.targets);
       T& result = target[point.index() * channels + channel];
       if (sum != 0) result = narrow<T>(widen(result) + sum);
@@ -137,39 +137,39 @@ struct AddToGradient {
   BadValuePass pass;
   FunctionChunks chunks;
   WeightStrides strides;
-  MarkedField partner;
+  MarkedField layer_input;
   S* gradient;
   int64_t warps;
 
   DISCOSPHERE_DEVICE void operator()() const {
-    if (*pass.source.marks.any == 0 && *partner.marks.any == 0) return;
+    if (*pass.source.marks.any == 0 && *layer_input.marks.any == 0) return;
     const int64_t numbers = pass.groups * pass.targets * pass.sources * pass.functions;
     for (int64_t number = item_index(kThreads) / kWarpSize; number < numbers; number += warps) {
       int64_t group = number;
       const int64_t k = peel(group, pass.functions);
       const int64_t s = peel(group, pass.sources);
       const int64_t t = peel(group, pass.targets);
-      const int64_t partner_channel = group * pass.targets + t;
+      const int64_t input_channel = group * pass.targets + t;
       const int64_t source_channel = group * pass.sources + s;
-      if (partner.marks.channels[partner_channel] == 0 && pass.source.marks.channels[source_channel] == 0)
+      if (layer_input.marks.channels[input_channel] == 0 && pass.source.marks.channels[source_channel] == 0)
         continue;
-      const S sum = sum_over_lanes(bad_terms(partner_channel, source_channel, k), kWarpSize);
+      const S sum = sum_over_lanes(bad_terms(input_channel, source_channel, k), kWarpSize);
       if (thread_index() % kWarpSize == 0) gradient[strides.offset(group, t, s, k)] += sum;
     }
   }
 
   // The products in which either factor is bad.
-  DISCOSPHERE_DEVICE S bad_terms(int64_t partner_channel, int64_t source_channel, int64_t k) const {
+  DISCOSPHERE_DEVICE S bad_terms(int64_t input_channel, int64_t source_channel, int64_t k) const {
     const S* const function = static_cast<const S*>(pass.table) + chunks.position(k);
-    const int64_t nlon = pass.sweep.target.nlon;
+    const int64_t nlon = pass.tiling.target.nlon;
     S sum = 0;
     for (int64_t first = 0; first < target_points(pass) && !std::isnan(sum); first += nlon) {
-      const TargetPoint ring(pass.sweep, first);
+      const TargetPoint ring(pass.tiling, first);
       const bool source_has_any = ring.reaches_marked_ring(pass.source, source_channel);
-      if (!source_has_any && !ring.is_on_marked_ring(partner, partner_channel)) continue;
+      if (!source_has_any && !ring.is_on_marked_ring(layer_input, input_channel)) continue;
       for (int64_t n = thread_index() % kWarpSize; n < nlon && !std::isnan(sum); n += kWarpSize) {
-        const TargetPoint point(pass.sweep, first + n);
-        const S factor = value_at<T>(partner, point.index(), partner_channel);
+        const TargetPoint point(pass.tiling, first + n);
+        const S factor = value_at<T>(layer_input, point.index(), input_channel);
         if (is_good_value(factor) && !source_has_any) continue;
         point.for_each_tap(sum, [&](int64_t source, int64_t tap) {
           const S value = value_at<T>(pass.source, source, source_channel);
@@ -220,12 +220,12 @@ void add_bad_terms_to_target(const Gpu& gpu, const BadValuePass& pass, const Wei
   });
 }
 
-void add_bad_terms_to_gradient(const Gpu& gpu, const BadValuePass& pass, const MarkedField& partner,
+void add_bad_terms_to_gradient(const Gpu& gpu, const BadValuePass& pass, const MarkedField& layer_input,
                                const WeightStrides& strides, void* gradient) {
   const int64_t blocks = blocks_for(pass.groups * pass.targets * pass.sources * pass.functions * kWarpSize);
   with_stored_type(pass.source.values.element, [&]<class T>(T) {
     launch(gpu, blocks, 0,
-           AddToGradient<T>{pass, FunctionChunks::of(pass.functions), strides, partner,
+           AddToGradient<T>{pass, FunctionChunks::of(pass.functions), strides, layer_input,
                             static_cast<Sum<T>*>(gradient), blocks * kBlockThreads / kWarpSize});
   });
 }

@@ -2,17 +2,17 @@
 #pragma once
 
 #include <discosphere/disco/cuda/kernels.h>
-#include <discosphere/runtime/cuda/packs.h>
+#include <discosphere/gpu/packs.h>
 
 namespace discosphere::detail::gpu {
 
 constexpr int64_t pack_count(const Columns& columns, int64_t pack_size) {
-  return columns.far().padded_size() / pack_size;
+  return columns.filtered().padded_size() / pack_size;
 }
 
 template <class T>
 struct ChannelPack {
-  int64_t channel;  // the first, in the padded far field
+  int64_t channel;  // the first, in the padded filtered field
   int64_t column;   // the first, under function 0
   int count;        // how many channels are not padding
 

@@ -1,7 +1,7 @@
 // The direct form, band by band: a band's expanded matrix is written, used and overwritten while it is in L2.
 #include <discosphere/disco/cuda/passes.h>
 
-#include <discosphere/runtime/cuda/padding.h>
+#include <discosphere/bridge/cuda/padding.h>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
@@ -35,8 +35,8 @@ RingList rings_reaching(const Footprint& forward, const RingList& input_rings) {
   return rings;
 }
 
-// A point that lies in no disk gathers zeros, which would not cancel a NaN in the partner there.
-at::Tensor partner_in_disks(const Call& call, const TensorPass& pass) {
+// A point that lies in no disk gathers zeros, which would not cancel a NaN in the layer's input there.
+at::Tensor input_in_disks(const Call& call, const TensorPass& pass) {
   const Stencil& stencil = pass.layer.stencil;
   const at::Tensor& unreached = call.table(*stencil.attachments, "unreached", [&](TableMemory& memory) {
     const auto [nlat, nlon] = stencil.adjoint.target();
@@ -46,7 +46,7 @@ at::Tensor partner_in_disks(const Call& call, const TensorPass& pass) {
       flags.mutable_data_ptr<bool>()[i] = !stencil.adjoint.has_taps(i / phases, i % phases);
     return flags.any().item<bool>() ? memory.keep(flags.repeat({1, nlon / phases})) : at::Tensor();
   });
-  return unreached.defined() ? pass.partner.clone().masked_fill_(unreached, 0) : pass.partner;
+  return unreached.defined() ? pass.layer_input.clone().masked_fill_(unreached, 0) : pass.layer_input;
 }
 
 WeightStrides strides_of(const TensorPass& pass, const at::Tensor& weight) {
@@ -54,75 +54,75 @@ WeightStrides strides_of(const TensorPass& pass, const at::Tensor& weight) {
   return {grouped.stride(0), grouped.stride(1), grouped.stride(2), grouped.stride(3)};
 }
 
-// Covers the arcs that end on the pass's direct rings, seen from the hub.
+// Covers the arcs that end on the pass's direct rings, seen from the mixed grid.
 class Bands {
  public:
-  Bands(const Call& call, const TensorPass& pass, Side hub)
+  Bands(const Call& call, const TensorPass& pass, Side mixing_side)
       : call_(call),
         pass_(pass),
-        hub_(hub),
-        footprint_(hub == Side::Output ? pass.layer.stencil.forward : pass.layer.stencil.adjoint),
-        mixer_(call.gpu(), pass.shape_from(hub, pass.layer.stencil.basis_size),
-               pass.seen_from(hub, pass.weight), pass.source.options()) {}
+        mixing_side_(mixing_side),
+        footprint_(mixing_side == Side::Output ? pass.layer.stencil.forward : pass.layer.stencil.adjoint),
+        mixer_(call.gpu(), pass.shape_from(mixing_side, pass.layer.stencil.basis_size),
+               pass.seen_from(mixing_side, pass.weight), pass.source.options()) {}
 
   Mixer& mixer() { return mixer_; }
 
-  // Gathers a band of the far field, which is the same in every call, into its matrix.
-  void expand(const at::Tensor& far, StencilSweep band, const at::Tensor& matrix) {
-    at::Tensor points = points_of(far);
-    if (!is_padded(points, band.columns.far(), far.scalar_type())) {
+  // Gathers a band of the filtered field, which is the same in every call, into its matrix.
+  void expand(const at::Tensor& filtered, StencilBand band, const at::Tensor& matrix) {
+    at::Tensor points = points_of(filtered);
+    if (!is_padded(points, band.columns.filtered(), filtered.scalar_type())) {
       pad_rings(points, band);
       points = padded_points_;
-      band.first_far_ring = padded_rings_.begin;
+      band.first_filtered_ring = padded_rings_.begin;
     }
-    expand_taps(call_.gpu(), band, element_of(far), points.const_data_ptr(), matrix.mutable_data_ptr());
+    expand_taps(call_.gpu(), band, element_of(filtered), points.const_data_ptr(), matrix.mutable_data_ptr());
   }
 
   // Calls visit(the band, its matrix), and then adds up the weight's gradient.
   template <class Visit>
   void run(const Visit& visit) {
-    const std::vector<Sweep>& sweeps = find_sweeps();
-    if (sweeps.empty()) return;
+    const std::vector<Tiling>& tilings = find_tilings();
+    if (tilings.empty()) return;
     const GridSize grid = footprint_.target();
     const int64_t batch = pass_.source.size(0);
-    // Rows must be contiguous in the hub's field, so only a band of all rings takes several samples.
-    const bool whole = sweeps[0].rings.size() == grid.nlat;
+    // Rows must be contiguous in the mixed field, so only a band of all rings takes several samples.
+    const bool whole = tilings[0].rings.size() == grid.nlat;
     const int64_t samples = whole ? std::clamp<int64_t>(mixer_.band_rows() / grid.points(), 1, batch) : 1;
     const at::Tensor matrix = mixer_.empty_matrix(samples * band_rings() * grid.nlon);
     const void* const values =
         stencil_values(call_, pass_.layer.stencil, sum_type(pass_.source.scalar_type()));
     for (int64_t sample = 0; sample < batch; sample += samples) {
-      for (const Sweep& sweep : sweeps) {
-        const StencilSweep band{
-            sweep, values, mixer_.columns(), {sample, std::min(sample + samples, batch)}, 0};
+      for (const Tiling& tiling : tilings) {
+        const StencilBand band{
+            tiling, values, mixer_.columns(), {sample, std::min(sample + samples, batch)}, 0};
         visit(band, matrix.narrow(0, 0, row_count(band)));
       }
     }
-    if (pass_.partner.defined()) pass_.seen_from(hub_, pass_.gradient).add_(mixer_.gradient());
+    if (pass_.layer_input.defined()) pass_.seen_from(mixing_side_, pass_.gradient).add_(mixer_.gradient());
   }
 
-  // The band's points of a field on the hub grid, as a matrix.
-  static at::Tensor rows_of(const at::Tensor& field, const StencilSweep& band) {
-    const GridSize grid = band.sweep.target;
-    const int64_t first = (band.samples.begin * grid.nlat + band.sweep.rings.begin) * grid.nlon;
+  // The band's points of a field on the mixed grid, as a matrix.
+  static at::Tensor rows_of(const at::Tensor& field, const StencilBand& band) {
+    const GridSize grid = band.tiling.target;
+    const int64_t first = (band.samples.begin * grid.nlat + band.tiling.rings.begin) * grid.nlon;
     return points_of(field).narrow(0, first, row_count(band));
   }
 
  private:
-  static int64_t row_count(const StencilSweep& band) {
-    return band.samples.size() * band.sweep.rings.size() * band.sweep.target.nlon;
+  static int64_t row_count(const StencilBand& band) {
+    return band.samples.size() * band.tiling.rings.size() * band.tiling.target.nlon;
   }
 
   // A point is loaded once for each disk that holds it, so a copy that allows vector loads soon pays. It
   // takes the rings that this band reaches, and as many of the next bands' as fit a quarter of the work
   // memory.
-  void pad_rings(const at::Tensor& points, const StencilSweep& band) {
+  void pad_rings(const at::Tensor& points, const StencilBand& band) {
     const GridSize grid = footprint_.source();
-    const Range reach = footprint_.source_rings(band.sweep.rings);
+    const Range reach = footprint_.source_rings(band.tiling.rings);
     const Range needed{band.samples.begin * grid.nlat + reach.begin,
                        (band.samples.end - 1) * grid.nlat + reach.end};
     if (padded_points_.defined() && overlap(needed, padded_rings_) == needed) return;
-    const PaddedChannels layout = band.columns.far();
+    const PaddedChannels layout = band.columns.filtered();
     const int64_t fitting =
         call_.gpu().work_bytes / 4 / (grid.nlon * layout.padded_size() * points.element_size());
     padded_rings_ = {needed.begin,
@@ -138,24 +138,24 @@ class Bands {
     return ceil_div(grid.nlat, ceil_div(grid.nlat, std::max<int64_t>(mixer_.band_rows() / grid.nlon, 1)));
   }
 
-  const std::vector<Sweep>& find_sweeps() const {
+  const std::vector<Tiling>& find_tilings() const {
     const RingList& rings = pass_.target_rings().direct;
     const TileOptions options =
         stencil_tile_options(mixer_.columns(), element_of(pass_.source), band_rings());
-    const std::string key = concat("sweeps ", pass_.adjoint, hub_ == Side::Output, ' ', options.seats, ' ',
-                                   options.band_rings, key_of(rings));
+    const std::string key = concat("tilings ", pass_.adjoint, mixing_side_ == Side::Output, ' ',
+                                   options.thread_groups, ' ', options.band_rings, key_of(rings));
     return call_.table(*pass_.layer.stencil.attachments, key, [&](TableMemory& memory) {
-      return upload_sweeps(
+      return upload_tilings(
           memory, footprint_,
-          hub_ == pass_.target_side()
-              ? make_sweep_tables(footprint_, rings, all_rings(footprint_.source()), options)
-              : make_sweep_tables(footprint_, rings_reaching(footprint_, rings), rings, options));
+          mixing_side_ == pass_.target_side()
+              ? make_tiling_tables(footprint_, rings, all_rings(footprint_.source()), options)
+              : make_tiling_tables(footprint_, rings_reaching(footprint_, rings), rings, options));
     });
   }
 
   const Call& call_;
   const TensorPass& pass_;
-  Side hub_;
+  Side mixing_side_;
   const Footprint& footprint_;
   Mixer mixer_;
   Range padded_rings_;  // counting the rings of all samples
@@ -166,18 +166,18 @@ class Bands {
 
 void convolve_gathering(const Call& call, const TensorPass& pass) {
   Bands bands(call, pass, pass.target_side());
-  const at::Tensor partner = pass.partner.defined() ? partner_in_disks(call, pass) : at::Tensor();
-  bands.run([&](const StencilSweep& band, const at::Tensor& matrix) {
+  const at::Tensor layer_input = pass.layer_input.defined() ? input_in_disks(call, pass) : at::Tensor();
+  bands.run([&](const StencilBand& band, const at::Tensor& matrix) {
     bands.expand(pass.source, band, matrix);
     if (pass.target.defined()) bands.mixer().mix(matrix, pass.bias, Bands::rows_of(pass.target, band));
-    if (partner.defined()) bands.mixer().correlate(matrix, Bands::rows_of(partner, band));
+    if (layer_input.defined()) bands.mixer().correlate(matrix, Bands::rows_of(layer_input, band));
   });
 }
 
 void convolve_scattering(const Call& call, const TensorPass& pass) {
   Bands bands(call, pass, Side::Output);
   const at::ScalarType type = sum_type(pass.source.scalar_type());
-  const PaddedChannels layout = bands.mixer().columns().far();
+  const PaddedChannels layout = bands.mixer().columns().filtered();
   const at::Tensor target = pass.target.defined() ? points_of(pass.target) : at::Tensor();
   at::Tensor sums = target;
   if (target.defined()) {
@@ -186,14 +186,14 @@ void convolve_scattering(const Call& call, const TensorPass& pass) {
     sums.zero_();
   }
 
-  bands.run([&](const StencilSweep& band, const at::Tensor& matrix) {
-    const at::Tensor hub = bands.mixer().as_factor(Bands::rows_of(pass.source, band));
-    if (pass.partner.defined()) {
-      bands.expand(pass.partner, band, matrix);
-      bands.mixer().correlate(matrix, hub);
+  bands.run([&](const StencilBand& band, const at::Tensor& matrix) {
+    const at::Tensor mixed = bands.mixer().as_factor(Bands::rows_of(pass.source, band));
+    if (pass.layer_input.defined()) {
+      bands.expand(pass.layer_input, band, matrix);
+      bands.mixer().correlate(matrix, mixed);
     }
     if (sums.defined()) {
-      bands.mixer().spread(hub, matrix);
+      bands.mixer().spread(mixed, matrix);
       scatter_taps(call.gpu(), band, element_of(matrix), matrix.const_data_ptr(), sums.mutable_data_ptr());
     }
   });
@@ -201,32 +201,32 @@ void convolve_scattering(const Call& call, const TensorPass& pass) {
 }
 
 void add_bad_terms(const Call& call, const TensorPass& pass, const MarkedField& source,
-                   const MarkedField& partner) {
+                   const MarkedField& layer_input) {
   const Stencil& stencil = pass.layer.stencil;
   const RingList& rings = pass.target_rings().spectral;
-  const Sweep& sweep = call.table(
+  const Tiling& tiling = call.table(
       *stencil.attachments, concat("whole rings ", pass.adjoint, key_of(rings)), [&](TableMemory& memory) {
         const Footprint& footprint = pass.adjoint ? stencil.adjoint : stencil.forward;
         const auto [nlat, nlon] = footprint.target();
-        SweepTables tables =
-            make_sweep_tables(footprint, rings, all_rings(footprint.source()), {nlon, 1, nlat});
+        TilingTables tables =
+            make_tiling_tables(footprint, rings, all_rings(footprint.source()), {nlon, 1, nlat});
         tables.bands = {{{0, nlat}, {0, std::ssize(tables.tiles)}}};
-        return upload_sweeps(memory, footprint, tables).front();
+        return upload_tilings(memory, footprint, tables).front();
       });
   const MixerShape shape = pass.shape_from(pass.target_side(), stencil.basis_size);
-  const BadValuePass terms{.sweep = sweep,
+  const BadValuePass terms{.tiling = tiling,
                            .table = stencil_values(call, stencil, sum_type(pass.source.scalar_type())),
                            .functions = shape.functions,
                            .groups = shape.groups,
-                           .sources = shape.fars,
-                           .targets = shape.hubs,
+                           .sources = shape.filtered_channels,
+                           .targets = shape.mixed_channels,
                            .source = source};
   if (pass.target.defined()) {
     add_bad_terms_to_target(call.gpu(), terms, strides_of(pass, pass.weight), pass.weight.const_data_ptr(),
                             pass.target.mutable_data_ptr());
   }
-  if (pass.partner.defined()) {
-    add_bad_terms_to_gradient(call.gpu(), terms, partner, strides_of(pass, pass.gradient),
+  if (pass.layer_input.defined()) {
+    add_bad_terms_to_gradient(call.gpu(), terms, layer_input, strides_of(pass, pass.gradient),
                               pass.gradient.mutable_data_ptr());
   }
 }

@@ -1,17 +1,18 @@
 // The GPU kernels of convolution.
 //
-// Channels mix on one of a layer's two grids, the hub; the other is the far grid. Between stencil and mixing
-// lies the expanded matrix, with a row for each hub point, or for each real and imaginary part of a hub mode,
-// and a column for each basis function and far channel. It only ever exists for one band of rings.
+// Channels mix on one of a layer's two grids, the mixed grid; the other is the filtered grid. Between stencil
+// and mixing lies the expanded matrix, with a row for each mixed point, or for each real and imaginary part
+// of a mixed mode, and a column for each basis function and filtered channel. It only ever exists for one
+// band of rings.
 #pragma once
 
-#include <discosphere/runtime/cuda/sweep.h>
-#include <discosphere/runtime/field.h>
+#include <discosphere/basis/cuda/tiling.h>
+#include <discosphere/support/field.h>
 
 namespace discosphere::detail::gpu {
 
 // The columns of the expanded matrix: [block][function][channel]. A block is a group of channels if cuBLAS
-// mixes them, and else all channels. Zeros pad each to whole packs, here and in the far field and its
+// mixes them, and else all channels. Zeros pad each to whole packs, here and in the filtered field and its
 // spectra.
 struct Columns {
   int64_t blocks;
@@ -20,7 +21,7 @@ struct Columns {
   int64_t padded_width;
 
   constexpr int64_t size() const { return blocks * functions * padded_width; }
-  constexpr PaddedChannels far() const { return {blocks, width, padded_width}; }
+  constexpr PaddedChannels filtered() const { return {blocks, width, padded_width}; }
 };
 
 // A thread sums a chunk of the basis functions at once. Tables hold each chunk padded to whole packs.
@@ -46,22 +47,23 @@ struct FunctionChunks {
 
 // ---- The stencil, tap by tap ----
 
-struct StencilSweep {
-  Sweep sweep;         // with the hub as its target
+struct StencilBand {
+  Tiling tiling;       // with the mixed grid as its target
   const void* values;  // [tap][chunk][function], in the type of the sums
   Columns columns;
   Range samples;
-  int64_t first_far_ring;  // where the far field's memory starts, counting the rings of all samples
+  int64_t first_filtered_ring;  // where the filtered field's memory starts, counting the rings of all samples
 };
 
 TileOptions stencil_tile_options(const Columns& columns, Element element, int64_t band_rings);
 
-// Gathers the far field into the matrix, which has the same element type.
-void expand_taps(const Gpu& gpu, const StencilSweep& stencil, Element element, const void* far, void* matrix);
+// Gathers the filtered field into the matrix, which has the same element type.
+void expand_taps(const Gpu& gpu, const StencilBand& stencil, Element element, const void* filtered,
+                 void* matrix);
 
-// The adjoint: adds the matrix into a far field of sums, with atomics.
-void scatter_taps(const Gpu& gpu, const StencilSweep& stencil, Element element, const void* matrix,
-                  void* far);
+// The adjoint: adds the matrix into a filtered field of sums, with atomics.
+void scatter_taps(const Gpu& gpu, const StencilBand& stencil, Element element, const void* matrix,
+                  void* filtered);
 
 // ---- The stencil, mode by mode. Spectra have the type of the sums. ----
 
@@ -72,7 +74,7 @@ struct Link {
 };
 
 // A ring's spectrum is [mode][real, imaginary][channel], for the modes 0 to nlon / 2.
-struct ModeSweep {
+struct ModeBand {
   Element element;            // of the matrix
   const int32_t* link_begin;  // per target slot
   const Link* links;
@@ -89,10 +91,10 @@ struct ModeSweep {
 };
 
 // Fills the matrix from the sources' spectra.
-void expand_modes(const Gpu& gpu, const ModeSweep& sweep, const void* spectra, void* matrix);
+void expand_modes(const Gpu& gpu, const ModeBand& band, const void* spectra, void* matrix);
 
 // Adds what the matrix gives them to the targets' spectra. This matrix has the type of the sums.
-void contract_modes(const Gpu& gpu, const ModeSweep& sweep, const void* matrix, void* spectra);
+void contract_modes(const Gpu& gpu, const ModeBand& band, const void* matrix, void* spectra);
 
 // Flags on the device that start at zero, and tell which parts of a field hold a bad value.
 struct BadValueMarks {
@@ -127,8 +129,8 @@ struct MarkedField {
 };
 
 struct BadValuePass {
-  Sweep sweep;        // with one tile per target ring
-  const void* table;  // as StencilSweep's values
+  Tiling tiling;      // with one tile per target ring
+  const void* table;  // as StencilBand's values
   int64_t functions;
   int64_t groups;
   int64_t sources;  // channels per group
@@ -151,7 +153,7 @@ struct WeightStrides {
 void add_bad_terms_to_target(const Gpu& gpu, const BadValuePass& pass, const WeightStrides& strides,
                              const void* weight, void* target);
 // The gradient has the type of the sums.
-void add_bad_terms_to_gradient(const Gpu& gpu, const BadValuePass& pass, const MarkedField& partner,
+void add_bad_terms_to_gradient(const Gpu& gpu, const BadValuePass& pass, const MarkedField& layer_input,
                                const WeightStrides& strides, void* gradient);
 
 // Writes the largest size of a good value in each of largest_good_parts(count) parts of some float16 numbers.
@@ -164,21 +166,21 @@ struct NarrowMixing {
   Element element;
   int64_t rows;
   int64_t groups;
-  int64_t hubs;  // channels per group
-  int64_t fars;
+  int64_t mixed_channels;  // channels per group
+  int64_t filtered_channels;
   Columns columns;
 };
 
-// `weight` is [function][far channel of the group][hub channel]. `bias` may be null.
+// `weight` is [function][filtered channel of the group][mixed channel]. `bias` may be null.
 void mix_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* weight,
-                const void* bias, void* hub);
+                const void* bias, void* mixed);
 
-// The adjoint. `weight` is [hub channel of the group][function][far channel].
-void spread_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* hub, const void* weight,
+// The adjoint. `weight` is [mixed channel of the group][function][filtered channel].
+void spread_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* mixed, const void* weight,
                    void* matrix);
 
 // Adds the weight's gradient into `parts` sums, each laid out as spread_narrow's weight.
-void correlate_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* hub,
+void correlate_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* mixed,
                       int64_t parts, void* sums);
 
 }  // namespace discosphere::detail::gpu

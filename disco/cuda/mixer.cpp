@@ -1,8 +1,8 @@
 // LibTorch's matrix products are cuBLAS on the current stream, and follow PyTorch's setting for TF32.
 #include <discosphere/disco/cuda/mixer.h>
 
-#include <discosphere/runtime/cuda/padding.h>
-#include <discosphere/runtime/cuda/platform.h>
+#include <discosphere/bridge/cuda/padding.h>
+#include <discosphere/bridge/cuda/platform.h>
 
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/baddbmm.h>
@@ -20,13 +20,16 @@ constexpr int64_t kRowsPerPart = 8;
 
 Columns columns_of(const MixerShape& shape, bool narrow, at::ScalarType type) {
   const int64_t blocks = narrow ? 1 : shape.groups;
-  const PaddedChannels far = padded_channels(blocks, shape.groups * shape.fars / blocks, type);
-  return {blocks, shape.functions, far.width, far.padded_width};
+  const PaddedChannels filtered =
+      padded_channels(blocks, shape.groups * shape.filtered_channels / blocks, type);
+  return {blocks, shape.functions, filtered.width, filtered.padded_width};
 }
 
 }  // namespace
 
-bool MixerShape::is_narrow() const { return groups > 1 && std::min(hubs, fars) < kTensorCoreWidth; }
+bool MixerShape::is_narrow() const {
+  return groups > 1 && std::min(mixed_channels, filtered_channels) < kTensorCoreWidth;
+}
 
 Mixer::Mixer(const Gpu& gpu, const MixerShape& shape, at::Tensor weight, const at::TensorOptions& options)
     : gpu_(gpu),
@@ -35,40 +38,44 @@ Mixer::Mixer(const Gpu& gpu, const MixerShape& shape, at::Tensor weight, const a
       options_(options),
       narrow_(shape.is_narrow()),
       columns_(columns_of(shape, narrow_, options.dtype().toScalarType())),
-      hub_layout_(narrow_ ? PaddedChannels{1, shape.groups * shape.hubs, shape.groups * shape.hubs}
-                          : padded_channels(shape.groups, shape.hubs, options.dtype().toScalarType())) {}
+      mixed_layout_(
+          narrow_
+              ? PaddedChannels{1, shape.groups * shape.mixed_channels, shape.groups * shape.mixed_channels}
+              : padded_channels(shape.groups, shape.mixed_channels, options.dtype().toScalarType())) {}
 
-at::Tensor Mixer::as_factor(const at::Tensor& hub) const {
-  return narrow_ ? hub : padded(hub, hub_layout_, options_.dtype().toScalarType());
+at::Tensor Mixer::as_factor(const at::Tensor& mixed) const {
+  return narrow_ ? mixed : padded(mixed, mixed_layout_, options_.dtype().toScalarType());
 }
 
-// The matrix gets half of L2, and the fields that stream past it the rest. With many hub channels the product
-// is bound by arithmetic and not by memory, and needs rows enough to give every multiprocessor a tile.
+// The matrix gets half of L2, and the fields that stream past it the rest. With many mixed channels the
+// product is bound by arithmetic and not by memory, and needs rows enough to give every multiprocessor a
+// tile.
 int64_t Mixer::band_rows() const {
   const int64_t row_bytes = columns_.size() * static_cast<int64_t>(options_.dtype().itemsize());
-  return std::max(gpu_.l2_bytes / 2 / row_bytes, narrow_ ? 1 : kTensorCoreWidth * shape_.hubs);
+  return std::max(gpu_.l2_bytes / 2 / row_bytes, narrow_ ? 1 : kTensorCoreWidth * shape_.mixed_channels);
 }
 
 at::Tensor Mixer::empty_matrix(int64_t rows) const { return at::empty({rows, columns_.size()}, options_); }
 
-NarrowMixing Mixer::narrow_mixing(const at::Tensor& hub) const {
-  return {element_of(hub), hub.size(0), shape_.groups, shape_.hubs, shape_.fars, columns_};
+NarrowMixing Mixer::narrow_mixing(const at::Tensor& mixed) const {
+  return {element_of(mixed),        mixed.size(0), shape_.groups, shape_.mixed_channels,
+          shape_.filtered_channels, columns_};
 }
 
-// (groups, padded hub channels, a group's columns), which cuBLAS takes in both directions.
+// (groups, padded mixed channels, a group's columns), which cuBLAS takes in both directions.
 const at::Tensor& Mixer::padded_weight() {
   if (mixing_weight_.defined()) return mixing_weight_;
-  const at::Tensor whole =
-      at::empty({shape_.groups, hub_layout_.padded_width, shape_.functions, columns_.padded_width}, options_);
+  const at::Tensor whole = at::empty(
+      {shape_.groups, mixed_layout_.padded_width, shape_.functions, columns_.padded_width}, options_);
   if (whole.numel() > weight_.numel()) whole.zero_();
   without_padding(whole).copy_(weight_);
   mixing_weight_ = whole.flatten(2);
   return mixing_weight_;
 }
 
-// From (groups, padded hub channels, functions, padded far channels) to the weight's shape.
+// From (groups, padded mixed channels, functions, padded filtered channels) to the weight's shape.
 at::Tensor Mixer::without_padding(const at::Tensor& weight) const {
-  return weight.narrow(1, 0, shape_.hubs).narrow(3, 0, shape_.fars).transpose(2, 3);
+  return weight.narrow(1, 0, shape_.mixed_channels).narrow(3, 0, shape_.filtered_channels).transpose(2, 3);
 }
 
 // (rows, groups · width) as (groups, rows, width).
@@ -77,15 +84,15 @@ at::Tensor Mixer::by_group(const at::Tensor& rows) const {
   return rows.as_strided({shape_.groups, rows.size(0), width}, {width, rows.size(1), 1});
 }
 
-void Mixer::mix(const at::Tensor& matrix, const at::Tensor& bias, const at::Tensor& hub) {
+void Mixer::mix(const at::Tensor& matrix, const at::Tensor& bias, const at::Tensor& mixed) {
   if (narrow_) {
     if (!mixing_weight_.defined()) mixing_weight_ = weight_.permute({3, 2, 0, 1}).contiguous();
-    mix_narrow(gpu_, narrow_mixing(hub), matrix.const_data_ptr(), mixing_weight_.const_data_ptr(),
-               bias.defined() ? bias.const_data_ptr() : nullptr, hub.mutable_data_ptr());
+    mix_narrow(gpu_, narrow_mixing(mixed), matrix.const_data_ptr(), mixing_weight_.const_data_ptr(),
+               bias.defined() ? bias.const_data_ptr() : nullptr, mixed.mutable_data_ptr());
     return;
   }
   if (bias.defined() && !padded_bias_.defined()) padded_bias_ = as_factor(bias.unsqueeze(0))[0];
-  write_padded(hub, hub_layout_, [&](at::Tensor& result) {
+  write_padded(mixed, mixed_layout_, [&](at::Tensor& result) {
     if (!bias.defined()) {
       multiply(by_group(matrix), padded_weight().mT(), by_group(result));
     } else if (shape_.groups == 1) {
@@ -99,30 +106,31 @@ void Mixer::mix(const at::Tensor& matrix, const at::Tensor& bias, const at::Tens
   });
 }
 
-void Mixer::spread(const at::Tensor& hub, const at::Tensor& matrix) {
+void Mixer::spread(const at::Tensor& mixed, const at::Tensor& matrix) {
   if (narrow_) {
     if (!spreading_weight_.defined()) spreading_weight_ = weight_.permute({1, 3, 0, 2}).contiguous();
-    spread_narrow(gpu_, narrow_mixing(hub), hub.const_data_ptr(), spreading_weight_.const_data_ptr(),
+    spread_narrow(gpu_, narrow_mixing(mixed), mixed.const_data_ptr(), spreading_weight_.const_data_ptr(),
                   matrix.mutable_data_ptr());
   } else {
-    multiply(by_group(as_factor(hub)), padded_weight(), by_group(matrix));
+    multiply(by_group(as_factor(mixed)), padded_weight(), by_group(matrix));
   }
 }
 
-void Mixer::correlate(const at::Tensor& matrix, const at::Tensor& hub) {
-  const at::ScalarType type = sum_type(hub.scalar_type());
+void Mixer::correlate(const at::Tensor& matrix, const at::Tensor& mixed) {
+  const at::ScalarType type = sum_type(mixed.scalar_type());
   if (narrow_) {
     if (!sums_.defined()) {
-      const int64_t parts = std::min(ceil_div(kGradientThreads, shape_.hubs * columns_.width),
-                                     ceil_div(hub.size(0), kRowsPerPart));
+      const int64_t parts = std::min(ceil_div(kGradientThreads, shape_.mixed_channels * columns_.width),
+                                     ceil_div(mixed.size(0), kRowsPerPart));
       sums_ =
-          at::zeros({parts, shape_.hubs, shape_.functions, shape_.groups, shape_.fars}, options_.dtype(type));
+          at::zeros({parts, shape_.mixed_channels, shape_.functions, shape_.groups, shape_.filtered_channels},
+                    options_.dtype(type));
     }
-    correlate_narrow(gpu_, narrow_mixing(hub), matrix.const_data_ptr(), hub.const_data_ptr(), sums_.size(0),
-                     sums_.mutable_data_ptr());
+    correlate_narrow(gpu_, narrow_mixing(mixed), matrix.const_data_ptr(), mixed.const_data_ptr(),
+                     sums_.size(0), sums_.mutable_data_ptr());
     return;
   }
-  const at::Tensor left = by_group(as_factor(hub)).mT();
+  const at::Tensor left = by_group(as_factor(mixed)).mT();
   const at::Tensor right = by_group(matrix);
   if (sums_.defined() && type == matrix.scalar_type()) {
     sums_.baddbmm_(left, right);

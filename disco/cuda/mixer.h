@@ -1,18 +1,18 @@
-// The products between the expanded matrix, the hub's channels and the weights. Matrix and hub are
-// contiguous, with the same number of rows. The hub's rows may be padded as hub_layout() says; if they are
+// The products between the expanded matrix, the mixed channels and the weights. Matrix and mixed rows are
+// contiguous, with the same number of rows. The mixed rows may be padded as mixed_layout() says; if they are
 // not, cuBLAS gets a padded copy.
 #pragma once
 
+#include <discosphere/bridge/tensors.h>
 #include <discosphere/disco/cuda/kernels.h>
-#include <discosphere/runtime/tensors.h>
 
 namespace discosphere::detail::gpu {
 
-// Weights and their gradient are (groups, hub channels, far channels, functions), with any strides.
+// Weights and their gradient are (groups, mixed channels, filtered channels, functions), with any strides.
 struct MixerShape {
   int64_t groups;
-  int64_t hubs;
-  int64_t fars;
+  int64_t mixed_channels;
+  int64_t filtered_channels;
   int64_t functions;
 
   // Groups that would leave tensor cores all but empty have kernels of their own.
@@ -26,26 +26,26 @@ class Mixer {
   Mixer(const Gpu& gpu, const MixerShape& shape, at::Tensor weight, const at::TensorOptions& options);
 
   const Columns& columns() const { return columns_; }
-  const PaddedChannels& hub_layout() const { return hub_layout_; }
-  // The hub's rows as a factor. Calling this first spares a copy if they serve twice.
-  at::Tensor as_factor(const at::Tensor& hub) const;
+  const PaddedChannels& mixed_layout() const { return mixed_layout_; }
+  // The mixed rows as a factor. Calling this first spares a copy if they serve twice.
+  at::Tensor as_factor(const at::Tensor& mixed) const;
 
   // How many rows to work on at once.
   int64_t band_rows() const;
   at::Tensor empty_matrix(int64_t rows) const;
 
-  // hub = matrix · weightᵀ + bias. `bias` may be undefined.
-  void mix(const at::Tensor& matrix, const at::Tensor& bias, const at::Tensor& hub);
-  // matrix = hub · weight
-  void spread(const at::Tensor& hub, const at::Tensor& matrix);
-  // gradient += hubᵀ · matrix
-  void correlate(const at::Tensor& matrix, const at::Tensor& hub);
+  // mixed = matrix · weightᵀ + bias. `bias` may be undefined.
+  void mix(const at::Tensor& matrix, const at::Tensor& bias, const at::Tensor& mixed);
+  // matrix = mixed · weight
+  void spread(const at::Tensor& mixed, const at::Tensor& matrix);
+  // gradient += mixedᵀ · matrix
+  void correlate(const at::Tensor& matrix, const at::Tensor& mixed);
 
   // In the type of the sums. Call correlate first.
   at::Tensor gradient() const;
 
  private:
-  NarrowMixing narrow_mixing(const at::Tensor& hub) const;
+  NarrowMixing narrow_mixing(const at::Tensor& mixed) const;
   const at::Tensor& padded_weight();
   at::Tensor without_padding(const at::Tensor& weight) const;
   at::Tensor by_group(const at::Tensor& rows) const;
@@ -56,7 +56,7 @@ class Mixer {
   at::TensorOptions options_;
   bool narrow_;
   Columns columns_;
-  PaddedChannels hub_layout_;
+  PaddedChannels mixed_layout_;
 
   // Made when first needed.
   at::Tensor mixing_weight_;

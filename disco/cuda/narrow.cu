@@ -1,7 +1,7 @@
 // Mixing for many groups of a few channels, where a matrix product per group would leave tensor cores all but
 // empty. Threads lie along the channels of all groups, and each keeps a small tile of sums to spare loads.
 #include <discosphere/disco/cuda/kernels.h>
-#include <discosphere/runtime/cuda/packs.h>
+#include <discosphere/gpu/packs.h>
 
 namespace discosphere::detail::gpu {
 namespace {
@@ -24,22 +24,23 @@ struct MixNarrow {
   const T* matrix;
   const T* weight;
   const T* bias;
-  T* hub;
+  T* mixed;
 
   DISCOSPHERE_DEVICE void operator()() const {
     const Columns& columns = mixing.columns;
-    const int64_t channels = mixing.groups * mixing.hubs;
+    const int64_t channels = mixing.groups * mixing.mixed_channels;
     int64_t index = item_index(kThreads);
     const int64_t channel = peel(index, channels);
     const int64_t row = index * kRows;
     if (row >= mixing.rows) return;
 
-    const T* const from = matrix + row * columns.size() + channel / mixing.hubs * mixing.fars;
+    const T* const from =
+        matrix + row * columns.size() + channel / mixing.mixed_channels * mixing.filtered_channels;
     Values<Sum<T>, kRows> sums{};
     for (int64_t k = 0; k < columns.functions; ++k) {
       DISCOSPHERE_UNROLL_TWICE
-      for (int64_t s = 0; s < mixing.fars; ++s) {
-        const Sum<T> factor = widen(weight[(k * mixing.fars + s) * channels + channel]);
+      for (int64_t s = 0; s < mixing.filtered_channels; ++s) {
+        const Sum<T> factor = widen(weight[(k * mixing.filtered_channels + s) * channels + channel]);
         DISCOSPHERE_UNROLL
         for (int r = 0; r < kRows; ++r) {
           if (row + r >= mixing.rows) continue;
@@ -50,7 +51,7 @@ struct MixNarrow {
     const Sum<T> offset = bias != nullptr ? widen(bias[channel]) : 0;
     DISCOSPHERE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      if (row + r < mixing.rows) hub[(row + r) * channels + channel] = narrow<T>(sums[r] + offset);
+      if (row + r < mixing.rows) mixed[(row + r) * channels + channel] = narrow<T>(sums[r] + offset);
     }
   }
 };
@@ -61,13 +62,13 @@ struct SpreadNarrow {
   static constexpr int kResidentBlocks = std::is_same_v<T, double> ? 3 : 4;
 
   NarrowMixing mixing;
-  const T* hub;
+  const T* mixed;
   const T* weight;
   T* matrix;
 
   DISCOSPHERE_DEVICE void operator()() const {
     const Columns& columns = mixing.columns;
-    const int64_t hub_channels = mixing.groups * mixing.hubs;
+    const int64_t mixed_channels = mixing.groups * mixing.mixed_channels;
     int64_t index = item_index(kThreads);
     const int64_t channel = peel(index, columns.padded_width);
     const int64_t first = peel(index, function_tiles(mixing)) * kFunctions;
@@ -75,14 +76,14 @@ struct SpreadNarrow {
     if (row >= mixing.rows) return;
 
     Values<Values<Sum<T>, kRows>, kFunctions> sums{};
-    const int64_t terms = channel < columns.width ? mixing.hubs : 0;
-    const int64_t start = row * hub_channels + channel / mixing.fars * mixing.hubs;
+    const int64_t terms = channel < columns.width ? mixing.mixed_channels : 0;
+    const int64_t start = row * mixed_channels + channel / mixing.filtered_channels * mixing.mixed_channels;
     DISCOSPHERE_KEEP_ROLLED
     for (int64_t t = 0; t < terms; ++t) {
       Values<Sum<T>, kRows> values{};
       DISCOSPHERE_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        if (row + r < mixing.rows) values[r] = widen(hub[start + r * hub_channels + t]);
+        if (row + r < mixing.rows) values[r] = widen(mixed[start + r * mixed_channels + t]);
       }
       DISCOSPHERE_UNROLL
       for (int f = 0; f < kFunctions; ++f) {
@@ -110,7 +111,7 @@ struct CorrelateNarrow {
 
   NarrowMixing mixing;
   const T* matrix;
-  const T* hub;
+  const T* mixed;
   int64_t parts;
   Sum<T>* totals;
 
@@ -118,15 +119,15 @@ struct CorrelateNarrow {
     const Columns& columns = mixing.columns;
     int64_t part = item_index(kThreads);
     const int64_t channel = peel(part, columns.width);
-    const int64_t t = peel(part, mixing.hubs);
+    const int64_t t = peel(part, mixing.mixed_channels);
     const int64_t first = peel(part, function_tiles(mixing)) * kFunctions;
     if (part >= parts) return;
 
-    const int64_t hub_channel = channel / mixing.fars * mixing.hubs + t;
+    const int64_t mixed_channel = channel / mixing.filtered_channels * mixing.mixed_channels + t;
     Values<Sum<T>, kFunctions> sums{};
     DISCOSPHERE_UNROLL_TWICE
     for (int64_t row = part; row < mixing.rows; row += parts) {
-      const Sum<T> factor = widen(hub[row * mixing.groups * mixing.hubs + hub_channel]);
+      const Sum<T> factor = widen(mixed[row * mixing.groups * mixing.mixed_channels + mixed_channel]);
       const T* const from = matrix + row * columns.size() + first * columns.padded_width + channel;
       DISCOSPHERE_UNROLL
       for (int f = 0; f < kFunctions; ++f) {
@@ -134,7 +135,7 @@ struct CorrelateNarrow {
       }
     }
     Sum<T>* const to =
-        totals + ((part * mixing.hubs + t) * columns.functions + first) * columns.width + channel;
+        totals + ((part * mixing.mixed_channels + t) * columns.functions + first) * columns.width + channel;
     DISCOSPHERE_UNROLL
     for (int f = 0; f < kFunctions; ++f) {
       if (first + f < columns.functions) to[f * columns.width] += sums[f];
@@ -145,29 +146,29 @@ struct CorrelateNarrow {
 }  // namespace
 
 void mix_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* weight,
-                const void* bias, void* hub) {
+                const void* bias, void* mixed) {
   with_stored_type(mixing.element, [&]<class T>(T) {
-    launch_items(gpu, row_tiles(mixing) * mixing.groups * mixing.hubs,
+    launch_items(gpu, row_tiles(mixing) * mixing.groups * mixing.mixed_channels,
                  MixNarrow<T>{mixing, static_cast<const T*>(matrix), static_cast<const T*>(weight),
-                              static_cast<const T*>(bias), static_cast<T*>(hub)});
+                              static_cast<const T*>(bias), static_cast<T*>(mixed)});
   });
 }
 
-void spread_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* hub, const void* weight,
+void spread_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* mixed, const void* weight,
                    void* matrix) {
   with_stored_type(mixing.element, [&]<class T>(T) {
     launch_items(gpu, row_tiles(mixing) * function_tiles(mixing) * mixing.columns.padded_width,
-                 SpreadNarrow<T>{mixing, static_cast<const T*>(hub), static_cast<const T*>(weight),
+                 SpreadNarrow<T>{mixing, static_cast<const T*>(mixed), static_cast<const T*>(weight),
                                  static_cast<T*>(matrix)});
   });
 }
 
-void correlate_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* hub,
+void correlate_narrow(const Gpu& gpu, const NarrowMixing& mixing, const void* matrix, const void* mixed,
                       int64_t parts, void* sums) {
   with_stored_type(mixing.element, [&]<class T>(T) {
-    launch_items(gpu, parts * function_tiles(mixing) * mixing.hubs * mixing.columns.width,
-                 CorrelateNarrow<T>{mixing, static_cast<const T*>(matrix), static_cast<const T*>(hub), parts,
-                                    static_cast<Sum<T>*>(sums)});
+    launch_items(gpu, parts * function_tiles(mixing) * mixing.mixed_channels * mixing.columns.width,
+                 CorrelateNarrow<T>{mixing, static_cast<const T*>(matrix), static_cast<const T*>(mixed),
+                                    parts, static_cast<Sum<T>*>(sums)});
   });
 }
 

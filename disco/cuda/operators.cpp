@@ -1,7 +1,7 @@
-#include <discosphere/disco/operators.h>
+#include <discosphere/disco/torch/operators.h>
 
+#include <discosphere/bridge/cuda/platform.h>
 #include <discosphere/disco/cuda/passes.h>
-#include <discosphere/runtime/cuda/platform.h>
 
 #include <torch/library.h>
 
@@ -51,7 +51,7 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_outp
     pass.weight = *weight;
   }
   if (present(input)) {
-    pass.partner = as_field(*input);
+    pass.layer_input = as_field(*input);
     pass.gradient = as_sums(grad_weight.zero_());
   }
   execute(call, pass);

@@ -1,9 +1,9 @@
 // The passes of disco/pass.h on a GPU, and the ways to carry one out.
 #pragma once
 
+#include <discosphere/bridge/cuda/call.h>
+#include <discosphere/disco/cpu/execute.h>
 #include <discosphere/disco/cuda/mixer.h>
-#include <discosphere/disco/execute.h>
-#include <discosphere/runtime/cuda/call.h>
 
 namespace discosphere::detail::gpu {
 
@@ -21,7 +21,7 @@ struct TensorPass {
   at::Tensor target;
   at::Tensor weight;
   at::Tensor bias;
-  at::Tensor partner;
+  at::Tensor layer_input;
   at::Tensor gradient;
 
   Side target_side() const { return adjoint ? Side::Input : Side::Output; }
@@ -29,17 +29,17 @@ struct TensorPass {
   const at::Tensor& parameters() const { return weight.defined() ? weight : gradient; }
 
   // A view of the weight or its gradient as a Mixer has them. Undefined stays undefined.
-  at::Tensor seen_from(Side hub, const at::Tensor& tensor) const {
+  at::Tensor seen_from(Side mixing_side, const at::Tensor& tensor) const {
     if (!tensor.defined()) return tensor;
     const at::Tensor grouped = tensor.unflatten(0, {layer.groups, -1});
-    return hub == Side::Output ? grouped : grouped.transpose(1, 2);
+    return mixing_side == Side::Output ? grouped : grouped.transpose(1, 2);
   }
 
-  MixerShape shape_from(Side hub, int64_t functions) const {
+  MixerShape shape_from(Side mixing_side, int64_t functions) const {
     const int64_t outputs = parameters().size(0) / layer.groups;
     const int64_t inputs = parameters().size(1);
-    return hub == Side::Output ? MixerShape{layer.groups, outputs, inputs, functions}
-                               : MixerShape{layer.groups, inputs, outputs, functions};
+    return mixing_side == Side::Output ? MixerShape{layer.groups, outputs, inputs, functions}
+                                       : MixerShape{layer.groups, inputs, outputs, functions};
   }
 };
 
@@ -61,6 +61,6 @@ void convolve_spectrally(const Call& call, const TensorPass& pass);
 
 // Completes those rings with the terms of the bad values that the FFTs have marked.
 void add_bad_terms(const Call& call, const TensorPass& pass, const MarkedField& source,
-                   const MarkedField& partner);
+                   const MarkedField& layer_input);
 
 }  // namespace discosphere::detail::gpu

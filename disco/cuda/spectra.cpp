@@ -1,6 +1,6 @@
 #include <discosphere/disco/cuda/spectra.h>
 
-#include <discosphere/runtime/cuda/padding.h>
+#include <discosphere/bridge/cuda/padding.h>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/fft_irfft.h>

@@ -1,12 +1,13 @@
 // The spectral form. It takes the target's rings a window at a time, with the source's rings that they reach,
 // so that it never holds a whole sample's spectra. Both poles' rings go through each step together.
 //
-// Mixing commutes with the FFT, so a hub ring's spectrum is just more rows for the Mixer. If the hub is the
-// target, each band is expanded and then mixed. If it is the source, each band is spread and then contracted.
+// Mixing commutes with the FFT, so a mixed ring's spectrum is just more rows for the Mixer. If the mixed grid
+// is the target, each band is expanded and then mixed. If it is the source, each band is spread and then
+// contracted.
 //
 // A 16-bit layer rounds the factors of those products to its own type, for the tensor cores, and takes their
 // results in float32. bfloat16 has float32's range. For float16, each field is scaled on its way into the
-// FFT: the hub's so that its spectra fit, and the far one so that the expanded matrix does.
+// FFT: the mixed grid's so that its spectra fit, and the filtered one so that the expanded matrix does.
 #include <discosphere/disco/cuda/passes.h>
 #include <discosphere/disco/cuda/spectra.h>
 
@@ -25,7 +26,7 @@ constexpr int64_t kMatrixShare = 30;
 struct Window {
   Spectra source;
   Spectra target;
-  Spectra partner;
+  Spectra layer_input;
 };
 
 class SpectralPass {
@@ -36,48 +37,52 @@ class SpectralPass {
         pass_(pass),
         sums_(pass.source.options().dtype(sum_type(pass.source.scalar_type()))),
         tables_(spectral_tables(call, pass.layer, sum_type(pass.source.scalar_type()))),
-        hub_side_(pass.layer.plan.hub),
-        hub_(tables_.rings(pass.adjoint, hub_side_)),
-        far_(tables_.rings(pass.adjoint, hub_side_ == Side::Input ? Side::Output : Side::Input)),
-        gathers_(hub_side_ == pass.target_side()),
-        shape_(pass.shape_from(hub_side_, tables_.functions)),
+        mixing_side_(pass.layer.plan.mixing_side),
+        mixed_(tables_.rings(pass.adjoint, mixing_side_)),
+        filtered_(tables_.rings(pass.adjoint, mixing_side_ == Side::Input ? Side::Output : Side::Input)),
+        gathers_(mixing_side_ == pass.target_side()),
+        shape_(pass.shape_from(mixing_side_, tables_.functions)),
         factors_(shape_.is_narrow() ? sums_ : pass.source.options()),
         mixer_(gpu_, shape_, weight_by_function(), factors_),
-        source_(input_field(pass.source, /*on_hub=*/!gathers_)),
-        partner_(input_field(pass.partner, /*on_hub=*/gathers_)),
-        target_{pass.target, partner_.rings, partner_.layout, source_.scale, {}} {}
+        source_(input_field(pass.source, /*on_mixed=*/!gathers_)),
+        layer_input_(input_field(pass.layer_input, /*on_mixed=*/gathers_)),
+        target_{pass.target, layer_input_.rings, layer_input_.layout, source_.scale, {}} {}
 
   void run() {
     for (const Range targets : windows()) {
       const Window window{{gpu_, source_, target_.rings.reach_of(targets)},
                           {gpu_, target_, targets},
-                          {gpu_, partner_, targets}};
+                          {gpu_, layer_input_, targets}};
       for (int64_t sample = 0; sample < pass_.source.size(0); ++sample) {
         window.source.analyze(sample);
-        if (pass_.partner.defined()) window.partner.analyze(sample);
+        if (pass_.layer_input.defined()) window.layer_input.analyze(sample);
         if (gathers_) {
           expand_source(window);
         } else {
           if (pass_.target.defined()) contract_source(window);
-          if (pass_.partner.defined()) expand_partner(window);
+          if (pass_.layer_input.defined()) expand_layer_input(window);
         }
         if (pass_.target.defined()) window.target.synthesize(sample, pass_.bias);
       }
     }
-    if (pass_.partner.defined() && hub_.slots > 0) add_gradient();
+    if (pass_.layer_input.defined() && mixed_.slots > 0) add_gradient();
     add_bad_terms(call_, pass_, source_.marked(),
-                  pass_.partner.defined() ? partner_.marked() : MarkedField{});
+                  pass_.layer_input.defined() ? layer_input_.marked() : MarkedField{});
   }
 
  private:
-  SpectralField input_field(const at::Tensor& values, bool on_hub) const {
-    SpectralField field{
-        values, on_hub ? hub_ : far_, on_hub ? mixer_.hub_layout() : mixer_.columns().far(), {}, {}};
+  SpectralField input_field(const at::Tensor& values, bool on_mixed) const {
+    SpectralField field{values,
+                        on_mixed ? mixed_ : filtered_,
+                        on_mixed ? mixer_.mixed_layout() : mixer_.columns().filtered(),
+                        {},
+                        {}};
     if (!values.defined()) return field;
     field.marks = empty_marks(values);
     // A mode sums its ring's values, and may then be doubled.
     if (factors_.dtype() == at::kHalf)
-      field.scale = scale_into_float16(gpu_, values, on_hub ? 2 * static_cast<double>(hub_.nlon) : hub_.gain);
+      field.scale =
+          scale_into_float16(gpu_, values, on_mixed ? 2 * static_cast<double>(mixed_.nlon) : mixed_.gain);
     return field;
   }
 
@@ -87,7 +92,8 @@ class SpectralPass {
   std::vector<Range> windows() const {
     const LinkedRings& rings = target_.rings;
     const auto bytes = [&](int64_t targets, Range reach) {
-      return targets * (target_.slot_bytes() + partner_.slot_bytes()) + reach.size() * source_.slot_bytes();
+      return targets * (target_.slot_bytes() + layer_input_.slot_bytes()) +
+             reach.size() * source_.slot_bytes();
     };
     std::vector<Range> windows;
     for (int64_t begin = 0; begin < rings.slots; begin = windows.back().end) {
@@ -103,20 +109,20 @@ class SpectralPass {
     return windows;
   }
 
-  std::vector<Range> bands(const Spectra& hub) const {
+  std::vector<Range> bands(const Spectra& mixed) const {
     const int64_t row_bytes = mixer_.columns().size() * static_cast<int64_t>(sums_.dtype().itemsize());
     const int64_t rows = std::min(mixer_.band_rows(), gpu_.work_bytes * kMatrixShare / 100 / row_bytes);
-    return cut(hub.slots(), std::max<int64_t>(rows / slot_rows(), 1));
+    return cut(mixed.slots(), std::max<int64_t>(rows / slot_rows(), 1));
   }
 
   int64_t slot_rows() const { return (gathers_ ? target_ : source_).slot_rows(); }
 
   void expand_source(const Window& window) {
-    if (pass_.partner.defined()) window.partner.double_paired_modes();
+    if (pass_.layer_input.defined()) window.layer_input.double_paired_modes();
     for (const Range band : bands(window.target)) {
       const at::Tensor matrix = expanded(window.source, band);
       if (pass_.target.defined()) mixer_.mix(matrix, {}, window.target.rows(band));
-      if (pass_.partner.defined()) mixer_.correlate(matrix, window.partner.rows(band));
+      if (pass_.layer_input.defined()) mixer_.correlate(matrix, window.layer_input.rows(band));
     }
   }
 
@@ -125,37 +131,37 @@ class SpectralPass {
     for (const Range band : bands(window.source)) {
       const at::Tensor matrix = at::empty({band.size() * slot_rows(), mixer_.columns().size()}, sums_);
       mixer_.spread(window.source.rows(band), matrix);
-      const Range targets = overlap(hub_.reach_of(band), window.target.slots());
+      const Range targets = overlap(mixed_.reach_of(band), window.target.slots());
       if (targets.size() == 0) continue;
-      contract_modes(gpu_, sweep(matrix, /*to_hub=*/false, band, targets), matrix.const_data_ptr(),
+      contract_modes(gpu_, mode_band(matrix, /*to_mixed=*/false, band, targets), matrix.const_data_ptr(),
                      window.target.rows(targets).mutable_data_ptr());
     }
   }
 
   // Changes the source's spectra, so it comes last.
-  void expand_partner(const Window& window) {
+  void expand_layer_input(const Window& window) {
     window.source.double_paired_modes();
     for (const Range band : bands(window.source)) {
-      mixer_.correlate(expanded(window.partner, band), window.source.rows(band));
+      mixer_.correlate(expanded(window.layer_input, band), window.source.rows(band));
     }
   }
 
-  at::Tensor expanded(const Spectra& far, Range band) const {
+  at::Tensor expanded(const Spectra& filtered, Range band) const {
     at::Tensor matrix = mixer_.empty_matrix(band.size() * slot_rows());
-    expand_modes(gpu_, sweep(matrix, /*to_hub=*/true, far.slots(), band), far.rows().const_data_ptr(),
-                 matrix.mutable_data_ptr());
+    expand_modes(gpu_, mode_band(matrix, /*to_mixed=*/true, filtered.slots(), band),
+                 filtered.rows().const_data_ptr(), matrix.mutable_data_ptr());
     return matrix;
   }
 
-  ModeSweep sweep(const at::Tensor& matrix, bool to_hub, Range sources, Range targets) const {
-    const LinkedRings& target = to_hub ? hub_ : far_;
+  ModeBand mode_band(const at::Tensor& matrix, bool to_mixed, Range sources, Range targets) const {
+    const LinkedRings& target = to_mixed ? mixed_ : filtered_;
     return {.element = element_of(matrix),
             .link_begin = target.link_begin,
             .links = target.links,
             .filters = tables_.filters,
             .odd = tables_.odd,
-            .adjoint = to_hub == (hub_side_ == Side::Input),
-            .source_nlon = (to_hub ? far_ : hub_).nlon,
+            .adjoint = to_mixed == (mixing_side_ == Side::Input),
+            .source_nlon = (to_mixed ? filtered_ : mixed_).nlon,
             .target_nlon = target.nlon,
             .circle = pass_.layer.stencil.forward.circle(),
             .columns = mixer_.columns(),
@@ -166,19 +172,19 @@ class SpectralPass {
   at::Tensor weight_by_function() const {
     if (!pass_.weight.defined()) return {};
     const at::Tensor weight = pass_.weight.to(factors_);
-    return pass_.seen_from(hub_side_, tables_.basis_functions.defined()
-                                          ? weight.index_select(2, tables_.basis_functions)
-                                          : weight);
+    return pass_.seen_from(mixing_side_, tables_.basis_functions.defined()
+                                             ? weight.index_select(2, tables_.basis_functions)
+                                             : weight);
   }
 
   void add_gradient() const {
     at::Tensor gradient = mixer_.gradient();
-    if (source_.scale.defined()) gradient.div_(source_.scale * partner_.scale);
+    if (source_.scale.defined()) gradient.div_(source_.scale * layer_input_.scale);
     if (tables_.parts.defined()) {
       gradient =
           at::constant_pad_nd(gradient, {0, 1}).index_select(3, tables_.parts).unflatten(3, {-1, 2}).sum(4);
     }
-    pass_.seen_from(hub_side_, pass_.gradient).add_(gradient);
+    pass_.seen_from(mixing_side_, pass_.gradient).add_(gradient);
   }
 
   const Call& call_;
@@ -186,15 +192,15 @@ class SpectralPass {
   const TensorPass& pass_;
   at::TensorOptions sums_;
   const SpectralTables& tables_;
-  Side hub_side_;
-  const LinkedRings& hub_;
-  const LinkedRings& far_;
+  Side mixing_side_;
+  const LinkedRings& mixed_;
+  const LinkedRings& filtered_;
   bool gathers_;
   MixerShape shape_;
   at::TensorOptions factors_;  // of the Mixer's products
   Mixer mixer_;
   SpectralField source_;
-  SpectralField partner_;
+  SpectralField layer_input_;
   SpectralField target_;
 };
 

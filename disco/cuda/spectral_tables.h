@@ -1,9 +1,9 @@
 // What the spectral form keeps on the device: the filters' spectra, and which rings they link.
 #pragma once
 
+#include <discosphere/bridge/cuda/call.h>
+#include <discosphere/disco/cpu/execute.h>
 #include <discosphere/disco/cuda/kernels.h>
-#include <discosphere/disco/execute.h>
-#include <discosphere/runtime/cuda/call.h>
 
 #include <array>
 

@@ -1,7 +1,7 @@
 // The direct stencil. A thread keeps one pack of channels under one chunk of functions in registers, so that
 // each load of the field feeds a whole chunk of products. Neighbouring points share their loads in L1.
+#include <discosphere/basis/cuda/tile_thread.h>
 #include <discosphere/disco/cuda/channel_pack.h>
-#include <discosphere/runtime/cuda/seat.h>
 
 namespace discosphere::detail::gpu {
 namespace {
@@ -26,15 +26,17 @@ struct Lanes {
 };
 
 struct Layout {
-  StencilSweep stencil;
+  StencilBand stencil;
   FunctionChunks chunks;
   Lanes lanes;
 
-  Layout(const StencilSweep& sweep, Element element)
-      : stencil(sweep), chunks(FunctionChunks::of(sweep.columns.functions)), lanes(sweep.columns, element) {}
+  Layout(const StencilBand& tiling, Element element)
+      : stencil(tiling),
+        chunks(FunctionChunks::of(tiling.columns.functions)),
+        lanes(tiling.columns, element) {}
 
   int64_t blocks() const {
-    return stencil.sweep.tile_count * stencil.samples.size() * lanes.shares * chunks.count;
+    return stencil.tiling.tile_count * stencil.samples.size() * lanes.shares * chunks.count;
   }
 };
 
@@ -57,47 +59,47 @@ class TapWalker {
   DISCOSPHERE_DEVICE explicit TapWalker(const Layout& layout)
       : layout_(layout),
         place_(layout),
-        seat_(layout.stencil.sweep.tiles[place_.tile], layout.lanes.count),
-        pack_(layout.stencil.columns, place_.share * seat_.lanes + seat_.lane) {}
+        thread_(layout.stencil.tiling.tiles[place_.tile], layout.lanes.count),
+        pack_(layout.stencil.columns, place_.share * thread_.lanes + thread_.lane) {}
 
-  DISCOSPHERE_DEVICE const Seat& seat() const { return seat_; }
+  DISCOSPHERE_DEVICE const TileThread& thread() const { return thread_; }
   DISCOSPHERE_DEVICE int channels() const { return pack_.count; }
   DISCOSPHERE_DEVICE bool works() const {
-    return seat_.taken && place_.share * seat_.lanes + seat_.lane < layout_.lanes.packs;
+    return thread_.has_point && place_.share * thread_.lanes + thread_.lane < layout_.lanes.packs;
   }
   DISCOSPHERE_DEVICE bool has_function(int f) const {
     return place_.chunk * Functions + f < layout_.stencil.columns.functions;
   }
 
   DISCOSPHERE_DEVICE int64_t matrix_offset(int f) const {
-    const Sweep& sweep = layout_.stencil.sweep;
+    const Tiling& tiling = layout_.stencil.tiling;
     const Columns& columns = layout_.stencil.columns;
     const int64_t ring =
-        place_.sample * (sweep.rings.end - sweep.rings.begin) + seat_.tile.ring - sweep.rings.begin;
-    return (ring * sweep.target.nlon + seat_.point) * columns.size() + pack_.column +
+        place_.sample * (tiling.rings.end - tiling.rings.begin) + thread_.tile.ring - tiling.rings.begin;
+    return (ring * tiling.target.nlon + thread_.point) * columns.size() + pack_.column +
            (place_.chunk * Functions + f) * columns.padded_width;
   }
 
-  // Calls visit(offset in the far field, the functions' values) for this slice's taps.
+  // Calls visit(offset in the filtered field, the functions' values) for this slice's taps.
   template <class Visit>
   DISCOSPHERE_DEVICE void for_each_tap(const Visit& visit) const {
-    const Sweep& sweep = layout_.stencil.sweep;
-    const auto nlon = static_cast<int>(sweep.source.nlon);
-    const int64_t channels = layout_.stencil.columns.far().padded_size();
+    const Tiling& tiling = layout_.stencil.tiling;
+    const auto nlon = static_cast<int>(tiling.source.nlon);
+    const int64_t channels = layout_.stencil.columns.filtered().padded_size();
     const int64_t row_size = layout_.chunks.row_size();
-    const int64_t value_step = row_size * sweep.tap_step;
-    const int64_t first_ring =
-        (layout_.stencil.samples.begin + place_.sample) * sweep.source.nlat - layout_.stencil.first_far_ring;
+    const int64_t value_step = row_size * tiling.tap_step;
+    const int64_t first_ring = (layout_.stencil.samples.begin + place_.sample) * tiling.source.nlat -
+                               layout_.stencil.first_filtered_ring;
     const auto* const table =
         static_cast<const Sum<T>*>(layout_.stencil.values) + place_.chunk * layout_.chunks.stride();
-    const RunFinder runs(sweep, seat_.point);
-    for (int arc = seat_.tile.arc_begin; arc < seat_.tile.arc_end; ++arc) {
-      const RingRun run = runs.on(sweep, arc);
+    const RunFinder runs(tiling, thread_.point);
+    for (int arc = thread_.tile.arc_begin; arc < thread_.tile.arc_end; ++arc) {
+      const RingRun run = runs.on(tiling, arc);
       const int first = run.first % nlon;
       const int64_t ring_start = (first_ring + run.ring) * nlon * channels + pack_.channel;
       const int64_t run_start = run.tap * row_size;
       DISCOSPHERE_UNROLL_TWICE
-      for (int n = seat_.slice; n < run.length; n += seat_.tile.slices) {
+      for (int n = thread_.slice; n < run.length; n += thread_.tile.slices) {
         const int point = first + n < nlon ? first + n : first + n - nlon;
         visit(ring_start + point * channels, load_chunk<Functions>(table + run_start + n * value_step));
       }
@@ -107,7 +109,7 @@ class TapWalker {
  private:
   const Layout& layout_;
   BlockPlace place_;
-  Seat seat_;
+  TileThread thread_;
   ChannelPack<T> pack_;
 };
 
@@ -117,7 +119,7 @@ struct ExpandTaps {
   static constexpr int kResidentBlocks = resident_blocks(sizeof(T));
 
   Layout layout;
-  const T* far;
+  const T* filtered;
   T* matrix;
 
   DISCOSPHERE_DEVICE void operator()() const {
@@ -125,15 +127,15 @@ struct ExpandTaps {
     Values<Pack<T>, Functions> sums{};
     if (walker.works()) {
       walker.for_each_tap([&](int64_t offset, const ChunkValues<Sum<T>, Functions>& values) {
-        const Pack<T> field = load<kPack<T>>(far + offset);
+        const Pack<T> field = load<kPack<T>>(filtered + offset);
         DISCOSPHERE_UNROLL
         for (int f = 0; f < Functions; ++f) sums[f].add(values[f], field);
       });
     }
     DISCOSPHERE_UNROLL
     for (int f = 0; f < Functions; ++f) {
-      walker.seat().template sum_slices<kThreads>(sums[f]);
-      if (walker.works() && walker.seat().leads() && walker.has_function(f)) {
+      walker.thread().template sum_slices<kThreads>(sums[f]);
+      if (walker.works() && walker.thread().leads() && walker.has_function(f)) {
         store(matrix + walker.matrix_offset(f), sums[f]);
       }
     }
@@ -147,7 +149,7 @@ struct ScatterTaps {
 
   Layout layout;
   const T* matrix;
-  Sum<T>* far;
+  Sum<T>* filtered;
   bool allow_vector_atomics;
 
   DISCOSPHERE_DEVICE void operator()() const {
@@ -162,7 +164,7 @@ struct ScatterTaps {
       Pack<T> share{};
       DISCOSPHERE_UNROLL
       for (int f = 0; f < Functions; ++f) share.add(values[f], row[f]);
-      add_atomically(far + offset, share, walker.channels(), allow_vector_atomics);
+      add_atomically(filtered + offset, share, walker.channels(), allow_vector_atomics);
     });
   }
 };
@@ -173,26 +175,26 @@ TileOptions stencil_tile_options(const Columns& columns, Element element, int64_
   return {block_threads(bytes_of(element)) / Lanes(columns, element).count, kMaxSlices, band_rings};
 }
 
-void expand_taps(const Gpu& gpu, const StencilSweep& stencil, Element element, const void* far,
+void expand_taps(const Gpu& gpu, const StencilBand& stencil, Element element, const void* filtered,
                  void* matrix) {
   const Layout layout(stencil, element);
   with_stored_type(element, [&]<class T>(T) {
     with_chunk_size(layout.chunks, [&](auto size) {
-      launch(
-          gpu, layout.blocks(), block_threads(sizeof(T)) * sizeof(Pack<T>),
-          ExpandTaps<T, decltype(size)::value>{layout, static_cast<const T*>(far), static_cast<T*>(matrix)});
+      launch(gpu, layout.blocks(), block_threads(sizeof(T)) * sizeof(Pack<T>),
+             ExpandTaps<T, decltype(size)::value>{layout, static_cast<const T*>(filtered),
+                                                  static_cast<T*>(matrix)});
     });
   });
 }
 
-void scatter_taps(const Gpu& gpu, const StencilSweep& stencil, Element element, const void* matrix,
-                  void* far) {
+void scatter_taps(const Gpu& gpu, const StencilBand& stencil, Element element, const void* matrix,
+                  void* filtered) {
   const Layout layout(stencil, element);
   with_stored_type(element, [&]<class T>(T) {
     with_chunk_size(layout.chunks, [&](auto size) {
       launch(gpu, layout.blocks(), 0,
              ScatterTaps<T, decltype(size)::value>{layout, static_cast<const T*>(matrix),
-                                                   static_cast<Sum<T>*>(far), gpu.allow_vector_atomics});
+                                                   static_cast<Sum<T>*>(filtered), gpu.allow_vector_atomics});
     });
   });
 }

@@ -1,8 +1,8 @@
 // Moves rings between the channels-last layout and the FFT's, through a square of shared memory so that both
 // the reads and the writes of a warp are contiguous.
 #include <discosphere/disco/cuda/kernels.h>
-#include <discosphere/runtime/bad_values.h>
-#include <discosphere/runtime/cuda/packs.h>
+#include <discosphere/gpu/packs.h>
+#include <discosphere/support/bad_values.h>
 
 namespace discosphere::detail::gpu {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <discosphere/resample/separable_map.h>
-#include <discosphere/runtime/executor.h>
-#include <discosphere/runtime/field.h>
+#include <discosphere/support/executor.h>
+#include <discosphere/support/field.h>
 
 namespace discosphere::detail {
 

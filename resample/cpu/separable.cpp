@@ -1,5 +1,5 @@
 #include <discosphere/resample/cpu/kernels.h>
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/support/scratch.h>
 
 #include <numbers>
 
@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "discosphere/resample/cpu/separable.cpp"
 #include <hwy/foreach_target.h>
 
-#include <discosphere/runtime/cpu/simd-inl.h>
+#include <discosphere/simd/simd-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {

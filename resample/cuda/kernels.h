@@ -1,8 +1,8 @@
 // The GPU kernel of pooling and interpolation, in both directions.
 #pragma once
 
-#include <discosphere/runtime/cuda/gpu.h>
-#include <discosphere/runtime/field.h>
+#include <discosphere/gpu/gpu.h>
+#include <discosphere/support/field.h>
 
 namespace discosphere::detail::gpu {
 

@@ -1,11 +1,11 @@
-#include <discosphere/resample/operators.h>
+#include <discosphere/resample/torch/operators.h>
 
+#include <discosphere/bridge/cuda/call.h>
+#include <discosphere/bridge/cuda/platform.h>
 #include <discosphere/resample/cuda/kernels.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
-#include <discosphere/runtime/cuda/call.h>
-#include <discosphere/runtime/cuda/platform.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>

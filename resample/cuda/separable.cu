@@ -1,8 +1,8 @@
 // Each thread gathers one pack of channels of one target point. The adjoint is a map of the same kind, so
 // nothing scatters.
+#include <discosphere/gpu/block_sum.h>
+#include <discosphere/gpu/packs.h>
 #include <discosphere/resample/cuda/kernels.h>
-#include <discosphere/runtime/cuda/block_sum.h>
-#include <discosphere/runtime/cuda/packs.h>
 
 #include <cmath>
 #include <numbers>

@@ -38,7 +38,7 @@ else()
   target_link_libraries(simulator PUBLIC "${BOOST_CONTEXT_LIBRARY}")
 
   # The kernel sources once more, as C++.
-  list(TRANSFORM gpu_kernel_sources PREPEND "${PROJECT_SOURCE_DIR}/" OUTPUT_VARIABLE kernels)
+  discosphere_collect(kernels sources gpu_kernels)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
   add_library(simulated_kernels OBJECT ${kernels} simulator_test.cpp)
   discosphere_compile_together(simulated_kernels)
@@ -53,17 +53,21 @@ else()
   discosphere_compile_together(simulated_platform)
   target_compile_options(simulated_platform PRIVATE -O0)
   target_link_libraries(simulated_platform PRIVATE discosphere_basis discosphere::torch)
+  discosphere_collect(simulated_objects objects "core;torch;gpu_operators")
+  list(REMOVE_ITEM simulated_objects ${basis_objects})
   function(discosphere_add_simulated_program name)
     add_executable(${name} ${ARGN} $<TARGET_OBJECTS:simulated_platform> $<TARGET_OBJECTS:simulated_kernels>
-      $<TARGET_OBJECTS:discosphere> $<TARGET_OBJECTS:discosphere_kernels> $<TARGET_OBJECTS:discosphere_gpu_operators>)
+      ${simulated_objects})
     target_compile_options(${name} PRIVATE -O0)
     target_link_options(${name} PRIVATE -fsanitize=address,undefined)
-    target_link_libraries(${name} PRIVATE ${discosphere_cpu_libraries} simulator GTest::gtest)
+    target_link_libraries(${name} PRIVATE discosphere_basis discosphere::torch hwy::hwy ZLIB::ZLIB simulator
+      GTest::gtest)
   endfunction()
 
   discosphere_add_simulated_program(simulated_gpu_tests simulated_test.cpp ${shared_tests})
   if(TARGET demo)
     discosphere_add_simulated_program(simulated_demo count_launches.cpp $<TARGET_OBJECTS:demo>)
+    target_link_libraries(simulated_demo PRIVATE PNG::PNG)
   endif()
   # These repeat the same launches many times. simulated_test.cpp has its own test of repeatability.
   discosphere_add_gpu_runs(gpu_simulated simulated_gpu_tests ":*.RepeatsBitwise:Attention.*Derivatives*")
@@ -90,7 +94,8 @@ add_test(NAME other_cuda_refused COMMAND "${CMAKE_COMMAND}" "-DSOURCE=${PROJECT_
   "-DTORCH=${DISCOSPHERE_TORCH_ROOT}" "-DNVCC=${CMAKE_CUDA_COMPILER}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
   "-DPREFIX_PATH=${CMAKE_PREFIX_PATH}" -P "${CMAKE_CURRENT_SOURCE_DIR}/other_cuda.cmake")
 
-add_test(NAME gpu_binaries COMMAND "${CMAKE_COMMAND}" "-DOBJECTS=$<TARGET_OBJECTS:discosphere_gpu_kernels>"
+discosphere_collect(gpu_kernel_objects objects gpu_kernels)
+add_test(NAME gpu_binaries COMMAND "${CMAKE_COMMAND}" "-DOBJECTS=${gpu_kernel_objects}"
   "-DSCALAR_ATOMICS=${DISCOSPHERE_SCALAR_ATOMICS}" "-DCUDA_VERSION=${CMAKE_CUDA_COMPILER_VERSION}"
   "-DARCHITECTURES=${CMAKE_CUDA_ARCHITECTURES}" -P "${CMAKE_CURRENT_SOURCE_DIR}/binaries.cmake")
 set_tests_properties(gpu_binaries PROPERTIES LABELS gpu_binaries)

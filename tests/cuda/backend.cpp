@@ -2,8 +2,8 @@
 
 #include "../support/expect.h"
 
-#include <discosphere/runtime/cuda/call.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/bridge/cuda/call.h>
+#include <discosphere/support/require.h>
 
 #include <ATen/Context.h>
 

@@ -36,7 +36,7 @@ Function dense(const oracle::Filter& filter, int64_t groups, const Tensor& psi) 
   };
 }
 
-// Direct, spectral with either hub, and the two sharing the rings at random.
+// Direct, spectral mixing on either side, and the two sharing the rings at random.
 std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
   const auto split = [&](const Grid& grid, double spectral_share) {
     ds::detail::RingSplit rings;
@@ -46,13 +46,13 @@ std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
     return rings;
   };
   std::vector<Plan> all;
-  for (const auto& [share, hub] : {std::pair{0.0, Side::Output},
-                                   {1.0, Side::Output},
-                                   {1.0, Side::Input},
-                                   {0.5, Side::Output},
-                                   {0.5, Side::Input}}) {
+  for (const auto& [share, mixing_side] : {std::pair{0.0, Side::Output},
+                                           {1.0, Side::Output},
+                                           {1.0, Side::Input},
+                                           {0.5, Side::Output},
+                                           {0.5, Side::Input}}) {
     Plan& plan = all.emplace_back();
-    plan.hub = hub;
+    plan.mixing_side = mixing_side;
     plan.forward = split(filter.out, share);
     plan.adjoint = split(filter.in, share);
   }
@@ -88,7 +88,7 @@ void check_layer(const ds::detail::ConvLayer& layer, const Tensors& inputs, cons
       backward.weight = forward.weight;
     }
     if (for_weight) {
-      backward.partner = placed(inputs[0], toss());
+      backward.layer_input = placed(inputs[0], toss());
       backward.gradient = ds::detail::as_sums(torch::zeros_like(forward.weight));
     }
     execute(backward, toss());
@@ -189,9 +189,9 @@ TEST(GpuConv, ManyRingsTakeSeveralWindows) {
         kTypes.size());
 }
 
-Plan all_spectral(const Grid& grid, Side hub) {
+Plan all_spectral(const Grid& grid, Side mixing_side) {
   const ds::detail::RingList rings = gpu::all_rings(ds::detail::size_of(grid));
-  return {.hub = hub, .forward = {{}, rings}, .adjoint = {{}, rings}};
+  return {.mixing_side = mixing_side, .forward = {{}, rings}, .adjoint = {{}, rings}};
 }
 
 // Unscaled, the mean's mode would overflow, and the small fields' modes would lose most of their digits.
@@ -208,8 +208,8 @@ TEST(GpuConv, Float16SpectraOfLargeAndSmallFields) {
                          (weight * torch::randn({3, 4, 3})).to(at::kHalf), torch::zeros({3}, at::kHalf)};
     const Tensor grad = (grad_spread * random_field(1, 3, grid)).to(at::kHalf);
     const Tensors expected = with_gradients(reference, in_float64(inputs), grad);
-    for (const Side hub : {Side::Input, Side::Output}) {
-      check_layer({*stencil, 1, all_spectral(grid, hub)}, inputs, grad, expected, random);
+    for (const Side mixing_side : {Side::Input, Side::Output}) {
+      check_layer({*stencil, 1, all_spectral(grid, mixing_side)}, inputs, grad, expected, random);
     }
   }
 }
@@ -231,12 +231,12 @@ TEST(GpuMemory, TheSpectralFormStaysWithinItsWorkMemory) {
   const Grid grid = Grid::equiangular(181, 24);
   const auto stencil = stencil_of({grid, grid, "zernike", {2}, 0.02});
   for (const Channels channels : {Channels{60, 5, 5}, {20, 20}}) {
-    for (const Side hub : {Side::Input, Side::Output}) {
-      const Plan plan = all_spectral(grid, hub);
+    for (const Side mixing_side : {Side::Input, Side::Output}) {
+      const Plan plan = all_spectral(grid, mixing_side);
       gpu::TensorPass pass({*stencil, channels.groups, plan}, true,
                            placed(random_field(1, channels.out, grid, at::kHalf)));
-      pass.partner = placed(random_field(1, channels.in, grid, at::kHalf));
-      pass.target = torch::empty_like(pass.partner);
+      pass.layer_input = placed(random_field(1, channels.in, grid, at::kHalf));
+      pass.target = torch::empty_like(pass.layer_input);
       pass.weight =
           torch::randn({channels.out, channels.in / channels.groups, 3}, at::kHalf).to(gpu_device());
       pass.gradient = torch::zeros_like(pass.weight, at::kFloat);

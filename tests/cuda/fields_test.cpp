@@ -49,7 +49,7 @@ void check_attention(const Grid& in, const Grid& out, double cutoff, Widths widt
   }
 }
 
-TEST(GpuAttention, HeadWidthsAroundOctetsInEveryType) {
+TEST(GpuAttention, HeadWidthsAroundMultiplesOfEightInEveryType) {
   for (const Widths widths : {Widths{3, 1, 3}, {2, 4, 12}, {1, 8, 8}, {2, 9, 7}, {1, 16, 33}, {1, 64, 64}}) {
     check_attention(Grid::equiangular(4, 10), Grid::legendre_gauss(3, 5), 0.9, widths, kTypes.size());
   }

@@ -2,7 +2,7 @@
 #include "fields.h"
 
 #include <discosphere/attention/cuda/global.h>
-#include <discosphere/attention/random_state.h>
+#include <discosphere/attention/torch/random_state.h>
 
 namespace {
 

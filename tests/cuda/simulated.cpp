@@ -2,8 +2,8 @@
 #include "backend.h"
 #include "simulator.h"
 
-#include <discosphere/runtime/cuda/platform.h>
-#include <discosphere/runtime/tensors.h>
+#include <discosphere/bridge/cuda/platform.h>
+#include <discosphere/bridge/tensors.h>
 
 #include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>

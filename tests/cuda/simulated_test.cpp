@@ -2,7 +2,7 @@
 #include "simulator.h"
 #include "steps.h"
 
-#include <discosphere/attention/blocks.h>
+#include <discosphere/attention/torch/blocks.h>
 
 #include <ATen/record_function.h>
 

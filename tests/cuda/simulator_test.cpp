@@ -1,6 +1,6 @@
 // That the simulator catches what it claims to, on planted faults.
 #include <discosphere/disco/cuda/kernels.h>
-#include <discosphere/runtime/cuda/packs.h>
+#include <discosphere/gpu/packs.h>
 
 #include "../support/expect.h"
 
@@ -124,11 +124,11 @@ TEST(Launch, OptsInToSharedMemoryOncePerDeviceAndSize) {
   EXPECT_EQ(opt_ins(1, 50), 1);
 }
 
-TEST(Sweep, PolarTilesAreSplitAndComeFirst) {
+TEST(Tiling, PolarTilesAreSplitAndComeFirst) {
   const auto grid = discosphere::Grid::equiangular(91, 180);
   const discosphere::detail::Footprint footprint(grid, grid, 0.05, 1 << 20);
   const auto rings = gpu::all_rings(footprint.target());
-  const gpu::SweepTables tables = gpu::make_sweep_tables(footprint, rings, rings, {16, 16, 91});
+  const gpu::TilingTables tables = gpu::make_tiling_tables(footprint, rings, rings, {16, 16, 91});
   EXPECT_TRUE(tables.tiles.front().ring < 2 || tables.tiles.front().ring > 88);
   EXPECT_EQ(tables.tiles.front().slices, 8);
   EXPECT_EQ(tables.tiles.back().slices, 1);

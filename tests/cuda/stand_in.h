@@ -1,9 +1,9 @@
-// runtime/cuda/hardware.cuh and block_sum.h, on the simulator.
+// gpu/hardware.cuh and block_sum.h, on the simulator.
 #pragma once
 
 #include "simulator.h"
 
-#include <discosphere/runtime/half.h>
+#include <discosphere/support/half.h>
 
 #include <cstring>
 

@@ -3,7 +3,7 @@
 
 #include "fields.h"
 
-#include <discosphere/attention/project.h>
+#include <discosphere/attention/torch/project.h>
 
 namespace support {
 

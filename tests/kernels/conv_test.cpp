@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include <discosphere/disco/execute.h>
+#include <discosphere/disco/cpu/execute.h>
 #include <discosphere/disco/ring_rank.h>
 
 namespace {

@@ -1,8 +1,8 @@
 // Forks and interrupts.
 #include "support.h"
 
-#include <discosphere/runtime/cache.h>
-#include <discosphere/runtime/interrupt.h>
+#include <discosphere/support/cache.h>
+#include <discosphere/support/interrupt.h>
 
 #include <sys/wait.h>
 #include <unistd.h>

@@ -5,8 +5,8 @@
 #include "../support/oracle.h"
 
 #include <discosphere/basis/stencil_cache.h>
-#include <discosphere/runtime/field.h>
-#include <discosphere/runtime/half.h>
+#include <discosphere/support/field.h>
+#include <discosphere/support/half.h>
 
 #include <algorithm>
 #include <array>

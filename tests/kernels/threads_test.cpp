@@ -2,7 +2,7 @@
 #include "support.h"
 
 #include <discosphere/attention/neighborhood.h>
-#include <discosphere/disco/execute.h>
+#include <discosphere/disco/cpu/execute.h>
 
 #include <latch>
 

@@ -3,8 +3,8 @@
 #include "support.h"
 
 #include <discosphere/basis/stencil_cache.h>
-#include <discosphere/disco/operators.h>
-#include <discosphere/runtime/scratch.h>
+#include <discosphere/disco/torch/operators.h>
+#include <discosphere/support/scratch.h>
 
 #include <ATen/record_function.h>
 #include <torch/nn/modules/container/sequential.h>

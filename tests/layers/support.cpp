@@ -1,7 +1,7 @@
 #include "support.h"
 
 #include <discosphere/checkpoint/model_file.h>
-#include <discosphere/runtime/require.h>
+#include <discosphere/support/require.h>
 
 #include <malloc.h>
 

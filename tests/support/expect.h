@@ -1,7 +1,7 @@
 // Checks that tests with and without LibTorch share.
 #pragma once
 
-#include <discosphere/runtime/cpu/instruction_set.h>
+#include <discosphere/simd/instruction_set.h>
 
 #include <gtest/gtest.h>
 

@@ -1,0 +1,253 @@
+#include <discosphere/attention/torch/layer.h>
+
+#include <discosphere/attention/torch/conditioning.h>
+#include <discosphere/attention/torch/project.h>
+#include <discosphere/bridge/memory_layout.h>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/randint.h>
+#include <torch/library.h>
+
+#include <limits>
+
+namespace discosphere::detail {
+namespace {
+
+struct Projection {
+  const char* name;
+  at::Tensor field;
+  at::Tensor weight;
+  OptionalTensor bias;
+};
+
+void check_projection(const Projection& projection, const c10::SymInt& channels) {
+  const auto& [name, field, weight, bias] = projection;
+  check_floating(weight, "a weight");
+  TORCH_CHECK(weight.dim() == 4 && weight.sym_size(2) == 1 && weight.sym_size(3) == 1, "the weight for ",
+              name, " has shape ", weight.sym_sizes(), "; expected (channels out, channels in, 1, 1)");
+  TORCH_CHECK(channels == weight.sym_size(1), name, " has ", channels, " channels; expected ",
+              weight.sym_size(1));
+  check_bias(bias, weight);
+}
+
+// Projections of one and the same field run as one.
+std::vector<at::Tensor> project(const std::vector<Projection>& projections) {
+  std::vector<at::Tensor> results(projections.size());
+  for (size_t first = 0; first < projections.size(); ++first) {
+    if (results[first].defined()) continue;
+    const at::Tensor& field = projections[first].field;
+    std::vector<size_t> members;
+    std::vector<at::Tensor> weights;
+    std::vector<at::Tensor> biases;
+    std::vector<c10::SymInt> widths;
+    for (size_t i = first; i < projections.size(); ++i) {
+      const auto& [name, other, weight, bias] = projections[i];
+      if (!other.is_same(field)) continue;
+      members.push_back(i);
+      weights.push_back(weight.flatten(1));
+      biases.push_back(present(bias) ? *bias : weight.new_zeros_symint({weight.sym_size(0)}));
+      widths.push_back(weight.sym_size(0));
+    }
+    const auto joined = [](at::TensorList parts) {
+      const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+      return at::cat(parts);
+    };
+    const std::vector<at::Tensor> outputs = project_operator(field, joined(weights), joined(biases), widths);
+    for (size_t i = 0; i < members.size(); ++i) results[members[i]] = outputs[i];
+  }
+  return results;
+}
+
+// In the type of sums. The ε is float32's for every type, so that casting a model does not change what it
+// computes.
+at::Tensor rms_normalized(const at::Tensor& field, const at::Tensor& gain, int64_t heads) {
+  check_floating(gain, "a QK-norm weight");
+  TORCH_CHECK(gain.dim() == 1 && gain.sym_size(0) * heads == field.sym_size(1), "a QK-norm weight has shape ",
+              gain.sym_sizes(), "; expected one number for each of a head's channels, of ", field.sym_size(1),
+              " in ", heads, " heads");
+  const at::ScalarType type = sum_type(field.scalar_type());
+  const at::Tensor rows = field.permute({0, 2, 3, 1}).unflatten(3, {heads, -1}).to(type);
+  const at::Tensor inverse =
+      (rows.square().mean(-1, /*keepdim=*/true) + std::numeric_limits<float>::epsilon()).rsqrt();
+  return (rows * inverse * (gain.to(type) + 1)).flatten(3).permute({0, 3, 1, 2});
+}
+
+// A scale with several entries broadcasts as it does in torch-harmonics: over (batch, lat, lon, channels) in
+// neighbourhood attention, and over (batch, heads, points, width) in global attention.
+at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const AttentionSettings& settings) {
+  TORCH_CHECK(!scale.is_complex(), "scale has type ", scale.scalar_type(), "; expected a real one");
+  const bool local = settings.neighborhood->footprint.has_value();
+  const at::Tensor rows = local ? query.permute({0, 2, 3, 1}) : split_heads(query, settings.heads);
+  const at::Tensor product = (rows * scale).to(query.scalar_type());
+  TORCH_CHECK(product.sym_sizes() == rows.sym_sizes(), "scale has shape ", scale.sym_sizes(),
+              "; expected one number, or a shape that broadcasts to ", rows.sym_sizes());
+  return local ? product.permute({0, 3, 1, 2}) : join_heads(product, settings.neighborhood->out_grid);
+}
+
+// With one head, and nothing between the projections and the softmax, keys and values need no projection:
+//
+//   (Q x + a) · (K y + b) = (KᵀQ x + Kᵀa) · y + a term that is the same for all of a query's keys
+//   P Σ share · (V y + c) + d = PV Σ share · y + (P c + d), since the shares sum to 1
+//
+// That halves the projections. It pays unless the inputs are wider than what they are projected to. It also
+// rounds before a bias can take off the inputs' mean, which is too coarse in 16 bits or for a large mean.
+bool can_merge(const Qkv& inputs, const AttentionParameters& parameters, const AttentionSettings& settings) {
+  const auto widens = [](const at::Tensor& weight) { return weight.sym_size(1) <= weight.sym_size(0); };
+  const auto has_mean = [&](size_t i) {
+    return (i == 0 || !inputs[i].is_same(inputs[i - 1])) && is_known_to_have_large_mean(inputs[i]);
+  };
+  return settings.heads == 1 && at::elementSize(computing_type(parameters.weights[0])) > 2 &&
+         settings.dropout == 0 && !present(parameters.query_gain) && !present(parameters.key_gain) &&
+         (!present(parameters.learned_scale) || parameters.learned_scale->sym_numel() == 1) &&
+         widens(parameters.weights[1]) && widens(parameters.weights[2]) && !has_mean(0) && !has_mean(1) &&
+         !has_mean(2);
+}
+
+// The projection `first`, followed by a matrix and an offset.
+void compose(Projection& first, const at::Tensor& matrix, const OptionalTensor& offset) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::ScalarType type = first.weight.scalar_type();
+  const at::Tensor wide = matrix.to(sum_type(type));
+  first.weight = wide.mm(first.weight.flatten(1).to(sum_type(type))).to(type).unsqueeze(2).unsqueeze(3);
+  if (present(first.bias)) first.bias = wide.mv(first.bias->to(sum_type(type))).to(type);
+  if (present(offset)) first.bias = present(first.bias) ? *first.bias + *offset : *offset;
+}
+
+// Without a norm, the key's bias adds the same to all of a query's scores, and changes nothing. It stays in
+// the graph, to get a gradient of zero as optimizers expect.
+OptionalTensor zeros_for_key_bias(const OptionalTensor& bias, const c10::SymInt& count) {
+  return present(bias) ? OptionalTensor((bias->sum() * 0).expand_symint({count})) : std::nullopt;
+}
+
+at::Tensor merged_layer(Projection query, const Projection& key, Projection value, const Projection& output,
+                        const OptionalTensor& scale, const AttentionSettings& settings) {
+  compose(query, key.weight.flatten(1).t(), zeros_for_key_bias(key.bias, key.weight.sym_size(1)));
+  compose(value, output.weight.flatten(1), output.bias);
+  const at::Tensor probe = project({query})[0];
+  value.field = attend_projected(
+      {present(scale) ? scaled(probe, *scale, settings) : probe, key.field, value.field}, settings);
+  return project({value})[0];
+}
+
+at::Tensor attend_and_drop(const Qkv& projected, const AttentionSettings& settings) {
+  const auto& [query, key, value] = projected;
+  const std::string& spec = settings.neighborhood->spec;
+  if (settings.dropout == 0)
+    return std::get<0>(
+        attention_operator(query, key, value, spec, settings.heads, settings.scale, 0, std::nullopt));
+  const at::Tensor seed = at::randint(int64_t{1} << 62, {}, query.options().dtype(at::kLong));
+  return std::get<0>(attention_with_dropout_operator(query, key, value, spec, settings.heads, settings.scale,
+                                                     settings.dropout, seed));
+}
+
+void check_fields(const Qkv& inputs, const Neighborhood& grids) {
+  check_field(inputs[0], "query", grids.out_grid.nlat(), grids.out_grid.nlon());
+  check_field(inputs[1], "key (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
+  check_field(inputs[2], "value (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
+}
+
+// An input that is not channels last is copied once, however often it is used.
+Qkv checked_inputs(const Qkv& inputs, const Neighborhood& grids) {
+  check_fields(inputs, grids);
+  return map_distinct(inputs, [](const at::Tensor& input) {
+    return keeping_layout(input).contiguous(at::MemoryFormat::ChannelsLast);
+  });
+}
+
+AttentionParameters keeping_layouts(AttentionParameters parameters) {
+  parameters.weights = keeping_layout(parameters.weights);
+  for (OptionalTensor& bias : parameters.biases) bias = keeping_layout(bias);
+  for (OptionalTensor* other : {&parameters.query_gain, &parameters.key_gain, &parameters.learned_scale})
+    *other = keeping_layout(*other);
+  return parameters;
+}
+
+at::Tensor attention_layer_operator(at::TensorList inputs, at::TensorList weights,
+                                    const c10::List<OptionalTensor>& biases, const OptionalTensor& query_gain,
+                                    const OptionalTensor& key_gain, const OptionalTensor& learned_scale,
+                                    std::string_view spec, int64_t heads, double scale, double dropout) {
+  TORCH_CHECK(inputs.size() == 3, "there are ", inputs.size(), " inputs; expected query, key and value");
+  return attention_layer({inputs[0], inputs[1], inputs[2]},
+                         listed_parameters(weights, biases, query_gain, key_gain, learned_scale),
+                         {shared_neighborhood(spec), heads, scale, dropout, std::nullopt});
+}
+
+}  // namespace
+
+AttentionParameters listed_parameters(at::TensorList weights, const c10::List<OptionalTensor>& biases,
+                                      const OptionalTensor& query_gain, const OptionalTensor& key_gain,
+                                      const OptionalTensor& learned_scale) {
+  TORCH_CHECK(weights.size() == 4 && biases.size() == 4, "there are ", weights.size(), " weights and ",
+              biases.size(), " biases; expected 4 of each");
+  return {{weights[0], weights[1], weights[2], weights[3]},
+          {biases.get(0), biases.get(1), biases.get(2), biases.get(3)},
+          query_gain,
+          key_gain,
+          learned_scale};
+}
+
+at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings) {
+  check_fields(projected, *settings.neighborhood);
+  if (settings.neighborhood->footprint) return attend_and_drop(projected, settings);
+  const auto [query, key, value] = keeping_layout(projected);
+  if (settings.dropout > 0) return attend_and_drop({query, centred(key).rest, value}, settings);
+  const CentredField keys = centred(key);
+  const CentredField values = value.is_same(key) ? keys : centred(value);
+  const at::Tensor output = attend_and_drop({query, keys.rest, values.rest}, settings);
+  return (output + values.centre).to(output.scalar_type());
+}
+
+at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
+                           AttentionSettings settings) {
+  const auto [weights, biases, query_gain, key_gain, learned_scale] = keeping_layouts(parameters);
+  TORCH_CHECK(settings.heads >= 1, "heads is ", settings.heads, "; expected at least 1");
+  const bool early = settings.neighborhood->early_scaling;
+  const Qkv inputs = checked_inputs(fields, *settings.neighborhood);
+
+  const at::Tensor raw_query =
+      early && present(learned_scale) ? scaled(inputs[0], *learned_scale, settings) : inputs[0];
+  const at::Tensor query_weight = early ? weights[0] * std::exchange(settings.scale, 1.0) : weights[0];
+  const OptionalTensor late_scale = early ? std::nullopt : learned_scale;
+  std::vector<Projection> first{{"query", raw_query, query_weight, biases[0]},
+                                {"key", inputs[1], weights[1], biases[1]},
+                                {"value", inputs[2], weights[2], biases[2]}};
+  Projection last{"the attention's result", {}, weights[3], biases[3]};
+  for (const Projection& projection : first) check_projection(projection, projection.field.sym_size(1));
+  check_projection(last, weights[2].sym_size(0));
+  TORCH_CHECK(weights[0].sym_size(0) == weights[1].sym_size(0), "the weights for query and key give ",
+              weights[0].sym_size(0), " and ", weights[1].sym_size(0), " channels; expected as many of each");
+  if (can_merge(inputs, parameters, settings))
+    return merged_layer(first[0], first[1], first[2], last, late_scale, settings);
+
+  // Global attention's keys are centred before they are rounded to 16 bits: after their norm, or else before
+  // their projection.
+  const bool global = !settings.neighborhood->footprint;
+  if (!present(key_gain) && present(biases[1])) {
+    const at::Tensor zeros = *zeros_for_key_bias(biases[1], weights[1].sym_size(0));
+    first[1].bias = global ? zeros : zeros + biases[1]->detach();  // it may be what centres them
+  }
+  if (!present(key_gain) && global) first[1].field = centred(inputs[1]).rest;
+  const std::vector<at::Tensor> projected = project(first);
+  at::Tensor query = projected[0];
+  at::Tensor key = projected[1];
+  if (present(query_gain)) query = rms_normalized(query, *query_gain, settings.heads).to(query.scalar_type());
+  if (present(key_gain)) {
+    const at::Tensor normalized = rms_normalized(key, *key_gain, settings.heads);
+    key = (global ? centred(normalized).rest : normalized).to(key.scalar_type());
+  }
+  if (present(late_scale)) query = scaled(query, *late_scale, settings);
+  last.field = attend_projected({query, key, projected[2]}, settings);
+  return project({last})[0];
+}
+
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.def(
+      "attention_layer(Tensor[] inputs, Tensor[] weights, Tensor?[] biases, Tensor? query_gain, Tensor? "
+      "key_gain, "
+      "Tensor? learned_scale, str spec, int heads, float scale, float dropout) -> Tensor",
+      {at::Tag::pt2_compliant_tag});
+  library.impl("attention_layer", c10::DispatchKey::CompositeImplicitAutograd, attention_layer_operator);
+}
+
+}  // namespace discosphere::detail

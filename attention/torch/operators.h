@@ -1,0 +1,35 @@
+// The registered operators of attention, called through the dispatcher. `spec` names a Neighborhood, which
+// may be the whole sphere.
+#pragma once
+
+#include <discosphere/bridge/tensors.h>
+
+#include <string_view>
+#include <tuple>
+
+namespace discosphere::detail {
+
+using TensorTriple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+
+// On projected fields. Returns the output and, with one channel per head, the log of the softmax's
+// denominator. `seed` is an int64 scalar that decides which weights drop out; it is needed if dropout > 0.
+std::tuple<at::Tensor, at::Tensor> attention_operator(const at::Tensor& query, const at::Tensor& key,
+                                                      const at::Tensor& value, std::string_view spec,
+                                                      int64_t heads, double scale, double dropout,
+                                                      const OptionalTensor& seed);
+
+// The same, except that a fused kernel may draw the dropout from the device's generator and ignore `seed`.
+// The third result records the draw (random_state.h), and takes the seed's place in the backward pass. Layers
+// call this one.
+TensorTriple attention_with_dropout_operator(const at::Tensor& query, const at::Tensor& key,
+                                             const at::Tensor& value, std::string_view spec, int64_t heads,
+                                             double scale, double dropout, const at::Tensor& seed);
+
+// The gradients of query, key and value. `saved` is (query, key, value, output, log_sum).
+// Where the value is the key, `saved` may leave it out: the key then gets both gradients, and the third is
+// empty.
+TensorTriple attention_backward_operator(const at::Tensor& grad_output, at::TensorList saved,
+                                         std::string_view spec, int64_t heads, double scale, double dropout,
+                                         const OptionalTensor& seed);
+
+}  // namespace discosphere::detail

@@ -1,0 +1,36 @@
+// Kernels read and write channels-last memory. These two give a layer's neighbours the layout they expect.
+#pragma once
+
+#include <discosphere/bridge/tensors.h>
+
+#include <array>
+
+namespace discosphere::detail {
+
+// The same tensor, except that its gradient will have its layout. Some of PyTorch's backward kernels misread
+// any other, and fused optimizers refuse one.
+at::Tensor keeping_layout(const at::Tensor& tensor);
+OptionalTensor keeping_layout(const OptionalTensor& tensor);
+
+// `function` of each tensor. One that is listed twice gives the same result twice.
+template <size_t N, class Function>
+std::array<at::Tensor, N> map_distinct(const std::array<at::Tensor, N>& tensors, const Function& function) {
+  std::array<at::Tensor, N> results;
+  for (size_t i = 0; i < N; ++i) {
+    size_t first = 0;
+    while (!tensors[first].is_same(tensors[i])) ++first;
+    results[i] = first < i ? results[first] : function(tensors[i]);
+  }
+  return results;
+}
+
+template <size_t N>
+std::array<at::Tensor, N> keeping_layout(const std::array<at::Tensor, N>& tensors) {
+  return map_distinct(tensors, [](const at::Tensor& tensor) { return keeping_layout(tensor); });
+}
+
+// A kernel's output in the format that a layer was asked for. Preserve is the input's: channels last or
+// contiguous.
+at::Tensor laid_out(const at::Tensor& output, at::MemoryFormat format, const at::Tensor& input);
+
+}  // namespace discosphere::detail

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <discosphere/support/executor.h>
+
+namespace discosphere::detail {
+
+// Runs tasks on LibTorch's intra-op threads.
+Executor torch_executor();
+
+}  // namespace discosphere::detail

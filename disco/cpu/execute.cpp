@@ -1,0 +1,69 @@
+#include <discosphere/disco/cpu/execute.h>
+
+#include <discosphere/disco/cpu/kernels.h>
+
+namespace discosphere::detail {
+namespace {
+
+Pass pass_over(const ConvLayer& layer, bool adjoint, ConstField source, int64_t target_channels) {
+  Pass pass;
+  pass.stencil = &layer.stencil;
+  pass.adjoint = adjoint;
+  pass.keeps_signs = layer.plan.keeps_signs;
+  pass.mixing = {layer.groups, source.channels / layer.groups, target_channels / layer.groups};
+  pass.source = source;
+  return pass;
+}
+
+void convolve_directly(const Pass& pass, DirectKernel kernel, const RingList& rings,
+                       const Executor& executor) {
+  if (!rings.empty())
+    (kernel == DirectKernel::Tiled ? convolve_tiled : convolve_folded)(pass, rings, executor);
+}
+
+// The plan's own direct kernel was not chosen for its spectral rings.
+DirectKernel kernel_for_all_rings(const Pass& pass) {
+  const auto [groups, sources, targets] = pass.mixing;
+  const Mixing forward = pass.adjoint ? Mixing{groups, targets, sources} : pass.mixing;
+  return plan_for(*pass.stencil, forward, Algorithm::Direct).direct_kernel;
+}
+
+void execute(const Pass& pass, const Plan& plan, const Executor& executor) {
+  const RingSplit& rings = pass.adjoint ? plan.adjoint : plan.forward;
+  convolve_directly(pass, plan.direct_kernel, rings.direct, executor);
+  if (rings.spectral.empty()) return;
+  const std::vector<RingList> near_bad_values =
+      convolve_spectral(pass, plan.mixing_side, rings.spectral, executor);
+  for (int64_t sample = 0; sample < pass.source.batch; ++sample) {
+    if (near_bad_values[sample].empty()) continue;
+    Pass rest = pass;
+    rest.source = pass.source.only(sample);
+    rest.target = pass.target.only(sample);
+    rest.layer_input = pass.layer_input.only(sample);
+    convolve_directly(rest, kernel_for_all_rings(pass), near_bad_values[sample], executor);
+  }
+}
+
+}  // namespace
+
+void conv_forward(const ConvLayer& layer, ConstField input, const void* weight, const void* bias,
+                  Field output, const Executor& executor) {
+  Pass pass = pass_over(layer, /*adjoint=*/false, input, output.channels);
+  pass.target = output;
+  pass.weight = weight;
+  pass.bias = bias;
+  execute(pass, layer.plan, executor);
+}
+
+void conv_backward(const ConvLayer& layer, ConstField grad_output, const ConvGradients& gradients,
+                   const Executor& executor) {
+  const int64_t in_channels = gradients.input ? gradients.input.channels : gradients.grad_input.channels;
+  Pass pass = pass_over(layer, /*adjoint=*/true, grad_output, in_channels);
+  pass.target = gradients.grad_input;
+  pass.weight = gradients.weight;
+  pass.layer_input = gradients.input;
+  pass.gradient = gradients.grad_weight;
+  execute(pass, layer.plan, executor);
+}
+
+}  // namespace discosphere::detail

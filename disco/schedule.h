@@ -1,0 +1,38 @@
+// Which kernel handles which rings of a layer. A plan follows from the table, the channels and the
+// algorithm alone: not from the batch, the element type, the threads or the processor.
+#pragma once
+
+#include <discosphere/disco/algorithm.h>
+#include <discosphere/disco/pass.h>
+
+#include <string>
+
+namespace discosphere::detail {
+
+enum class DirectKernel : uint8_t {
+  Tiled,   // stencil first, then mix
+  Folded,  // weights into the filter first
+};
+
+struct RingSplit {
+  RingList direct;
+  RingList spectral;
+};
+
+struct Plan {
+  DirectKernel direct_kernel = DirectKernel::Tiled;
+  Side mixing_side = Side::Output;  // where the spectral path mixes the channels
+  RingSplit forward;                // output rings
+  RingSplit adjoint;                // input rings, for the gradients
+  double cost = 0;                  // of a training step, in the cost model's units
+  bool keeps_signs = false;         // a non-negative field and filter give a non-negative result
+};
+
+// `mixing` is the forward pass's. The plan lives as long as the stencil.
+const Plan& plan_for(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm);
+
+// The forward pass, as in "rings 0-11, 168-179 spectral (stencil, then mix); 12-167 direct (stencil, then
+// mix)".
+std::string describe(const Plan& plan);
+
+}  // namespace discosphere::detail

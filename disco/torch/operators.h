@@ -1,0 +1,38 @@
+// The registered operators of convolution, called through the dispatcher. Plain and transposed layers
+// differ only in the table that `spec` names.
+#pragma once
+
+#include <discosphere/basis/stencil.h>
+#include <discosphere/bridge/tensors.h>
+
+#include <string_view>
+#include <tuple>
+
+namespace discosphere::detail {
+
+// `table` holds the values of a custom basis, and is absent otherwise.
+at::Tensor conv_operator(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
+                         std::string_view spec, const OptionalTensor& table, int64_t groups,
+                         std::string_view algorithm);
+
+// The gradients of input and weight. Each needs the other tensor: it is computed if that one is given,
+// and is empty otherwise.
+std::tuple<at::Tensor, at::Tensor> conv_backward_operator(const at::Tensor& grad_output,
+                                                          const OptionalTensor& input,
+                                                          const OptionalTensor& weight, std::string_view spec,
+                                                          const OptionalTensor& table, int64_t groups,
+                                                          std::string_view algorithm);
+
+// The Meta kernels check the arguments and allocate the results; the others start by calling them.
+at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
+                     std::string_view spec, const OptionalTensor& table, int64_t groups,
+                     std::string_view algorithm);
+std::tuple<at::Tensor, at::Tensor> conv_backward_meta(const at::Tensor& grad_output,
+                                                      const OptionalTensor& input,
+                                                      const OptionalTensor& weight, std::string_view spec,
+                                                      const OptionalTensor& table, int64_t groups,
+                                                      std::string_view algorithm);
+
+std::shared_ptr<const Stencil> stencil_of(std::string_view spec, const OptionalTensor& table);
+
+}  // namespace discosphere::detail

@@ -1,0 +1,153 @@
+#include <discosphere/resample/torch/operators.h>
+
+#include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/threads.h>
+#include <discosphere/resample/cpu/kernels.h>
+#include <discosphere/resample/interpolation.h>
+#include <discosphere/resample/pooling.h>
+
+#include <ATen/ops/cat.h>
+#include <torch/library.h>
+
+namespace discosphere::detail {
+
+at::Tensor interpolate_meta(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
+  const auto interpolation = shared_interpolation(spec);
+  TORCH_CHECK(!angles || (interpolation->angles && !adjoint),
+              "angles is true; expected false for the adjoint, and for a spec whose mode is bilinear");
+  const SeparableMap& map = adjoint ? interpolation->adjoint : interpolation->forward;
+  check_field(input, "input", map.lat.sources(), map.lon.sources());
+  return empty_field({input.sym_size(0), input.sym_size(1), map.lat.targets(), map.lon.targets()},
+                     input.options());
+}
+
+at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoint,
+                     c10::SymIntArrayRef extents) {
+  const auto pooling = shared_pooling(spec);
+  const size_t axes = pooling->dimensions == 3 ? 3 : 2;
+  check_floating(input, "input");
+  TORCH_CHECK(extents.size() == axes && input.sym_sizes().size() == 2 + axes, "input has shape ",
+              input.sym_sizes(), " and extents are ", extents, "; expected batch, channels and ", axes,
+              " more axes");
+  std::vector<c10::SymInt> unpooled{input.sym_size(0), input.sym_size(1)};
+  std::vector<c10::SymInt> pooled = unpooled;
+  for (size_t i = 0; i < axes; ++i) {
+    const size_t axis = 3 - axes + i;
+    const Window& window = pooling->windows[axis];
+    if (extents[i] < window.size) refuse_window(window, axis, c10::str(extents[i]));
+    unpooled.push_back(extents[i]);
+    pooled.push_back(window.count(extents[i]));
+  }
+  const c10::SymIntArrayRef expected = adjoint ? pooled : unpooled;
+  TORCH_CHECK(input.sym_sizes() == expected, "input has shape ", input.sym_sizes(), "; expected ", expected);
+  return empty_field(adjoint ? unpooled : pooled, input.options());
+}
+
+std::array<int64_t, 3> pool_extents(c10::SymIntArrayRef extents) {
+  const at::IntArrayRef sizes = C10_AS_INTARRAYREF_SLOW(extents);
+  return {sizes.size() == 3 ? sizes[0] : 1, sizes[sizes.size() - 2], sizes.back()};
+}
+
+namespace {
+
+at::Tensor mapped(const SeparableMap& map, bool angles, const at::Tensor& input, const at::Tensor& output) {
+  if (output.numel() == 0) return output;
+  const at::Tensor dense = as_field(input);
+  apply_map(map, angles, field_of(dense), mutable_field_of(output), torch_executor());
+  return output;
+}
+
+at::Tensor interpolate_cpu(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
+  const at::Tensor output = interpolate_meta(input, spec, adjoint, angles);
+  const auto interpolation = shared_interpolation(spec);
+  return mapped(adjoint ? interpolation->adjoint : interpolation->forward, angles, input, output);
+}
+
+at::Tensor pool_cpu(const at::Tensor& input, std::string_view spec, bool adjoint,
+                    c10::SymIntArrayRef extents) {
+  const at::Tensor output = pool_meta(input, spec, adjoint, extents);
+  const SeparableMap map = shared_pooling(spec)->map(pool_extents(extents));
+  return mapped(adjoint ? map.transposed() : map, /*angles=*/false, input, output);
+}
+
+// A ring that holds the direction of the mean of the unit vectors of `ring`'s angles.
+at::Tensor circular_mean(const at::Tensor& ring) {
+  const at::Tensor angles = ring.to(sum_type(ring.scalar_type()));
+  const at::Tensor mean = angles.sin().sum(2, /*keepdim=*/true).atan2(angles.cos().sum(2, /*keepdim=*/true));
+  return mean.to(ring.scalar_type()).expand_as(ring);
+}
+
+at::Tensor with_polar_rings(const at::Tensor& input, const Interpolation& interpolation) {
+  if (!interpolation.caller_adds_north && !interpolation.caller_adds_south) return input;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::Tensor rings = keeping_layout(input).permute({0, 2, 3, 1});
+  std::vector<at::Tensor> parts{rings};
+  if (interpolation.caller_adds_north) parts.insert(parts.begin(), circular_mean(rings.slice(1, 0, 1)));
+  if (interpolation.caller_adds_south) parts.push_back(circular_mean(rings.slice(1, -1)));
+  return at::cat(parts, 1).permute({0, 3, 1, 2});
+}
+
+}  // namespace
+
+at::Tensor on_last_two_axes(const at::Tensor& stack, c10::function_ref<at::Tensor(const at::Tensor&)> layer) {
+  if (stack.dim() < 2 || (stack.dim() == 4 && stack.sym_size(1) != 0)) return layer(stack);
+  std::vector<c10::SymInt> shape = stack.sym_sizes().slice(0, stack.dim() - 2).vec();
+  const c10::SymInt channels = shape.empty() || shape.back() == 0 ? 1 : shape.back();
+  const c10::SymInt batch = c10::multiply_integers(shape) / channels;
+  const at::Tensor result =
+      layer(keeping_layout(stack).reshape_symint({batch, channels, stack.sym_size(-2), stack.sym_size(-1)}));
+  shape.insert(shape.end(), {result.sym_size(2), result.sym_size(3)});
+  return result.reshape_symint(shape);
+}
+
+at::Tensor resample_layer(const at::Tensor& input, std::string_view spec) {
+  const auto interpolation = shared_interpolation(spec);
+  const Grid& grid = interpolation->in_grid;
+  check_floating(input, "input");
+  TORCH_CHECK(input.dim() >= 2 && input.sym_size(-2) == grid.nlat() && input.sym_size(-1) == grid.nlon(),
+              "input has shape ", input.sym_sizes(), "; expected (..., ", grid.nlat(), ", ", grid.nlon(),
+              ")");
+  return on_last_two_axes(input, [&](const at::Tensor& field) {
+    return interpolate_operator(with_polar_rings(field, *interpolation), spec, /*adjoint=*/false,
+                                interpolation->angles);
+  });
+}
+
+at::Tensor avg_pool_layer(const at::Tensor& input, std::string_view spec) {
+  const int64_t dimensions = shared_pooling(spec)->dimensions;
+  check_floating(input, "input");
+  if (dimensions == 1 && input.dim() == 3)
+    return avg_pool_layer(keeping_layout(input).unsqueeze(2), spec).squeeze(2);
+  TORCH_CHECK(input.dim() == (dimensions == 3 ? 5 : 4), "input has shape ", input.sym_sizes(), "; expected ",
+              dimensions == 3 ? "(batch, channels, level, lat, lon)" : "(batch, channels, lat, lon)",
+              dimensions == 1 ? " or (batch, channels, lon)" : "");
+  return pool_operator(input, spec, /*adjoint=*/false, input.sym_sizes().slice(2));
+}
+
+at::Tensor interpolate_operator(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
+  static const auto handle = find_operator<decltype(interpolate_operator)>("discosphere::interpolate");
+  return handle.call(input, spec, adjoint, angles);
+}
+
+at::Tensor pool_operator(const at::Tensor& input, std::string_view spec, bool adjoint,
+                         c10::SymIntArrayRef extents) {
+  static const auto handle = find_operator<decltype(pool_operator)>("discosphere::pool");
+  return handle.call(input, spec, adjoint, extents);
+}
+
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.def("resample(Tensor input, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
+  library.def("avg_pool(Tensor input, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
+  library.def("interpolate(Tensor input, str spec, bool adjoint, bool angles) -> Tensor",
+              {at::Tag::pt2_compliant_tag});
+  library.def("pool(Tensor input, str spec, bool adjoint, SymInt[] extents) -> Tensor",
+              {at::Tag::pt2_compliant_tag});
+  library.impl("resample", c10::DispatchKey::CompositeImplicitAutograd, resample_layer);
+  library.impl("avg_pool", c10::DispatchKey::CompositeImplicitAutograd, avg_pool_layer);
+  library.impl("interpolate", c10::kMeta, interpolate_meta);
+  library.impl("interpolate", c10::kCPU, interpolate_cpu);
+  library.impl("pool", c10::kMeta, pool_meta);
+  library.impl("pool", c10::kCPU, pool_cpu);
+}
+
+}  // namespace discosphere::detail

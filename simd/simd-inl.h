@@ -1,0 +1,203 @@
+// Vector types, and loads and stores of the four element types.
+//
+// Like every -inl.h file, this is compiled once per instruction set: the guard flips with Highway's.
+#if defined(DISCOSPHERE_RUNTIME_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DISCOSPHERE_RUNTIME_SIMD_INL_H
+#undef DISCOSPHERE_RUNTIME_SIMD_INL_H
+#else
+#define DISCOSPHERE_RUNTIME_SIMD_INL_H
+#endif
+
+#include <discosphere/support/field.h>
+#include <discosphere/support/half.h>
+#include <discosphere/support/integer.h>
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+
+// Arrays of vectors stay in registers only if the loops over them are unrolled.
+#define DISCOSPHERE_UNROLL _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace discosphere::detail::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+inline constexpr hn::ScalableTag<T> kTag{};
+template <class T>
+using Vector = hn::Vec<hn::ScalableTag<T>>;
+template <class T>
+inline constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+
+inline constexpr int kRegisters = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 16 : 32;
+
+template <class T>
+HWY_INLINE Vector<T> load(const T* from) {
+  return hn::LoadU(kTag<T>, from);
+}
+
+template <class T>
+HWY_INLINE void store(Vector<T> value, T* to) {
+  hn::StoreU(value, kTag<T>, to);
+}
+
+template <class T>
+HWY_INLINE Vector<T> broadcast(T value) {
+  return hn::Set(kTag<T>, value);
+}
+
+// Calls function(std::integral_constant<int, value>), for a value from 1 to Max.
+template <int Max, class Function>
+HWY_INLINE void with_constant(int64_t value, const Function& function) {
+  if constexpr (Max > 1) {
+    if (value < Max) return with_constant<Max - 1>(value, function);
+  }
+  function(std::integral_constant<int, Max>());
+}
+
+// A codec moves whole vectors between memory of one element type and registers.
+template <class T>
+struct PlainCodec {
+  using Stored = T;
+  static HWY_INLINE Vector<T> read(const T* from) { return load(from); }
+  static HWY_INLINE void write(Vector<T> value, T* to) { store(value, to); }
+};
+
+struct BFloat16Codec {
+  using Stored = uint16_t;
+  using Wide = hn::Rebind<int32_t, hn::ScalableTag<float>>;
+  using Narrow = hn::Rebind<int16_t, Wide>;
+
+  static HWY_INLINE Vector<float> read(const uint16_t* from) {
+    const auto bits = hn::PromoteTo(Wide(), hn::LoadU(Narrow(), reinterpret_cast<const int16_t*>(from)));
+    return hn::BitCast(kTag<float>, hn::ShiftLeft<16>(bits));
+  }
+
+  // Highway 1.0.3's own demotion truncates.
+  static HWY_INLINE void write(Vector<float> value, uint16_t* to) {
+    const auto quiet_nan = hn::BitCast(kTag<float>, hn::Set(Wide(), 0x7fc00000));
+    const auto bits = hn::BitCast(Wide(), hn::IfThenElse(hn::Eq(value, value), value, quiet_nan));
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Wide(), 1));
+    const auto rounded = hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(Wide(), 0x7fff))));
+    hn::StoreU(hn::DemoteTo(Narrow(), rounded), Narrow(), reinterpret_cast<int16_t*>(to));
+  }
+};
+
+struct Float16Codec {
+  using Stored = uint16_t;
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  using Narrow = hn::Rebind<hwy::float16_t, hn::ScalableTag<float>>;
+
+  static HWY_INLINE Vector<float> read(const uint16_t* from) {
+    return hn::PromoteTo(kTag<float>, hn::LoadU(Narrow(), reinterpret_cast<const hwy::float16_t*>(from)));
+  }
+  static HWY_INLINE void write(Vector<float> value, uint16_t* to) {
+    hn::StoreU(hn::DemoteTo(Narrow(), value), Narrow(), reinterpret_cast<hwy::float16_t*>(to));
+  }
+#else  // Where Highway emulates float16, it truncates and loses infinities.
+  static HWY_INLINE Vector<float> read(const uint16_t* from) {
+    float lanes[kLanes<float>];
+    for (int64_t i = 0; i < kLanes<float>; ++i) lanes[i] = float_from_float16(from[i]);
+    return load(lanes);
+  }
+  static HWY_INLINE void write(Vector<float> value, uint16_t* to) {
+    float lanes[kLanes<float>];
+    store(value, lanes);
+    for (int64_t i = 0; i < kLanes<float>; ++i) to[i] = float16_from_float(lanes[i]);
+  }
+#endif
+};
+
+// Calls function(codec) with the codec between `element` and sums of type T.
+template <class T, class Function>
+HWY_INLINE void with_codec(Element element, const Function& function) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (element == Element::BFloat16) return function(BFloat16Codec());
+    if (element == Element::Float16) return function(Float16Codec());
+  }
+  function(PlainCodec<T>());
+}
+
+// Moves the first `count` lanes and touches no memory beyond them. The other lanes read as zero.
+template <class T, class Codec = PlainCodec<T>>
+HWY_INLINE Vector<T> read_first(const typename Codec::Stored* from, int64_t count) {
+  using Stored = typename Codec::Stored;
+  Stored lanes[kLanes<T>] = {};
+  if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
+    std::memcpy(lanes, from, count * sizeof(Stored));
+  } else if constexpr (std::is_same_v<Stored, T>) {
+    return hn::MaskedLoad(hn::FirstN(kTag<T>, count), kTag<T>, from);
+  } else {
+    const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
+    hn::StoreU(hn::MaskedLoad(hn::FirstN(tag, count), tag, from), tag, lanes);
+  }
+  return Codec::read(lanes);
+}
+
+template <class T, class Codec = PlainCodec<T>>
+HWY_INLINE void write_first(Vector<T> value, typename Codec::Stored* to, int64_t count) {
+  using Stored = typename Codec::Stored;
+  Stored lanes[kLanes<T>];
+  Codec::write(value, lanes);
+  if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
+    std::memcpy(to, lanes, count * sizeof(Stored));
+  } else if constexpr (std::is_same_v<Stored, T>) {
+    hn::BlendedStore(value, hn::FirstN(kTag<T>, count), kTag<T>, to);
+  } else {
+    const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
+    hn::BlendedStore(hn::LoadU(tag, lanes), hn::FirstN(tag, count), tag, to);
+  }
+}
+
+// Where a block of scratch keeps vector v of row r: at data + r · row_stride + v · vector_stride.
+template <class T>
+struct Block {
+  T* data;
+  int64_t row_stride;
+  int64_t vector_stride = kLanes<std::remove_const_t<T>>;
+};
+
+// Copies `width` channels of `count` consecutive points into a block, padding the last vector with zeros.
+template <class T>
+void read_points(const ConstField& field, const std::byte* first, int64_t count, int64_t width,
+                 Block<T> block) {
+  with_codec<T>(field.element, [&, stride = field.channels]<class Codec>(Codec) HWY_ATTR {
+    const auto* from = reinterpret_cast<const typename Codec::Stored*>(first);
+    for (int64_t point = 0; point < count; ++point, from += stride) {
+      T* to = block.data + point * block.row_stride;
+      int64_t c = 0;
+      for (; c + kLanes<T> <= width; c += kLanes<T>, to += block.vector_stride)
+        store(Codec::read(from + c), to);
+      if (c < width) store(read_first<T, Codec>(from + c, width - c), to);
+    }
+  });
+}
+
+// The reverse, adding `bias` unless it is null.
+template <class T>
+void write_points(const Field& field, std::byte* first, int64_t count, int64_t width, Block<const T> block,
+                  const T* bias) {
+  with_codec<T>(field.element, [&, stride = field.channels]<class Codec>(Codec) HWY_ATTR {
+    auto* to = reinterpret_cast<typename Codec::Stored*>(first);
+    for (int64_t point = 0; point < count; ++point, to += stride) {
+      const T* from = block.data + point * block.row_stride;
+      int64_t c = 0;
+      for (; c + kLanes<T> <= width; c += kLanes<T>, from += block.vector_stride) {
+        Codec::write(bias ? hn::Add(load(from), load(bias + c)) : load(from), to + c);
+      }
+      if (c == width) continue;
+      const Vector<T> last = bias ? hn::Add(load(from), read_first<T>(bias + c, width - c)) : load(from);
+      write_first<T, Codec>(last, to + c, width - c);
+    }
+  });
+}
+
+}  // namespace discosphere::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
