@@ -6,3 +6,4 @@
 #include <discosphere/checkpoint/checkpoint.h>
 #include <discosphere/disco/conv.h>
 #include <discosphere/resample/resample.h>
+#include <discosphere/support/clear_cache.h>

@@ -1,6 +1,6 @@
 # Neighbourhood and global attention.
 discosphere_add_part(attention NEEDS bridge
-  CORE neighborhood.cpp
+  CORE description.cpp plan.cpp
 
     cpu/backward.cpp cpu/forward.cpp cpu/projection.cpp
 

@@ -73,12 +73,12 @@ namespace detail {
 
 struct AttentionParameters;
 struct AttentionSettings;
-struct Neighborhood;
+struct AttentionPlan;
 
 // What the two modules share.
 class AttentionCore : public SavedLayer {
  public:
-  void reset_parameters();
+  void reset_parameters() { initialize_parameters(); }
 
   AttentionOptions options;
   at::Tensor q_weights, k_weights, v_weights, proj_weights;
@@ -96,16 +96,16 @@ class AttentionCore : public SavedLayer {
   AttentionSettings settings(bool training) const;
   void print_options(std::ostream& stream) const;
   double resolved_cutoff() const;
-  void switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) override;
+  void switch_to(const std::shared_ptr<const Plan>& plan) override;
 
  private:
   LayerDescription description() const override;
-  at::Tensor rescaled_parameter() const override { return q_bias; }
+  std::map<std::string, at::Tensor*> parameter_members() override;
   double initial_scale() const;
 
   FixedOptions<AttentionOptions> fixed_;
   bool local_;
-  std::shared_ptr<const Neighborhood> neighborhood_;
+  std::shared_ptr<const AttentionPlan> plan_;
 };
 
 }  // namespace detail

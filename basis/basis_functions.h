@@ -17,7 +17,7 @@ struct BasisDefinition {
   // A built-in basis has an evaluator for each disk radius; the user's has a function.
   std::function<BasisEvaluator(double radius, const ReleaseRules& rules)> evaluator = nullptr;
   FilterBasis::BatchFunction user_function = nullptr;
-  uint64_t user_id = 0;  // tells the user's functions apart in the table cache
+  uint64_t user_id = 0;  // tells the user's functions apart in the registry
 };
 
 BasisDefinition define_hats(int64_t radial, int64_t angular);

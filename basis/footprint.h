@@ -47,6 +47,8 @@ inline GridSize size_of(const Grid& grid) { return {grid.nlat(), grid.nlon()}; }
 struct RingWindow {
   Range in;
   Range out;
+
+  bool operator==(const RingWindow& other) const = default;
 };
 
 class Footprint {
@@ -63,6 +65,8 @@ class Footprint {
   GridSize target() const { return target_; }
   int64_t circle() const { return source_step_ * source_.nlon; }
   int64_t taps() const { return taps_; }
+  // Of a target and a source point.
+  int64_t pairs() const { return taps_ * (target_.nlon / phases()); }
   size_t bytes() const { return arcs_.size() * sizeof(Arc) + ring_begin_.size() * sizeof(int64_t); }
 
   // Target point q + phases() has the runs of q, shift() source points further east.

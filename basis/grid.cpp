@@ -3,8 +3,8 @@
 #include <discosphere/basis/band_areas.h>
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/quadrature.h>
-#include <discosphere/support/cache.h>
 #include <discosphere/support/names.h>
+#include <discosphere/support/registry.h>
 #include <discosphere/support/warning.h>
 
 #include <array>
@@ -55,15 +55,17 @@ void normalize_weights(std::vector<double>& weights) {
 }  // namespace
 
 // A named grid's rings are computed on first use, so that a layer can refuse its other options before that.
-struct Grid::Data {
+struct Grid::Data : detail::Registered {
   Data(std::string_view name, Rule rule, int64_t nlat, int64_t nlon)
-      : name(name), rule(rule), nlat(nlat), nlon(nlon) {}
+      : name(name), rule(rule), nlat(nlat), nlon(nlon) {
+    count_bytes(2 * sizeof(double) * nlat);
+  }
   Data(detail::Rings rings, int64_t nlon, double first_longitude)
       : nlat(std::ssize(rings.weights)),
         nlon(nlon),
         first_longitude(first_longitude),
         computed(new detail::Rings(std::move(rings))) {}
-  ~Data() { delete computed; }
+  ~Data() override { delete computed; }
 
   // If two threads race, both get the rings that arrived first.
   const detail::Rings& rings() const {
@@ -74,8 +76,6 @@ struct Grid::Data {
     }
     return *computed;
   }
-
-  size_t bytes() const { return 2 * sizeof(double) * nlat; }
 
   std::string name = "custom";
   Rule rule{};
@@ -98,9 +98,11 @@ Grid Grid::equiangular_trapezoidal(int64_t nlat, int64_t nlon) {
 Grid Grid::named(std::string_view name, int64_t nlat, int64_t nlon) {
   const Rule rule = detail::value_named(kRules, "grid", name);
   check_size(nlat, rule.fewest_rings, nlon);
-  static detail::Cache<Data> cache;  // the rules cost nlat² operations
-  return Grid(cache.get(detail::concat(name, ' ', nlat, ' ', nlon),
-                        [&] { return std::make_shared<const Data>(name, rule, nlat, nlon); }));
+  // Shared, since the rules cost nlat² operations.
+  const auto matches = [&](const Data& data) {
+    return data.nlat == nlat && data.nlon == nlon && data.name == name;
+  };
+  return Grid(detail::find_or_build<Data>(matches, name, rule, nlat, nlon));
 }
 
 Grid Grid::from_rings(std::vector<double> colatitudes, std::vector<double> weights, int64_t nlon,

@@ -166,7 +166,7 @@ Footprint table_footprint(const Grid& in_grid, const Grid& out_grid, double cuto
 }
 
 Stencil empty_stencil(const Footprint& forward, int64_t basis_size) {
-  return {forward, forward.reversed(), basis_size, {}, {}};
+  return {forward, forward.reversed(), basis_size, {}};
 }
 
 Stencil build_stencil(const StencilOptions& options, const Executor& executor) {

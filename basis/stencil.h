@@ -5,10 +5,8 @@
 #include <discosphere/basis/filter_basis.h>
 #include <discosphere/basis/footprint.h>
 #include <discosphere/basis/grid.h>
-#include <discosphere/support/attachments.h>
 
 #include <optional>
-#include <string>
 #include <vector>
 
 namespace discosphere::detail {
@@ -38,19 +36,14 @@ struct Stencil {
   Footprint adjoint;  // input points gather from output points
   int64_t basis_size;
   std::vector<double> values;  // [tap][k]
-  std::string spec;            // the options string under which operators find this table
 
-  std::unique_ptr<Attachments> attachments = std::make_unique<Attachments>();  // plans and filter spectra
-
-  size_t bytes() const {
-    return attachments->bytes + forward.bytes() + adjoint.bytes() + values.size() * sizeof(double);
-  }
+  size_t bytes() const { return forward.bytes() + adjoint.bytes() + values.size() * sizeof(double); }
 };
 
 // Refuses one whose table would be too large.
 Footprint table_footprint(const Grid& in_grid, const Grid& out_grid, double cutoff, int64_t basis_size);
 
-// A table with neither values nor spec.
+// A table with no values yet.
 Stencil empty_stencil(const Footprint& forward, int64_t basis_size);
 
 // A table with its values.

@@ -3,7 +3,7 @@
 #include "fields.h"
 #include "timing.h"
 
-#include <discosphere/attention/neighborhood.h>
+#include <discosphere/attention/plan.h>
 
 #include <torch/csrc/autograd/autograd.h>
 
@@ -15,14 +15,13 @@ namespace ds = discosphere;
 // Only what the definition needs: masked lanes and recomputed scores do not count.
 double forward_flops(const ds::NeighborhoodAttention& layer, int64_t batch) {
   const ds::AttentionOptions& options = layer->options;
-  const auto neighborhood = ds::detail::local_neighborhood(options.in_grid(), options.out_grid(),
-                                                           options.cutoff(), options.convention());
-  const ds::detail::Footprint& footprint = *neighborhood->footprint;
-  const int64_t pairs = footprint.taps() * footprint.target().nlon / footprint.phases();
+  const auto plan = ds::detail::attention_plan(
+      {options.in_grid(), options.out_grid(), layer->cutoff(), options.convention()});
+  const ds::detail::Footprint& footprint = *plan->footprint;
   const int64_t products =
       footprint.target().points() * (layer->q_weights.numel() + layer->proj_weights.numel()) +
       footprint.source().points() * (layer->k_weights.numel() + layer->v_weights.numel()) +
-      pairs * (layer->k_weights.size(0) + layer->v_weights.size(0));
+      footprint.pairs() * (layer->k_weights.size(0) + layer->v_weights.size(0));
   return static_cast<double>(2 * batch * products);
 }
 

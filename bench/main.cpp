@@ -15,6 +15,7 @@ int main(int argc, char** argv) try {
     (workload["layer"] == "NeighborhoodAttentionS2" ? bench::add_attention : bench::add_conv)(workload);
   }
   bench::add_resampling();
+  bench::add_products();
   benchmark::AddCustomContext("instruction set", discosphere::detail::instruction_sets().front().name);
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();

@@ -1,7 +1,6 @@
 // Calculates, from the tables and the cost model, the traffic and the load balance of a convolution on many
 // ranks. Nothing here is timed.
-#include <discosphere/basis/stencil.h>
-#include <discosphere/disco/schedule.h>
+#include <discosphere/disco/plan.h>
 #include <discosphere/distributed/layout.h>
 
 #include <iomanip>
@@ -25,12 +24,12 @@ int64_t points_sent(const Route& route, int64_t rank) {
   return points;
 }
 
-double cost_of(const Stencil& stencil) {
-  return plan_for(stencil, {1, kChannels, kChannels}, Algorithm::Auto).cost;
+double cost_of(const ConvPlan& plan) {
+  return plan.schedule({1, kChannels, kChannels}, Algorithm::Auto).cost;
 }
 
-void print_row(const Stencil& stencil, int64_t polar, int64_t azimuth) {
-  const Footprint& footprint = stencil.forward;
+void print_row(const ConvPlan& plan, int64_t polar, int64_t azimuth) {
+  const Footprint& footprint = plan.stencil().forward;
   int64_t most_sent = 0;
   int64_t largest_block = 0;
   double most_work = 0;
@@ -47,7 +46,8 @@ void print_row(const Stencil& stencil, int64_t polar, int64_t azimuth) {
     std::vector<RingWindow> windows = overlapped_windows(layout, footprint, place);
     if (windows.empty() && !layout.idle) windows = {layout.window};
     double work = 0;
-    for (const RingWindow& window : windows) work += cost_of(cut_stencil(stencil, window));
+    for (const RingWindow& window : windows)
+      work += cost_of(*plan_of_spec<ConvPlan>(plan.spec.within(window)));
     most_work = std::max(most_work, work);
     all_work += work;
   }
@@ -55,22 +55,21 @@ void print_row(const Stencil& stencil, int64_t polar, int64_t azimuth) {
   std::cout << "| " << polar * azimuth << " | " << polar << "×" << azimuth << " | "
             << mebibytes(largest_block) << " | " << mebibytes(most_sent) << " | " << std::fixed
             << std::setprecision(2) << most_work / all_work * static_cast<double>(polar * azimuth) << " | "
-            << std::setprecision(0) << cost_of(stencil) / most_work << " |\n";
+            << std::setprecision(0) << cost_of(plan) / most_work << " |\n";
 }
 
 }  // namespace
 
 int main() try {
   const Grid grid = Grid::equiangular(721, 1440);
-  const Stencil stencil = build_stencil(
-      resolve_stencil_options(grid, grid, FilterBasis::morlet(3, 3), 0.0175, Normalization::Mean,
-                              ZeroSupport::Legacy, kDefaultConvention, /*transposed=*/false),
-      {});
+  const auto plan =
+      ConvPlan::of(resolve_stencil_options(grid, grid, FilterBasis::morlet(3, 3), 0.0175, Normalization::Mean,
+                                           ZeroSupport::Legacy, kDefaultConvention, /*transposed=*/false));
   std::cout << "| ranks | mesh | block, MiB | most sent, MiB | busiest ÷ mean | work ÷ busiest's "
                "|\n|---|---|---|---|---|---|\n";
   for (const auto& [polar, azimuth] :
        {std::pair(16, 1), {4, 4}, {64, 1}, {8, 8}, {256, 1}, {16, 16}, {256, 4}, {32, 32}}) {
-    print_row(stencil, polar, azimuth);
+    print_row(*plan, polar, azimuth);
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

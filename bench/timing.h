@@ -48,6 +48,7 @@ inline void add(const std::string& name, const std::function<void(benchmark::Sta
       ->Iterations(15);
 }
 
+void add_products();
 void add_resampling();
 void add_conv(const nlohmann::json& workload);
 void add_attention(const nlohmann::json& workload);

@@ -104,9 +104,7 @@ class Worker:
         return 1024 * int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0])
 
     def table_bytes(self) -> int:
-        return (
-            int(self.layer._table.nbytes) if hasattr(self.layer, "_table") else size_of(*self.layer.buffers())
-        )
+        return getattr(getattr(self.layer, "_plan", None), "nbytes", 0) or size_of(*self.layer.buffers())
 
     def step(self, variant: str = "auto") -> tuple[Figures, list[torch.Tensor]]:
         layer, inputs, grad = self.variants[variant]

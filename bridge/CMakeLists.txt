@@ -1,6 +1,7 @@
 # What every layer needs from LibTorch, and what it tells saved models.
 discosphere_add_part(bridge NEEDS basis simd
-  TORCH memory_layout.cpp tensors.cpp threads.cpp torch_warnings.cpp
+  CORE layer_record.cpp
+  TORCH saved_layer.cpp memory_layout.cpp tensors.cpp threads.cpp torch_warnings.cpp
   GPU_OPERATORS cuda/call.cpp cuda/padding.cpp)
 
 # The simulator has its own answers to cuda/platform.h.

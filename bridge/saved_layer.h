@@ -1,4 +1,4 @@
-// How the C++ modules take part in checkpoints.
+// What the C++ modules share: parameters from their description, and their part in saved models.
 #pragma once
 
 #include <discosphere/bridge/layer_description.h>
@@ -12,10 +12,16 @@ class SavedLayer {
   virtual ~SavedLayer() = default;
 
   virtual LayerDescription description() const = 0;
-  // From now on the layer computes with this spec and, for a convolution, this table.
-  virtual void switch_to(const std::string& /*spec*/, const std::shared_ptr<const Stencil>& /*stencil*/) {}
-  // The parameter that a migration rescales, if there is one.
-  virtual at::Tensor rescaled_parameter() const { return {}; }
+  // From now on the layer computes with this plan, which is of its own kind.
+  virtual void switch_to(const std::shared_ptr<const Plan>& /*plan*/) {}
+  // Undefined if there is none.
+  at::Tensor rescaled_parameter();
+
+ protected:
+  // Where the layer keeps each parameter of its description.
+  virtual std::map<std::string, at::Tensor*> parameter_members() { return {}; }
+  void add_parameters(torch::nn::Module& module);
+  void initialize_parameters();
 };
 
 void save_layer(const SavedLayer& layer, const torch::nn::Module& module,

@@ -21,6 +21,8 @@ void on_threads(int64_t count, const std::function<void()>& work) {
       .for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
 }
 
+[[maybe_unused]] const bool kBuildsTablesOnThreads = (set_table_executor(torch_executor), true);
+
 }  // namespace
 
 Executor torch_executor() {

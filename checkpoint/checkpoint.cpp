@@ -1,9 +1,7 @@
 #include <discosphere/checkpoint/checkpoint.h>
 
-#include <discosphere/basis/stencil.h>
 #include <discosphere/bridge/saved_layer.h>
 #include <discosphere/checkpoint/atomic_file.h>
-#include <discosphere/checkpoint/layer_record.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/checkpoint/values.h>
@@ -35,9 +33,6 @@ constexpr std::array<Named<at::ScalarType>, 19> kTypes{{{"BOOL", at::kBool},
                                                         {"I64", at::kLong},
                                                         {"F64", at::kDouble},
                                                         {"C64", at::kComplexFloat}}};
-
-constexpr const char* kRecordKey = "discosphere_record";
-constexpr const char* kTableKey = "discosphere_table";
 
 // A model's tensors and spherical layers, under the names that Python would give them.
 template <class Layer>
@@ -96,9 +91,9 @@ void load_parts(const Parts<SavedLayer>& parts, const ModelFile& file, std::opti
   Shapes shapes;
   for (const auto& [name, tensor] : parts.tensors) shapes[name] = tensor.sizes().vec();
   const LayerDescriptions layers = parts.descriptions();
-  const LoadPlan plan = plan_load(file.contents(), shapes, layers, convention);
+  const LoadSteps steps = prepare_load(file.contents(), shapes, layers, convention);
   std::vector<Assignment> assignments;
-  for (const auto& [name, source] : plan.sources) {
+  for (const auto& [name, source] : steps.sources) {
     const TensorEntry& entry = file.entry(source);
     const at::Tensor saved = at::empty(entry.shape, value_named(kTypes, "tensor type", entry.type));
     file.read(source, saved.mutable_data_ptr());
@@ -115,40 +110,14 @@ void load_parts(const Parts<SavedLayer>& parts, const ModelFile& file, std::opti
                     [live = tensor.live, before] { live.copy_(before); });
     tensor.saved.reset();  // makes room for the next backup
   }
-  for (const auto& entry : plan.tables) {
+  for (const auto& entry : steps.plans) {
     SavedLayer* layer = parts.layers.at(entry.first);
-    transaction.run(
-        [&] { layer->switch_to(entry.second->spec, entry.second); },
-        [layer, before = layers.at(entry.first)] { layer->switch_to(before.spec, before.stencil); });
+    transaction.run([&] { layer->switch_to(entry.second); },
+                    [layer, before = layers.at(entry.first).plan] { layer->switch_to(before); });
   }
 }
 
 }  // namespace
-
-void save_layer(const SavedLayer& layer, const torch::nn::Module& module,
-                torch::serialize::OutputArchive& archive) {
-  const LayerDescription description = layer.description();
-  const std::span<const double> table = table_to_store(description);
-  archive.write(kRecordKey, c10::IValue(record_of(description)));
-  archive.write(kTableKey, at::tensor(at::ArrayRef<double>(table.data(), table.size()), at::kDouble),
-                /*is_buffer=*/true);
-  module.Module::save(archive);
-}
-
-void load_layer(SavedLayer& layer, torch::nn::Module& module, torch::serialize::InputArchive& archive) {
-  c10::IValue record;
-  at::Tensor table;
-  require(archive.try_read(kRecordKey, record) && record.isString() &&
-              archive.try_read(kTableKey, table, /*is_buffer=*/true),
-          "the archive has no discosphere layer where the model has a ", module.name(),
-          ". Build the model as it was saved");
-  table = table.to(at::kCPU, at::kDouble).contiguous();
-  const auto stencil =
-      check_against_record(module.name(), layer.description(), record.toStringRef(),
-                           {table.const_data_ptr<double>(), static_cast<size_t>(table.numel())});
-  module.Module::load(archive);
-  if (stencil) layer.switch_to(stencil->spec, stencil);
-}
 
 }  // namespace detail
 
@@ -194,11 +163,11 @@ std::vector<std::string> migrate(torch::nn::Module& model, std::optional<Convent
     const auto names =
         std::ranges::count(parts.layers, layer, [](const auto& entry) { return entry.second; });
     const detail::Migration migration =
-        plan_migration(name, layer->description(), convention, zero_support, uses <= names);
+        prepare_migration(name, layer->description(), convention, zero_support, uses <= names);
     if (!migration.obstacle.empty()) obstacles.push_back(migration.obstacle);
-    if (migration.spec.empty()) continue;
+    if (!migration.plan) continue;
     if (parameter.defined()) parameter.copy_(parameter.cpu() * at::tensor(migration.factors, at::kDouble));
-    layer->switch_to(migration.spec, migration.stencil);
+    layer->switch_to(migration.plan);
   }
   return obstacles;
 }

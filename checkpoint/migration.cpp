@@ -1,9 +1,8 @@
 #include <discosphere/checkpoint/migration.h>
 
-#include <discosphere/attention/neighborhood.h>
-#include <discosphere/basis/spec.h>
-#include <discosphere/basis/stencil_cache.h>
-#include <discosphere/checkpoint/layer_record.h>
+#include <discosphere/attention/plan.h>
+#include <discosphere/bridge/layer_record.h>
+#include <discosphere/disco/plan.h>
 #include <discosphere/support/interrupt.h>
 
 #include <cmath>
@@ -53,51 +52,49 @@ std::vector<double> factors_between(const Stencil& old, const Stencil& fresh) {
   return factors;
 }
 
-Migration migrate_convolution(const LayerDescription& layer, Convention convention,
-                              ZeroSupport zero_support) {
-  require(table_to_store(layer).empty(), "its table is custom, and cannot be rebuilt from options");
-  StencilOptions options = stencil_options_in(layer.spec);
+Migration migrate_convolution(const ConvPlan& old, Convention convention, ZeroSupport zero_support) {
+  require(!old.spec.is_stored(), "its table is custom, and cannot be rebuilt from options");
+  StencilOptions options = old.spec.options;
   options.convention = convention;
   options.zero_support = zero_support;
-  const auto stencil = shared_stencil(options, {});
-  return {"", stencil->spec, stencil, factors_between(*layer.stencil, *stencil)};
+  const auto fresh = ConvPlan::of(options);
+  return {"", fresh, factors_between(*old.borrow_stencil(), *fresh->borrow_stencil())};
 }
 
 // W(s·x) + b = s·(Wx + b/s)
-Migration migrate_attention(const LayerDescription& layer, Convention convention) {
-  const auto old = shared_neighborhood(layer.spec);
-  const auto fresh = old->footprint ? local_neighborhood(old->in_grid, old->out_grid, old->cutoff, convention)
-                                    : global_neighborhood(old->in_grid, old->out_grid, convention);
-  if (fresh->early_scaling == old->early_scaling) return {"", fresh->spec, nullptr, {1}};
+Migration migrate_attention(const AttentionPlan& old, const LayerDescription& layer, Convention convention) {
+  const auto fresh = attention_plan({old.spec.in_grid, old.spec.out_grid, old.spec.cutoff, convention});
+  if (fresh->early_scaling == old.early_scaling) return {"", fresh, {1}};
   require(layer.numbers.contains("scale") && layer.numbers.at("scale") != 0 &&
               layer.numbers.at("use_qknorm") == 0,
           "the conventions scale the query at different points, which a bias makes up for only with one "
           "fixed, non-zero scale and no QK normalisation");
   const double scale = layer.numbers.at("scale");
-  return {"", fresh->spec, nullptr, {old->early_scaling ? 1 / scale : scale}};
+  return {"", fresh, {old.early_scaling ? 1 / scale : scale}};
 }
 
 }  // namespace
 
-Migration plan_migration(const std::string& name, const LayerDescription& layer,
-                         std::optional<Convention> convention, std::optional<ZeroSupport> zero_support,
-                         bool owns_weights) {
-  const Json spec = Json::parse(layer.spec);
-  if (!spec.contains("convention")) return {};
-  const Convention old_convention = convention_named(spec["convention"].get<std::string>());
-  const ZeroSupport old_support = zero_support_named(spec.value("zero_support", "legacy"));
+Migration prepare_migration(const std::string& name, const LayerDescription& layer,
+                            std::optional<Convention> convention, std::optional<ZeroSupport> zero_support,
+                            bool owns_weights) {
+  const auto* conv = dynamic_cast<const ConvPlan*>(layer.plan.get());
+  const auto* attention = dynamic_cast<const AttentionPlan*>(layer.plan.get());
+  if (!conv && !attention) return {};
+  const Convention old_convention = conv ? conv->spec.options.convention : attention->spec.convention;
+  const ZeroSupport old_support = conv ? conv->spec.options.zero_support : ZeroSupport::Legacy;
   const Convention new_convention = convention.value_or(old_convention);
-  const ZeroSupport new_support = layer.stencil ? zero_support.value_or(old_support) : old_support;
+  const ZeroSupport new_support = conv ? zero_support.value_or(old_support) : old_support;
   if (new_convention == old_convention && new_support == old_support) return {};
   try {
-    Migration migration = layer.stencil ? migrate_convolution(layer, new_convention, new_support)
-                                        : migrate_attention(layer, new_convention);
+    Migration migration = conv ? migrate_convolution(*conv, new_convention, new_support)
+                               : migrate_attention(*attention, layer, new_convention);
     require(owns_weights || std::ranges::all_of(migration.factors, [](double factor) { return factor == 1; }),
             "its weights need rescaling, and are shared with another layer or computed from others");
     return migration;
   } catch (const std::invalid_argument& error) {
     return {concat(layer_title(name), " keeps convention \"", name_of(old_convention), '"',
-                   layer.stencil ? concat(" and zero_support \"", name_of(old_support), '"') : "", ": ",
+                   conv ? concat(" and zero_support \"", name_of(old_support), '"') : "", ": ",
                    error.what())};
   }
 }

@@ -9,18 +9,17 @@
 namespace discosphere::detail {
 
 struct Migration {
-  // Why the layer must stay as it is. If there is nothing to do, this and the spec are both empty.
+  // Why the layer must stay as it is. If there is nothing to do, this and the plan are both empty.
   std::string obstacle{};
-  std::string spec{};
-  std::shared_ptr<const Stencil> stencil{};
+  std::shared_ptr<const Plan> plan{};
   // For a convolution's weight, along its last axis; or one for attention's query bias.
   std::vector<double> factors{};
 };
 
 // The layer keeps its cutoff, normalisation and scale, also where they were defaults. `owns_weights` is
 // false if they are shared with another layer, or computed.
-Migration plan_migration(const std::string& name, const LayerDescription& layer,
-                         std::optional<Convention> convention, std::optional<ZeroSupport> zero_support,
-                         bool owns_weights);
+Migration prepare_migration(const std::string& name, const LayerDescription& layer,
+                            std::optional<Convention> convention, std::optional<ZeroSupport> zero_support,
+                            bool owns_weights);
 
 }  // namespace discosphere::detail

@@ -1,7 +1,9 @@
 #include <discosphere/checkpoint/model_file.h>
 
-#include <discosphere/basis/spec.h>
-#include <discosphere/checkpoint/layer_record.h>
+#include <discosphere/basis/plan.h>
+#include <discosphere/basis/spec_json.h>
+#include <discosphere/bridge/layer_record.h>
+#include <discosphere/checkpoint/releases.h>
 #include <discosphere/support/crc32.h>
 #include <discosphere/support/interrupt.h>
 
@@ -148,7 +150,7 @@ void write_model(const std::filesystem::path& path, std::map<std::string, Tensor
   Metadata metadata{{kFormatKey, "pt"}, {kVersionKey, kVersion}};
   for (const auto& [name, layer] : layers) {
     metadata[kRecordPrefix + name] = record_of(layer);
-    if (const std::span<const double> table = table_to_store(layer); !table.empty()) {
+    if (const std::span<const double> table = layer.plan->stored_values(); !table.empty()) {
       tensors[kTablePrefix + name] = {
           "F64", {std::ssize(table)}, {reinterpret_cast<const char*>(table.data()), table.size_bytes()}};
     }
@@ -180,25 +182,25 @@ ModelFile::ModelFile(std::unique_ptr<std::istream> stream)
   }
 }
 
-LoadPlan plan_load(const Contents& file, const Shapes& shapes, const LayerDescriptions& layers,
-                   std::optional<Convention> trained_with) {
+LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDescriptions& layers,
+                       std::optional<Convention> trained_with) {
   const PlainNames in_file(file.shapes, file.records);
   const PlainNames in_model(shapes, layers);
   const auto saved_layers = in_file.index(file.records);
   const auto live_layers = in_model.index(layers);
   const auto saved = in_file.index(file.shapes);
   const auto live = in_model.index(shapes);
-  LoadPlan plan;
+  LoadSteps steps;
 
   // Options explain a mismatch better than shapes do, so layers come first.
   for (const auto& [plain, name] : live_layers) {
     if (!saved_layers.contains(plain)) continue;
     const std::string& saved_name = saved_layers.at(plain);
     const auto stored = file.tables.find(saved_name);
-    auto table =
+    auto plan =
         check_against_record(name, layers.at(name), file.records.at(saved_name),
                              stored == file.tables.end() ? std::span<const double>() : stored->second);
-    if (table) plan.tables[name] = std::move(table);
+    if (plan) steps.plans[name] = std::move(plan);
   }
   for (const auto& [what, names] :
        {std::pair{"the file has no tensor ", missing_from(saved, live)},
@@ -207,7 +209,7 @@ LoadPlan plan_load(const Contents& file, const Shapes& shapes, const LayerDescri
     require(names.empty(), what, names, ". Build the model as it was saved");
   }
   for (const auto& [plain, name] : live) {
-    const std::string& source = plan.sources[name] = saved.at(plain);
+    const std::string& source = steps.sources[name] = saved.at(plain);
     if (file.shapes.at(source) == shapes.at(name)) continue;
     refuse("tensor \"", name, "\" has the shape ", Json(file.shapes.at(source)), " in the file and ",
            Json(shapes.at(name)), " in the model. Build the model as it was saved");
@@ -219,7 +221,7 @@ LoadPlan plan_load(const Contents& file, const Shapes& shapes, const LayerDescri
             ". Build the model as it was saved");
     check_against_releases(name, layers.at(name), trained_with);
   }
-  return plan;
+  return steps;
 }
 
 }  // namespace discosphere::detail

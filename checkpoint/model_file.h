@@ -41,13 +41,13 @@ class ModelFile {
 };
 
 // All keys are the model's names.
-struct LoadPlan {
-  std::map<std::string, std::string> sources;                    // each tensor's name in the file
-  std::map<std::string, std::shared_ptr<const Stencil>> tables;  // for layers to use from now on
+struct LoadSteps {
+  std::map<std::string, std::string> sources;                // each tensor's name in the file
+  std::map<std::string, std::shared_ptr<const Plan>> plans;  // for layers to use from now on
 };
 
 // Makes every check, so that nothing is changed before all have passed.
-LoadPlan plan_load(const Contents& file, const Shapes& shapes, const LayerDescriptions& layers,
-                   std::optional<Convention> trained_with);
+LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDescriptions& layers,
+                       std::optional<Convention> trained_with);
 
 }  // namespace discosphere::detail

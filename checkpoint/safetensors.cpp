@@ -1,6 +1,6 @@
 #include <discosphere/checkpoint/safetensors.h>
 
-#include <discosphere/basis/spec.h>
+#include <discosphere/basis/spec_json.h>
 #include <discosphere/checkpoint/atomic_file.h>
 #include <discosphere/support/names.h>
 
@@ -14,8 +14,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "files are read without swapping bytes");
 
 constexpr uint64_t kMaxHeaderBytes = uint64_t{32} << 20;
-constexpr int64_t kMaxJsonValues = int64_t{1} << 21;  // over 130,000 tensors
-constexpr int64_t kMaxJsonDepth = 16;
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kRemedy = "; the file is damaged, so copy or save it again";
 
@@ -86,24 +84,6 @@ void check_coverage(const std::map<std::string, TensorEntry>& tensors, uint64_t 
 bool is_pickle(std::string_view start) {
   return start.starts_with("PK\x03\x04") ||
          (start.starts_with('\x80') && start.size() > 8 && start[8] != '{');
-}
-
-void check_json_size(std::string_view text) {
-  int64_t depth = 0;
-  int64_t values = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char letter = text[i];
-    if (letter == '\\') ++i;
-    if (letter == '"') quoted = !quoted;
-    if (quoted) continue;
-    if (letter == ']' || letter == '}') --depth;
-    if (letter == '[' || letter == '{') ++depth;
-    if (letter == '[' || letter == '{' || letter == ',') ++values;
-    if (depth > kMaxJsonDepth || values > kMaxJsonValues) {
-      refuse("the header has more than ", kMaxJsonValues, " values or ", kMaxJsonDepth, " levels", kRemedy);
-    }
-  }
 }
 
 SafetensorsReader::SafetensorsReader(std::unique_ptr<std::istream> stream) : stream_(std::move(stream)) {

@@ -50,7 +50,4 @@ class SafetensorsReader {
 // From a file's first 9 bytes: whether torch.save wrote it.
 bool is_pickle(std::string_view start);
 
-// Refuses text that would take far more memory or stack to parse than any real header.
-void check_json_size(std::string_view text);
-
 }  // namespace discosphere::detail

@@ -55,12 +55,14 @@ at::Tensor disco_conv_transpose(const at::Tensor& input, const at::Tensor& weigh
 
 namespace detail {
 
+class ConvPlan;
+
 // What the two modules share.
 class DiscoConvCore : public SavedLayer {
  public:
-  void reset_parameters();
+  void reset_parameters() { initialize_parameters(); }
   // The cutoff in use, also where the options leave it to the default.
-  double cutoff() const { return cutoff_; }
+  double cutoff() const;
 
   DiscoConvOptions options;
   at::Tensor weight;
@@ -75,23 +77,23 @@ class DiscoConvCore : public SavedLayer {
   void print_options(std::ostream& stream) const;
   void print(std::ostream& stream) const;
 
-  // Builds what the layer keeps of the table that spec() names: here, all of it.
-  virtual void hold_table();
-  const std::string& spec() const { return spec_; }
+  // Builds what the layer keeps of its plan's table: here, all of it.
+  virtual void build_table();
+  const ConvPlan& plan() const { return *plan_; }
   // The values of a table that the spec cannot rebuild.
   std::optional<at::Tensor> stored_table() const;
 
  private:
   LayerDescription description() const override;
-  void switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) override;
-  at::Tensor rescaled_parameter() const override { return weight; }
+  void switch_to(const std::shared_ptr<const Plan>& plan) override;
+  std::map<std::string, at::Tensor*> parameter_members() override {
+    return {{"weight", &weight}, {"bias", &bias}};
+  }
 
   FixedOptions<DiscoConvOptions> fixed_;
   bool transposed_;
-  double cutoff_ = 0;
-  std::string spec_;
-  // Not a buffer: casting a module would round it, and data parallelism would broadcast it.
-  std::shared_ptr<const Stencil> stencil_;
+  // Its table is not a buffer: casting a module would round it, and data parallelism would broadcast it.
+  std::shared_ptr<const ConvPlan> plan_;
 };
 
 }  // namespace detail

@@ -18,11 +18,15 @@
 
 namespace discosphere::detail {
 
+class ConvPlan;
+
 // The channels of a pass.
 struct Mixing {
   int64_t groups = 1;
   int64_t sources = 0;  // per group
   int64_t targets = 0;  // per group
+
+  auto operator<=>(const Mixing& other) const = default;
 };
 
 inline Mixing checked_mixing(int64_t in_channels, int64_t out_channels, int64_t groups) {
@@ -35,18 +39,19 @@ inline Mixing checked_mixing(int64_t in_channels, int64_t out_channels, int64_t 
 }
 
 struct Pass {
-  const Stencil* stencil = nullptr;
+  const ConvPlan* plan = nullptr;
+  const Stencil* stencil = nullptr;  // the plan's
   bool adjoint = false;
   bool keeps_signs = false;
   Mixing mixing;
-  ConstField source;
+  ConstField source;  // (batch, lat, lon, groups · sources)
 
   // Either half may be absent. Weights, bias and gradient have the type of the sums, and weights and
   // gradient the layer's layout (out_channels, in_channels / groups, K) in both directions.
-  Field target;
+  Field target;  // (batch, lat, lon, groups · targets)
   const void* weight = nullptr;
-  const void* bias = nullptr;
-  ConstField layer_input;
+  const void* bias = nullptr;  // (groups · targets)
+  ConstField layer_input;      // as the target
   void* gradient = nullptr;
 
   const Footprint& footprint() const { return adjoint ? stencil->adjoint : stencil->forward; }
@@ -58,7 +63,8 @@ struct Pass {
   }
 };
 
-// One of a layer's two grids.
+// One of a layer's two grids. Channels may be mixed on either. The field there is the mixed one, and the
+// stencil acts on the field on the other grid, the filtered one.
 enum class Side : uint8_t { Input, Output };
 
 // The target rings that one kernel handles, in increasing order.

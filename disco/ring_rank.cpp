@@ -1,7 +1,6 @@
 #include <discosphere/disco/ring_rank.h>
 
 #include <discosphere/support/interrupt.h>
-#include <discosphere/support/require.h>
 
 #include <algorithm>
 #include <cmath>
@@ -75,26 +74,20 @@ ReducedRing reduce_to_taps(const std::vector<Column>& functions, int64_t most_ra
 
 }  // namespace
 
-const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoint, bool keep_signs) {
-  return stencil.attachments->get<std::vector<ReducedRing>>(concat("ranks ", adjoint, keep_signs), [&] {
-    const Footprint& footprint = adjoint ? stencil.adjoint : stencil.forward;
-    const auto [nlat, nlon] = footprint.target();
-    const auto most_rank =
-        static_cast<int64_t>((1 - kLeastSaving) * static_cast<double>(stencil.basis_size * nlon) /
-                             static_cast<double>(nlon + combining_points(stencil.basis_size)));
-    auto rings = std::make_shared<std::vector<ReducedRing>>(nlat, ReducedRing{stencil.basis_size, {}, {}});
-    size_t bytes = 0;
-    for (int64_t ring = 0; ring < nlat; ++ring) {
-      if (footprint.ring_taps(ring) > kMostTaps) continue;
-      check_interrupt();
-      const std::vector<Column> functions = functions_on(stencil, footprint, ring);
-      const ReducedRing& made = (*rings)[ring] =
-          keep_signs ? reduce_to_taps(functions, most_rank) : reduce(functions, most_rank);
-      bytes += (made.values.size() + made.shares.size()) * sizeof(double);
-    }
-    stencil.attachments->bytes += bytes;
-    return rings;
-  });
+std::vector<ReducedRing> reduce_rings(const Stencil& stencil, bool adjoint, bool keep_signs) {
+  const Footprint& footprint = adjoint ? stencil.adjoint : stencil.forward;
+  const auto [nlat, nlon] = footprint.target();
+  const auto most_rank =
+      static_cast<int64_t>((1 - kLeastSaving) * static_cast<double>(stencil.basis_size * nlon) /
+                           static_cast<double>(nlon + combining_points(stencil.basis_size)));
+  std::vector<ReducedRing> rings(nlat, {stencil.basis_size, {}, {}});
+  for (int64_t ring = 0; ring < nlat; ++ring) {
+    if (footprint.ring_taps(ring) > kMostTaps) continue;
+    check_interrupt();
+    const std::vector<Column> functions = functions_on(stencil, footprint, ring);
+    rings[ring] = keep_signs ? reduce_to_taps(functions, most_rank) : reduce(functions, most_rank);
+  }
+  return rings;
 }
 
 }  // namespace discosphere::detail

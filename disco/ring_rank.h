@@ -11,9 +11,9 @@ namespace discosphere::detail {
 
 // Ψ[tap][k] = Σ_j values[tap][j] · shares[j][k], with taps counted along the ring's arcs.
 struct ReducedRing {
-  int64_t rank = 0;  // K, and no values, where reducing would not pay
-  std::vector<double> values;
-  std::vector<double> shares;
+  int64_t rank = 0;            // K, and no values, where reducing would not pay
+  std::vector<double> values;  // [tap][j]
+  std::vector<double> shares;  // [j][k]
 
   bool reduced() const { return !shares.empty(); }
 };
@@ -21,7 +21,7 @@ struct ReducedRing {
 // One for each target ring of the stencil's forward or adjoint footprint. Combinations have terms of both
 // signs, which cancel only up to rounding. To keep signs, the taps themselves are the functions, where they
 // are few enough.
-const std::vector<ReducedRing>& reduced_rings(const Stencil& stencil, bool adjoint, bool keep_signs);
+std::vector<ReducedRing> reduce_rings(const Stencil& stencil, bool adjoint, bool keep_signs);
 
 // What combining the weights for a ring costs, per function of it, as a number of points.
 inline int64_t combining_points(int64_t basis_size) { return 3 * basis_size; }

@@ -2,7 +2,6 @@
 
 #include <discosphere/basis/limits.h>
 #include <discosphere/disco/cost_model.h>
-#include <discosphere/disco/symmetry.h>
 #include <discosphere/support/interrupt.h>
 
 #include <algorithm>
@@ -16,17 +15,17 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // The cheapest way to give each ring a path, where every change of path has a price. Adds its cost to
 // `total`.
-RingSplit split_rings(const CostModel& model, const Plan& plan, Algorithm algorithm, double& total) {
+RingSplit split_rings(const CostModel& model, const Schedule& schedule, Algorithm algorithm, double& total) {
   constexpr size_t kDirect = 0;
   constexpr size_t kSpectral = 1;
   std::array<double, 2> best{0, 0};  // up to the previous ring, by that ring's path
   std::vector<std::array<bool, 2>> changed;
   for (int64_t ring = 0; ring < model.rings(); ++ring) {
     check_interrupt(ring);
-    const double edge = algorithm == Algorithm::Auto ? model.band_edge(plan.mixing_side, ring) : 0;
+    const double edge = algorithm == Algorithm::Auto ? model.band_edge(schedule.mixing_side, ring) : 0;
     const std::array<double, 2> cost{
-        algorithm == Algorithm::Spectral ? kNever : model.direct(plan.direct_kernel, ring),
-        algorithm == Algorithm::Direct ? kNever : model.spectral(plan.mixing_side, ring)};
+        algorithm == Algorithm::Spectral ? kNever : model.direct(schedule.direct_kernel, ring),
+        algorithm == Algorithm::Direct ? kNever : model.spectral(schedule.mixing_side, ring)};
     changed.push_back({best[kSpectral] + edge < best[kDirect], best[kDirect] + edge < best[kSpectral]});
     best = {std::min(best[kDirect], best[kSpectral] + edge) + cost[kDirect],
             std::min(best[kSpectral], best[kDirect] + edge) + cost[kSpectral]};
@@ -45,39 +44,17 @@ RingSplit split_rings(const CostModel& model, const Plan& plan, Algorithm algori
 }
 
 // Without the north-south mirror, and before padding.
-double spectra_values(const Stencil& stencil, const Plan& plan) {
+double spectra_values(const ConvPlan& plan, const Schedule& schedule) {
+  const Stencil& stencil = plan.stencil();
   const auto arcs = [](const Footprint& footprint, const RingList& rings) {
     double count = 0;
     for (const int64_t ring : rings) count += static_cast<double>(footprint.arcs(ring).size());
     return count;
   };
-  const double most =
-      std::max(arcs(stencil.forward, plan.forward.spectral), arcs(stencil.adjoint, plan.adjoint.spectral));
+  const double most = std::max(arcs(stencil.forward, schedule.forward.spectral),
+                               arcs(stencil.adjoint, schedule.adjoint.spectral));
   if (most == 0) return 0;
-  return most * static_cast<double>(std::ssize(symmetry_of(stencil).components) * stencil.forward.circle()) /
-         2;
-}
-
-Plan make_plan(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm) {
-  const bool keeps_signs = algorithm == Algorithm::Direct;
-  const CostModel forward(stencil, mixing, /*adjoint=*/false, keeps_signs);
-  const CostModel backward(stencil, mixing, /*adjoint=*/true, keeps_signs);
-  Plan best;
-  best.cost = kNever;
-  for (const DirectKernel kernel : {DirectKernel::Tiled, DirectKernel::Folded}) {
-    for (const Side mixing_side : {Side::Output, Side::Input}) {
-      Plan plan{kernel, mixing_side, {}, {}, 0, keeps_signs};
-      plan.forward = split_rings(forward, plan, algorithm, plan.cost);
-      plan.adjoint = split_rings(backward, plan, algorithm, plan.cost);
-      if (plan.cost < best.cost) best = std::move(plan);
-    }
-  }
-  if (spectra_values(stencil, best) <= kMaxTableValues) return best;
-  require(algorithm == Algorithm::Auto,
-          R"(algorithm is "spectral", but this layer's filter spectra would hold )",
-          spectra_values(stencil, best), " numbers, and the limit is ", kMaxTableValues,
-          R"(; use "auto" or "direct")");
-  return make_plan(stencil, mixing, Algorithm::Direct);
+  return most * static_cast<double>(std::ssize(plan.symmetry().components) * stencil.forward.circle()) / 2;
 }
 
 std::string describe(const RingList& rings) {
@@ -93,24 +70,39 @@ std::string describe(const RingList& rings) {
 
 }  // namespace
 
-const Plan& plan_for(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm) {
-  const std::string key =
-      concat("plan ", mixing.groups, ' ', mixing.sources, ' ', mixing.targets, ' ', name_of(algorithm));
-  return stencil.attachments->get<Plan>(
-      key, [&] { return std::make_shared<Plan>(make_plan(stencil, mixing, algorithm)); });
+Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm) {
+  const bool keeps_signs = algorithm == Algorithm::Direct;
+  const CostModel forward(plan, mixing, /*adjoint=*/false, keeps_signs);
+  const CostModel backward(plan, mixing, /*adjoint=*/true, keeps_signs);
+  Schedule best;
+  best.cost = kNever;
+  for (const DirectKernel kernel : {DirectKernel::Tiled, DirectKernel::Folded}) {
+    for (const Side mixing_side : {Side::Output, Side::Input}) {
+      Schedule schedule{kernel, mixing_side, {}, {}, 0, keeps_signs};
+      schedule.forward = split_rings(forward, schedule, algorithm, schedule.cost);
+      schedule.adjoint = split_rings(backward, schedule, algorithm, schedule.cost);
+      if (schedule.cost < best.cost) best = std::move(schedule);
+    }
+  }
+  if (spectra_values(plan, best) <= kMaxTableValues) return best;
+  require(algorithm == Algorithm::Auto,
+          R"(algorithm is "spectral", but this layer's filter spectra would hold )",
+          spectra_values(plan, best), " numbers, and the limit is ", kMaxTableValues,
+          R"(; use "auto" or "direct")");
+  return make_schedule(plan, mixing, Algorithm::Direct);
 }
 
-std::string describe(const Plan& plan) {
+std::string describe(const Schedule& schedule) {
   std::string text;
-  if (!plan.forward.spectral.empty()) {
-    text = concat("rings ", describe(plan.forward.spectral), " spectral (",
-                  plan.mixing_side == Side::Output ? "stencil, then mix" : "mix, then stencil", ')');
+  if (!schedule.forward.spectral.empty()) {
+    text = concat("rings ", describe(schedule.forward.spectral), " spectral (",
+                  schedule.mixing_side == Side::Output ? "stencil, then mix" : "mix, then stencil", ')');
   }
-  if (!plan.forward.direct.empty()) {
-    text += concat(
-        text.empty() ? "rings " : "; rings ", describe(plan.forward.direct), " direct (",
-        plan.direct_kernel == DirectKernel::Tiled ? "stencil, then mix" : "weights folded into the filter",
-        ')');
+  if (!schedule.forward.direct.empty()) {
+    text += concat(text.empty() ? "rings " : "; rings ", describe(schedule.forward.direct), " direct (",
+                   schedule.direct_kernel == DirectKernel::Tiled ? "stencil, then mix"
+                                                                 : "weights folded into the filter",
+                   ')');
   }
   return text;
 }

@@ -1,4 +1,4 @@
-// Which kernel handles which rings of a layer. A plan follows from the table, the channels and the
+// Which kernel handles which rings of a layer. A schedule follows from the table, the channels and the
 // algorithm alone: not from the batch, the element type, the threads or the processor.
 #pragma once
 
@@ -19,7 +19,7 @@ struct RingSplit {
   RingList spectral;
 };
 
-struct Plan {
+struct Schedule {
   DirectKernel direct_kernel = DirectKernel::Tiled;
   Side mixing_side = Side::Output;  // where the spectral path mixes the channels
   RingSplit forward;                // output rings
@@ -28,11 +28,11 @@ struct Plan {
   bool keeps_signs = false;         // a non-negative field and filter give a non-negative result
 };
 
-// `mixing` is the forward pass's. The plan lives as long as the stencil.
-const Plan& plan_for(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm);
+// `mixing` is the forward pass's. ConvPlan::schedule keeps the result.
+Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm);
 
 // The forward pass, as in "rings 0-11, 168-179 spectral (stencil, then mix); 12-167 direct (stencil, then
 // mix)".
-std::string describe(const Plan& plan);
+std::string describe(const Schedule& schedule);
 
 }  // namespace discosphere::detail

@@ -93,10 +93,8 @@ std::vector<int> find_north_south_signs(const Stencil& stencil) {
 
 }  // namespace
 
-const Symmetry& symmetry_of(const Stencil& stencil) {
-  return stencil.attachments->get<Symmetry>("symmetry", [&] {
-    return std::make_shared<Symmetry>(Symmetry{find_components(stencil), find_north_south_signs(stencil)});
-  });
+Symmetry find_symmetry(const Stencil& stencil) {
+  return {find_components(stencil), find_north_south_signs(stencil)};
 }
 
 }  // namespace discosphere::detail

@@ -21,6 +21,6 @@ struct Symmetry {
   std::vector<int> north_south_signs;
 };
 
-const Symmetry& symmetry_of(const Stencil& stencil);
+Symmetry find_symmetry(const Stencil& stencil);
 
 }  // namespace discosphere::detail

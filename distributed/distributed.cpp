@@ -1,7 +1,7 @@
 #include <discosphere/distributed/distributed.h>
 
 #include <discosphere/bridge/memory_layout.h>
-#include <discosphere/bridge/threads.h>
+#include <discosphere/disco/plan.h>
 #include <discosphere/distributed/gradients.h>
 #include <discosphere/distributed/layers.h>
 #include <discosphere/resample/interpolation.h>
@@ -9,8 +9,8 @@
 namespace discosphere {
 namespace detail {
 
-void MeshLayer::hold_split(const std::string& spec) {
-  split_ = shared_split(spec, place_in(mesh_), torch_executor());
+void MeshLayer::hold_split(const Plan& whole) {
+  split_ = shared_split(whole.json, place_in(mesh_));
   called_ = false;
 }
 
@@ -21,6 +21,8 @@ at::Tensor MeshLayer::run(const std::function<at::Tensor(const SplitCall&)>& lay
 }
 
 void MeshLayer::print_split(std::ostream& stream) const { stream << ", " << describe(*split_) << ')'; }
+
+void SplitConvCore::build_table() { hold_split(plan()); }
 
 at::Tensor SplitConvCore::forward_block(const at::Tensor& input) {
   check_fixed_options();
@@ -91,11 +93,10 @@ void NeighborhoodAttentionImpl::pretty_print(std::ostream& stream) const {
   print_split(stream);
 }
 
-void NeighborhoodAttentionImpl::hold_tables() { hold_split(settings(/*training=*/false).neighborhood->spec); }
+void NeighborhoodAttentionImpl::hold_tables() { hold_split(*settings(/*training=*/false).plan); }
 
-void NeighborhoodAttentionImpl::switch_to(const std::string& spec,
-                                          const std::shared_ptr<const detail::Stencil>& stencil) {
-  AttentionCore::switch_to(spec, stencil);
+void NeighborhoodAttentionImpl::switch_to(const std::shared_ptr<const detail::Plan>& plan) {
+  AttentionCore::switch_to(plan);
   hold_tables();
 }
 
@@ -119,8 +120,8 @@ void ResampleImpl::pretty_print(std::ostream& stream) const {
 }
 
 void ResampleImpl::hold_tables() {
-  spec_ = detail::interpolation_spec(options.in_grid(), options.out_grid(), options.mode());
-  hold_split(spec_);
+  plan_ = detail::interpolation_plan({options.in_grid(), options.out_grid(), options.mode()});
+  hold_split(*plan_);
   fixed_.remember(options, detail::changed_resample_option);
 }
 

@@ -19,7 +19,7 @@ struct SplitCall;
 class MeshLayer {
  protected:
   explicit MeshLayer(distributed::Mesh mesh) : mesh_(std::move(mesh)) {}
-  void hold_split(const std::string& spec);
+  void hold_split(const Plan& whole);
   at::Tensor run(const std::function<at::Tensor(const SplitCall&)>& layer);
   void print_split(std::ostream& stream) const;
 
@@ -33,7 +33,7 @@ class SplitConvCore : public DiscoConvCore, protected MeshLayer {
  protected:
   SplitConvCore(DiscoConvOptions options, bool transposed, distributed::Mesh mesh)
       : DiscoConvCore(std::move(options), transposed), MeshLayer(std::move(mesh)) {}
-  void hold_table() override { hold_split(spec()); }
+  void build_table() override;
   at::Tensor forward_block(const at::Tensor& input);
 };
 
@@ -82,7 +82,7 @@ class NeighborhoodAttentionImpl : public detail::SavedModule<NeighborhoodAttenti
 
  private:
   void hold_tables();
-  void switch_to(const std::string& spec, const std::shared_ptr<const detail::Stencil>& stencil) override;
+  void switch_to(const std::shared_ptr<const detail::Plan>& plan) override;
 };
 TORCH_MODULE(NeighborhoodAttention);
 
@@ -99,10 +99,10 @@ class ResampleImpl : public detail::SavedModule<ResampleImpl>,
 
  private:
   void hold_tables();
-  detail::LayerDescription description() const override { return {spec_}; }
+  detail::LayerDescription description() const override { return {plan_}; }
 
   detail::FixedOptions<ResampleOptions> fixed_;
-  std::string spec_;
+  std::shared_ptr<const detail::Plan> plan_;
 };
 TORCH_MODULE(Resample);
 

@@ -47,7 +47,7 @@ at::Tensor split_conv(const at::Tensor& input, const at::Tensor& weight, const O
   const at::Tensor filter = keeping_layout(casts ? autocast(weight) : weight);
   const OptionalTensor offset = casts ? autocast(bias) : bias;
   if (!call.split->overlapped.empty()) return overlapped_conv(field, filter, offset, settings, call);
-  const at::Tensor band = conv_operator(input_band(field, call), filter, offset, call.split->spec,
+  const at::Tensor band = conv_operator(input_band(field, call), filter, offset, call.split->own->json,
                                         settings.table, settings.groups, settings.algorithm);
   return output_block(band, input.size(0), call);
 }
@@ -83,7 +83,7 @@ at::Tensor split_attention(const Qkv& fields, const AttentionParameters& paramet
   const at::Tensor values = value.is_same(key) ? keys : input_band(value, call);
   const at::Tensor band =
       attention_layer({queries, keys, values}, parameters,
-                      {shared_neighborhood(call.split->spec), heads, scale, 0, std::nullopt});
+                      {attention_plan(call.split->own->json), heads, scale, 0, std::nullopt});
   return output_block(band, query.size(0), call);
 }
 
@@ -92,7 +92,7 @@ at::Tensor split_resample(const at::Tensor& input, const SplitCall& call) {
     CallNotes notes(call, field);
     notes.note_block("input", field, call.split->layout.in);
     notes.compare();
-    return output_block(resample_layer(input_band(keeping_layout(field), call), call.split->spec),
+    return output_block(resample_layer(input_band(keeping_layout(field), call), call.split->own->json),
                         field.size(0), call);
   });
 }

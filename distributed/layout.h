@@ -20,6 +20,8 @@ struct MeshPlace {
   int64_t polar_rank = 0;
   int64_t azimuth_size = 1;
   int64_t azimuth_rank = 0;
+
+  bool operator==(const MeshPlace& other) const = default;
 };
 
 // A part of a field, in the whole grid's numbers.

@@ -1,6 +1,5 @@
 // The split layers for Python. `mesh` names the polar and the azimuth process group; "" is an axis that is
 // not split. These operators cannot be traced, and so are no part of any saved format.
-#include <discosphere/bridge/threads.h>
 #include <discosphere/disco/torch/operators.h>
 #include <discosphere/distributed/gradients.h>
 #include <discosphere/distributed/layers.h>
@@ -24,13 +23,13 @@ Mesh mesh_named(GroupNames names) {
 
 SplitCall call_on(GroupNames names, std::string_view spec, bool first) {
   const Mesh mesh = mesh_named(names);
-  return {mesh, shared_split(spec, place_in(mesh), torch_executor()), first};
+  return {mesh, shared_split(spec, place_in(mesh)), first};
 }
 
 at::Tensor split_conv_operator(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                                std::string_view spec, const OptionalTensor& table, int64_t groups,
                                std::string_view algorithm, GroupNames mesh, bool first) {
-  const auto whole = present(table) ? stencil_of(spec, table) : nullptr;
+  const auto whole = present(table) ? conv_plan(spec, table) : nullptr;
   return split_conv(input, weight, bias, {table, groups, std::string(algorithm)}, call_on(mesh, spec, first));
 }
 

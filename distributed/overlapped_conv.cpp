@@ -17,7 +17,7 @@ struct OverlappedPasses {
 
   const Layout& layout() const { return call.split->layout; }
   std::span<const Split::Window> edges() const { return std::span(call.split->overlapped).subspan(1); }
-  const std::string& own_spec() const { return call.split->overlapped[0].spec; }
+  const std::string& own_spec() const { return call.split->overlapped[0].plan->json; }
   Patch halo_of(const Split::Window& edge) const { return {edge.rings.in, layout().in.longitudes}; }
   at::Tensor beside(const Split::Window& edge, const at::Tensor& output) const {
     return PlacedField{output, layout().out}.view({edge.rings.out, layout().out.longitudes});
@@ -46,7 +46,7 @@ struct OverlappedPasses {
     for (const Split::Window& edge : edges()) halos.push_back(field_like(input, halo_of(edge)));
     transfer.finish(halos);
     for (size_t i = 0; i < halos.size(); ++i)
-      beside(edges()[i], output).add_(conv(edges()[i].spec, halos[i].values, weight, std::nullopt));
+      beside(edges()[i], output).add_(conv(edges()[i].plan->json, halos[i].values, weight, std::nullopt));
     return output;
   }
 
@@ -56,7 +56,7 @@ struct OverlappedPasses {
     std::vector<PlacedField> of_halos;
     std::vector<at::Tensor> weight_shares;
     for (size_t i = 0; i < edges().size(); ++i) {
-      const auto [of_halo, of_weight] = gradients(edges()[i].spec, beside(edges()[i], grad),
+      const auto [of_halo, of_weight] = gradients(edges()[i].plan->json, beside(edges()[i], grad),
                                                   input.defined() ? halos[i] : at::Tensor(), weight);
       of_halos.push_back({of_halo, halo_of(edges()[i])});
       weight_shares.push_back(of_weight);
@@ -78,7 +78,7 @@ struct OverlappedPasses {
                                     const at::Tensor& weight) const {
     const Group& group = call.mesh.polar;
     const auto [of_joined, of_weight] = gradients(
-        call.split->spec, grad, input.defined() ? regroup(input, group, layout().halo) : input, weight);
+        call.split->own->json, grad, input.defined() ? regroup(input, group, layout().halo) : input, weight);
     return {weight.defined() ? regroup(of_joined, group, layout().halo.reversed()) : of_joined, of_weight};
   }
 };

@@ -1,11 +1,10 @@
 #include <discosphere/distributed/split.h>
 
-#include <discosphere/attention/neighborhood.h>
-#include <discosphere/basis/spec.h>
-#include <discosphere/basis/stencil_cache.h>
-#include <discosphere/checkpoint/layer_record.h>
+#include <discosphere/attention/plan.h>
+#include <discosphere/bridge/layer_record.h>
+#include <discosphere/checkpoint/plans.h>
+#include <discosphere/disco/plan.h>
 #include <discosphere/resample/interpolation.h>
-#include <discosphere/support/cache.h>
 
 namespace discosphere::detail {
 namespace {
@@ -25,68 +24,56 @@ Grid rings_of(const Grid& grid, Range rings) {
                           grid.first_longitude());
 }
 
-template <class Table>
-void keep(const std::shared_ptr<const Table>& table, Split& split) {
-  split.tables.push_back(table);
-  split.table_bytes += table->bytes();
+void split_convolution(const ConvSpec& whole, Split& split) {
+  require(!whole.window, "spec does not describe a whole layer; take it from one");
+  const Footprint footprint = whole.footprint();
+  split.layout = footprint_layout(footprint, split.place);
+  const auto built = [&](RingWindow rings) {
+    auto plan = plan_of_spec<ConvPlan>(whole.within(rings));
+    split.count_bytes(plan->stencil().bytes());
+    return plan;
+  };
+  for (const RingWindow& rings : overlapped_windows(split.layout, footprint, split.place))
+    split.overlapped.push_back({rings, built(rings)});
+  // With overlapped windows, only higher derivatives need this one's table.
+  split.own = split.overlapped.empty() ? built(split.layout.window)
+                                       : plan_of_spec<ConvPlan>(whole.within(split.layout.window));
 }
 
-void split_convolution(std::string_view spec, const MeshPlace& place, const Executor& executor,
-                       Split& split) {
-  const Footprint footprint = footprint_in(spec);
-  split.layout = footprint_layout(footprint, place);
-  split.spec = window_spec(spec, split.layout.window);
-  for (const RingWindow& rings : overlapped_windows(split.layout, footprint, place)) {
-    split.overlapped.push_back({rings, window_spec(spec, rings)});
-    keep(shared_stencil(split.overlapped.back().spec, {}, executor), split);
-  }
-  if (split.overlapped.empty()) keep(shared_stencil(split.spec, {}, executor), split);
-}
-
-void split_neighborhood(std::string_view spec, const MeshPlace& place, Split& split) {
-  const auto whole = shared_neighborhood(spec);
-  require(whole->footprint.has_value(),
-          "spec describes global attention, which cannot be split; expected a cutoff");
-  split.layout = footprint_layout(*whole->footprint, place);
-  const auto own = local_neighborhood(rings_of(whole->in_grid, split.layout.window.in),
-                                      rings_of(whole->out_grid, split.layout.window.out), whole->cutoff,
-                                      whole->convention);
-  split.spec = own->spec;
-  keep(own, split);
-}
-
-void split_interpolation(std::string_view spec, const MeshPlace& place, Split& split) {
-  const auto whole = shared_interpolation(spec);
-  const auto reach = [&](Range rings) { return whole->source_rings(rings); };
-  split.layout = lay_out(size_of(whole->in_grid), size_of(whole->out_grid), reach, place);
-  split.spec = interpolation_spec(rings_of(whole->in_grid, split.layout.window.in),
-                                  rings_of(whole->out_grid, split.layout.window.out),
-                                  whole->angles ? ResampleMode::BilinearSpherical : ResampleMode::Bilinear);
-  keep(shared_interpolation(split.spec), split);
+// The same spec on the window's rings.
+template <class Spec>
+Spec on_window(Spec spec, RingWindow window) {
+  spec.in_grid = rings_of(spec.in_grid, window.in);
+  spec.out_grid = rings_of(spec.out_grid, window.out);
+  return spec;
 }
 
 }  // namespace
 
-std::shared_ptr<const Split> shared_split(std::string_view spec, const MeshPlace& place,
-                                          const Executor& executor) {
-  static Cache<Split> cache;
-  const std::string key = concat(place.polar_size, ' ', place.polar_rank, ' ', place.azimuth_size, ' ',
-                                 place.azimuth_rank, ' ', spec);
-  return cache.get(key, [&] {
-    const Json fields = Json::parse(spec, nullptr, /*allow_exceptions=*/false);
-    require(fields.contains("kind") && !fields.contains("window"),
-            "spec does not describe a whole layer; take it from one");
-    auto split = std::make_shared<Split>();
-    if (fields["kind"] == "disco") {
-      split_convolution(spec, place, executor, *split);
-    } else if (fields["kind"] == "attention") {
-      split_neighborhood(spec, place, *split);
-    } else {
-      split_interpolation(spec, place, *split);
-    }
-    split->options = options_of_spec(spec);
-    return std::shared_ptr<const Split>(split);
-  });
+Split::Split(std::shared_ptr<const Plan> of_layer, const MeshPlace& at)
+    : whole(std::move(of_layer)), place(at), options(options_of_spec(whole->json)) {
+  if (const auto* conv = dynamic_cast<const ConvPlan*>(whole.get())) {
+    split_convolution(conv->spec, *this);
+    return;
+  }
+  if (const auto* attention = dynamic_cast<const AttentionPlan*>(whole.get())) {
+    require(attention->footprint.has_value(),
+            "spec describes global attention, which cannot be split; expected a cutoff");
+    layout = footprint_layout(*attention->footprint, place);
+    own = attention_plan(on_window(attention->spec, layout.window));
+  } else {
+    const auto plan = interpolation_plan(whole->json);  // refuses any other kind
+    const auto reach = [&](Range rings) { return plan->source_rings(rings); };
+    layout = lay_out(size_of(plan->spec.in_grid), size_of(plan->spec.out_grid), reach, place);
+    own = interpolation_plan(on_window(plan->spec, layout.window));
+  }
+  count_bytes(own->bytes());
+}
+
+std::shared_ptr<const Split> shared_split(std::string_view spec, const MeshPlace& place) {
+  const auto matches = [&](const Split& split) { return split.place == place && split.whole->json == spec; };
+  if (auto found = find_registered<Split>(matches)) return found;
+  return find_or_build<Split>(matches, plan_of_any_kind(spec), place);
 }
 
 std::string describe(const Split& split) {

@@ -1,21 +1,41 @@
 // What the parts of discosphere._native share.
 #pragma once
 
-#include <discosphere/basis/stencil_cache.h>
-
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+
+#include <cstring>
+#include <span>
 
 namespace discosphere::detail {
 
 namespace py = pybind11;
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using Numbers = std::vector<int64_t>;
 
-// What it holds stays in the cache, where operators find it by its spec.
-using Table = NamedStencil;
+// pybind11 has no holder for a const object. Only const members are bound.
+template <class T>
+std::shared_ptr<T> held(const std::shared_ptr<const T>& object) {
+  return std::const_pointer_cast<T>(object);
+}
 
-inline Table held_table(const std::shared_ptr<const Stencil>& stencil) { return {stencil->spec, stencil}; }
+template <class Enum>
+std::optional<Enum> maybe(Enum (*named)(std::string_view), const std::optional<std::string>& name) {
+  return name ? std::optional(named(*name)) : std::nullopt;
+}
 
+// Long arrays cross as copies of their bytes, so that neither side can outlive the other's memory.
+inline py::bytearray to_bytes(std::span<const double> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+inline std::vector<double> from_bytes(std::string_view bytes) {
+  std::vector<double> values(bytes.size() / sizeof(double));
+  if (!values.empty()) std::memcpy(values.data(), bytes.data(), values.size() * sizeof(double));
+  return values;
+}
+
+void bind_plans(py::module_& module);
 void bind_checkpoints(py::module_& module);
 void listen_for_signals();
 

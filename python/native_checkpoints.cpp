@@ -2,12 +2,12 @@
 // the caller keeps alive: PyTorch's tensors offer no buffer.
 #include "binding.h"
 
-#include <discosphere/basis/stencil_cache.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/checkpoint/atomic_file.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/checkpoint/takeover.h>
+#include <discosphere/disco/plan.h>
 
 #include <bit>
 
@@ -15,17 +15,13 @@ namespace discosphere::detail {
 namespace {
 
 using Name = std::optional<std::string>;
+using HeldPlan = std::shared_ptr<Plan>;
 using Memory = std::pair<uintptr_t, size_t>;  // address and bytes
 
 std::string_view bytes_at(Memory memory) { return {std::bit_cast<const char*>(memory.first), memory.second}; }
 
 std::span<const double> doubles_at(Memory memory) {
   return {std::bit_cast<const double*>(memory.first), memory.second / sizeof(double)};
-}
-
-template <class Enum>
-std::optional<Enum> maybe(Enum (*named)(std::string_view), const Name& name) {
-  return name ? std::optional(named(*name)) : std::nullopt;
 }
 
 // It may quote a file's name or content, which need not be UTF-8.
@@ -43,37 +39,37 @@ void write(const std::string& path,
 }
 
 // `file` is absent for a pickle, whose tensors have the shapes `saved`.
-std::pair<std::map<std::string, std::string>, std::map<std::string, Table>> plan(
+std::pair<std::map<std::string, std::string>, std::map<std::string, HeldPlan>> load_steps(
     const ModelFile* file, const Shapes& saved, const Shapes& shapes, const LayerDescriptions& layers,
     const Name& convention) {
   const Contents pickle{saved, {}, {}};
-  const LoadPlan plan =
-      plan_load(file ? file->contents() : pickle, shapes, layers, maybe(convention_named, convention));
-  std::map<std::string, Table> tables;
-  for (const auto& [name, stencil] : plan.tables) tables[name] = held_table(stencil);
-  return {plan.sources, tables};
+  const LoadSteps steps =
+      prepare_load(file ? file->contents() : pickle, shapes, layers, maybe(convention_named, convention));
+  std::map<std::string, HeldPlan> plans;
+  for (const auto& [name, plan] : steps.plans) plans[name] = held(plan);
+  return {steps.sources, plans};
 }
 
 // Each candidate is two grids and a cutoff. Finds the first that gives this table. If none does, the first
 // whose disks hold it takes it over.
-std::optional<std::tuple<Table, size_t, std::string_view>> take_over(
+std::optional<std::tuple<HeldPlan, size_t, std::string_view>> take_over(
     const std::vector<std::tuple<Grid, Grid, std::optional<double>>>& candidates, const FilterBasis& basis,
     std::string_view convention, bool transposed, const std::array<Memory, 4>& parts) {
   const ForeignTable foreign{doubles_at(parts[0]), doubles_at(parts[1]), doubles_at(parts[2]),
                              doubles_at(parts[3])};
-  std::optional<std::tuple<Table, size_t, std::string_view>> taken;
+  std::optional<std::tuple<HeldPlan, size_t, std::string_view>> taken;
   for (size_t i = 0; i < candidates.size(); ++i) {
     const auto& [in, out, cutoff] = candidates[i];
     StencilOptions options = resolve_stencil_options(
         in, out, basis, cutoff, std::nullopt, ZeroSupport::Legacy, convention_named(convention), transposed);
     const auto values = values_on_taps(options, foreign);
     if (!values) continue;
-    if (!taken) taken = {held_table(taken_over_stencil(options, *values)), i, name_of(options.normalization)};
+    if (!taken) taken = {held(ConvPlan::taken_over(options, *values)), i, name_of(options.normalization)};
     if (basis.name() == "custom") break;
     for (int mode = 0; mode <= static_cast<int>(Normalization::None); ++mode) {
       options.normalization = static_cast<Normalization>(mode);
       if (rebuilds(options, *values, torch_executor()))
-        return {{held_table(shared_stencil(options, torch_executor())), i, name_of(options.normalization)}};
+        return {{held(ConvPlan::of(options)), i, name_of(options.normalization)}};
     }
   }
   return taken;
@@ -82,13 +78,6 @@ std::optional<std::tuple<Table, size_t, std::string_view>> take_over(
 }  // namespace
 
 void bind_checkpoints(py::module_& module) {
-  py::class_<LayerDescription>(module, "LayerDescription")
-      .def(py::init([](std::string spec, std::map<std::string, double> numbers,
-                       std::vector<std::string> defaults, const Table* table) {
-        const py::gil_scoped_release without_gil;
-        return LayerDescription{std::move(spec), std::move(numbers), std::move(defaults),
-                                table ? table->find(torch_executor()) : nullptr};
-      }));
   py::class_<ModelFile>(module, "ModelFile")
       .def(py::init([](const std::string& path) {
         const py::gil_scoped_release without_gil;
@@ -106,15 +95,15 @@ void bind_checkpoints(py::module_& module) {
   module.def("check_path", [](const std::string& path) { check_path(path); });
   module.def("is_pickle", &is_pickle);
   module.def("write_model", &write, WithoutGil());
-  module.def("plan_load", &plan, WithoutGil());
+  module.def("prepare_load", &load_steps, WithoutGil());
   module.def("take_over", &take_over, WithoutGil());
   module.def(
-      "plan_migration",
+      "prepare_migration",
       [](const std::string& name, const LayerDescription& layer, const Name& convention,
          const Name& zero_support, bool owns_weights) {
-        const Migration migration = plan_migration(name, layer, maybe(convention_named, convention),
-                                                   maybe(zero_support_named, zero_support), owns_weights);
-        return std::tuple(migration.obstacle, migration.spec, migration.factors);
+        const Migration migration = prepare_migration(name, layer, maybe(convention_named, convention),
+                                                      maybe(zero_support_named, zero_support), owns_weights);
+        return std::tuple(migration.obstacle, held(migration.plan), migration.factors);
       },
       WithoutGil());
 

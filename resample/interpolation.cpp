@@ -1,7 +1,6 @@
 #include <discosphere/resample/interpolation.h>
 
-#include <discosphere/basis/spec.h>
-#include <discosphere/support/cache.h>
+#include <discosphere/basis/spec_json.h>
 #include <discosphere/support/integer.h>
 #include <discosphere/support/names.h>
 
@@ -28,6 +27,7 @@ namespace {
 using std::numbers::pi;
 using Terms = std::vector<AxisMap::Term>;
 
+constexpr std::string_view kKind = "resample";
 constexpr double kSamePlace = 1e-12;
 
 // A point that coincides with a neighbour takes that one alone, so a NaN beside it stays out.
@@ -56,12 +56,29 @@ Terms among(const std::vector<double>& nodes, double theta) {
   return between(right - 1, right, (theta - nodes[right - 1]) / (nodes[right] - nodes[right - 1]));
 }
 
-Interpolation interpolation_from(const Json& fields) {
-  const Grid in = grid_from_json(fields.at("in"));
-  const Grid out = grid_from_json(fields.at("out"));
-  const bool angles =
-      resample_mode_named(fields.at("mode").get<std::string>()) == ResampleMode::BilinearSpherical;
+}  // namespace
 
+InterpolationSpec InterpolationSpec::from_json(std::string_view json) {
+  return read_spec(kKind, json, [](const Json& fields) {
+    return InterpolationSpec{grid_from_json(fields.at("in")), grid_from_json(fields.at("out")),
+                             resample_mode_named(fields.at("mode").get<std::string>())};
+  });
+}
+
+std::string InterpolationSpec::to_json() const {
+  return write_spec(
+      kKind,
+      {{"in", grid_to_json(in_grid)}, {"out", grid_to_json(out_grid)}, {"mode", discosphere::name_of(mode)}});
+}
+
+bool InterpolationSpec::operator==(const InterpolationSpec& other) const {
+  return mode == other.mode && same_in_spec(in_grid, other.in_grid) && same_in_spec(out_grid, other.out_grid);
+}
+
+InterpolationPlan::InterpolationPlan(const InterpolationSpec& of_spec)
+    : Plan(of_spec.to_json()), spec(of_spec), angles(spec.mode == ResampleMode::BilinearSpherical) {
+  const Grid& in = spec.in_grid;
+  const Grid& out = spec.out_grid;
   std::vector<double> nodes = in.colatitudes();
   const bool north = out.colatitudes().front() < nodes.front() - kSamePlace;
   const bool south = out.colatitudes().back() > nodes.back() + kSamePlace;
@@ -69,7 +86,7 @@ Interpolation interpolation_from(const Json& fields) {
   if (south) nodes.push_back(pi);
 
   const int64_t rings = angles ? std::ssize(nodes) : in.nlat();
-  SeparableMap map{.lat = AxisMap(rings), .lon = along_longitude(in, out), .ring_sums = AxisMap(rings)};
+  forward = {.lat = AxisMap(rings), .lon = along_longitude(in, out), .ring_sums = AxisMap(rings)};
   for (const double theta : out.colatitudes()) {
     Terms on_rings;
     Terms on_poles;
@@ -82,35 +99,48 @@ Interpolation interpolation_from(const Json& fields) {
         on_poles.push_back({nearest, weight / static_cast<double>(in.nlon())});
       }
     }
-    map.lat.add_target(on_rings);
-    map.ring_sums.add_target(on_poles);
+    forward.lat.add_target(on_rings);
+    forward.ring_sums.add_target(on_poles);
   }
-  return {in, out, angles, angles && north, angles && south, map, map.transposed()};
+  caller_adds_north = angles && north;
+  caller_adds_south = angles && south;
+  adjoint = forward.transposed();
+  count_bytes(forward.bytes() + adjoint.bytes());
 }
 
-}  // namespace
-
-Range Interpolation::source_rings(Range out_rings) const {
-  const std::vector<double>& nodes = in_grid.colatitudes();
-  const double north = out_grid.colatitudes()[out_rings.begin] + kSamePlace / 2;
-  const double south = out_grid.colatitudes()[out_rings.end - 1] - kSamePlace / 2;
+Range InterpolationPlan::source_rings(Range out_rings) const {
+  const std::vector<double>& nodes = spec.in_grid.colatitudes();
+  const double north = spec.out_grid.colatitudes()[out_rings.begin] + kSamePlace / 2;
+  const double south = spec.out_grid.colatitudes()[out_rings.end - 1] - kSamePlace / 2;
   const int64_t first = std::ranges::upper_bound(nodes, north) - nodes.begin() - 1;
   const int64_t last = std::ranges::lower_bound(nodes, south) - nodes.begin();
-  return {std::max<int64_t>(first, 0), std::min(last + 1, in_grid.nlat())};
+  return {std::max<int64_t>(first, 0), std::min(last + 1, spec.in_grid.nlat())};
 }
 
-std::string interpolation_spec(const Grid& in_grid, const Grid& out_grid, ResampleMode mode) {
-  for (const Grid* grid : {&in_grid, &out_grid}) grid->weights();  // computed now, and not in the first call
-  return write_spec(
-      kInterpolationKind,
-      {{"in", grid_to_json(in_grid)}, {"out", grid_to_json(out_grid)}, {"mode", name_of(mode)}});
+int64_t InterpolationPlan::pair_count() const {
+  return forward.lat.term_count() * forward.lon.term_count() +
+         forward.ring_sums.term_count() * forward.lon.sources() * forward.lon.targets();
 }
 
-std::shared_ptr<const Interpolation> shared_interpolation(std::string_view spec) {
-  static Cache<Interpolation> cache;
-  return cache.get(spec, [&] {
-    return std::make_shared<const Interpolation>(read_spec(kInterpolationKind, spec, interpolation_from));
-  });
+std::optional<Fingerprint> InterpolationPlan::fingerprint() const {
+  Fingerprint sums{};
+  int64_t number = 0;
+  for (const AxisMap* axis : {&forward.lat, &forward.lon, &forward.ring_sums}) {
+    for (int64_t target = 0; target < axis->targets(); ++target) {
+      for (const auto [source, weight] : axis->terms(target))
+        add_to_fingerprint(sums, hashed(hashed(hashed(0, number), target), source), weight);
+    }
+    ++number;
+  }
+  return sums;
+}
+
+std::shared_ptr<const InterpolationPlan> interpolation_plan(const InterpolationSpec& spec) {
+  return plan_of_spec<InterpolationPlan>(spec);
+}
+
+std::shared_ptr<const InterpolationPlan> interpolation_plan(std::string_view json) {
+  return plan_of_json<InterpolationPlan>(json);
 }
 
 }  // namespace detail

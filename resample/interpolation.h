@@ -1,38 +1,42 @@
 // Interpolation from one grid to another.
 #pragma once
 
-#include <discosphere/basis/grid.h>
+#include <discosphere/basis/plan.h>
 #include <discosphere/resample/resample_mode.h>
 #include <discosphere/resample/separable_map.h>
-#include <discosphere/support/attachments.h>
-#include <discosphere/support/executor.h>
-
-#include <memory>
-#include <string>
 
 namespace discosphere::detail {
 
-inline constexpr std::string_view kInterpolationKind = "resample";
-
-struct Interpolation {
+struct InterpolationSpec {
   Grid in_grid;
   Grid out_grid;
-  bool angles;
+  ResampleMode mode;
+
+  static InterpolationSpec from_json(std::string_view json);
+  std::string to_json() const;
+  bool operator==(const InterpolationSpec& other) const;
+};
+
+struct InterpolationPlan : Plan {
+  explicit InterpolationPlan(const InterpolationSpec& of_spec);
+
+  // The input rings on either side of these output rings, and between them.
+  Range source_rings(Range out_rings) const;
+  int64_t pair_count() const override;
+  std::optional<Fingerprint> fingerprint() const override;
+
+  const InterpolationSpec spec;
+  const bool angles;
   // The mean of angles is not linear, so for them the caller adds these poles as rings, and the maps
   // start from that larger field.
   bool caller_adds_north;
   bool caller_adds_south;
   SeparableMap forward;
   SeparableMap adjoint;
-
-  std::unique_ptr<Attachments> attachments = std::make_unique<Attachments>();  // tables on GPUs
-
-  // The input rings on either side of these output rings, and between them.
-  Range source_rings(Range out_rings) const;
-  size_t bytes() const { return 128 * (in_grid.nlat() + in_grid.nlon() + out_grid.nlat() + out_grid.nlon()); }
+  Lazy<gpu::MapTables> gpu_tables;
 };
 
-std::string interpolation_spec(const Grid& in_grid, const Grid& out_grid, ResampleMode mode);
-std::shared_ptr<const Interpolation> shared_interpolation(std::string_view spec);
+std::shared_ptr<const InterpolationPlan> interpolation_plan(const InterpolationSpec& spec);
+std::shared_ptr<const InterpolationPlan> interpolation_plan(std::string_view json);
 
 }  // namespace discosphere::detail

@@ -1,7 +1,6 @@
 #include <discosphere/resample/pooling.h>
 
-#include <discosphere/basis/spec.h>
-#include <discosphere/support/cache.h>
+#include <discosphere/basis/spec_json.h>
 #include <discosphere/support/integer.h>
 
 #include <numbers>
@@ -52,27 +51,6 @@ Numbers per_axis(const char* name, const Numbers& numbers, int64_t dimensions) {
   return numbers.size() == 1 ? Numbers(dimensions, numbers[0]) : numbers;
 }
 
-Pooling pooling_from(const Json& fields) {
-  const int64_t dimensions = std::ssize(fields.at("kernel_size"));
-  require(dimensions >= 1 && dimensions <= 3, "spec pools ", dimensions, " axes; expected 1, 2 or 3");
-  Pooling pooling{dimensions, {}, std::nullopt};
-  for (int64_t i = 0; i < dimensions; ++i) {
-    const Window window{fields.at("kernel_size").at(i), fields.at("stride").at(i),
-                        fields.at("padding").at(i)};
-    require(window.size >= 1 && window.size < kMaxWindow, "kernel_size holds ", window.size,
-            "; expected from 1 to the field's size");
-    require(window.stride >= 1 && window.stride < kMaxWindow, "stride holds ", window.stride,
-            "; expected 1 or more, or leave it out for the kernel's size");
-    require(window.padding >= 0 && window.padding < window.size, "padding holds ", window.padding,
-            "; expected from 0 to ", window.size - 1, ", less than the kernel's size");
-    pooling.windows[3 - dimensions + i] = window;
-  }
-  const Json& grid = fields.at("grid");
-  if (grid.is_string()) pooling.grid = Grid::named(grid.get<std::string>(), 2, 1).name();  // checks the name
-  if (grid.is_object()) pooling.grid = grid_from_json(grid);
-  return pooling;
-}
-
 }  // namespace
 
 void refuse_window(const Window& window, size_t axis, const std::string& extent) {
@@ -80,13 +58,71 @@ void refuse_window(const Window& window, size_t axis, const std::string& extent)
          "; use a window no larger than the field");
 }
 
-SeparableMap Pooling::map(const std::array<int64_t, 3>& extents) const {
-  return {window_means(windows[0], 0, std::vector<double>(extents[0], 1)),
-          window_means(windows[kLat], kLat, ring_weights(grid, extents[kLat], extents[kLon])),
-          window_means(windows[kLon], kLon, std::vector<double>(extents[kLon], 1)), AxisMap()};
+PoolSpec PoolSpec::of(int64_t dimensions, const Numbers& kernel_size, const Numbers& stride,
+                      const Numbers& padding, const PoolGrid& grid) {
+  require(dimensions >= 1 && dimensions <= 3, "spec pools ", dimensions, " axes; expected 1, 2 or 3");
+  const Numbers sizes = per_axis("kernel_size", kernel_size, dimensions);
+  const Numbers strides = stride.empty() ? sizes : per_axis("stride", stride, dimensions);
+  const Numbers paddings = per_axis("padding", padding, dimensions);
+  PoolSpec spec{dimensions, {}, dimensions > 1 ? grid : PoolGrid(std::nullopt)};
+  for (int64_t i = 0; i < dimensions; ++i) {
+    const Window& window = spec.windows[3 - dimensions + i] = {sizes[i], strides[i], paddings[i]};
+    require(window.size >= 1 && window.size < kMaxWindow, "kernel_size holds ", window.size,
+            "; expected from 1 to the field's size");
+    require(window.stride >= 1 && window.stride < kMaxWindow, "stride holds ", window.stride,
+            "; expected 1 or more, or leave it out for the kernel's size");
+    require(window.padding >= 0 && window.padding < window.size, "padding holds ", window.padding,
+            "; expected from 0 to ", window.size - 1, ", less than the kernel's size");
+  }
+  if (const auto* name = std::get_if<std::string>(&spec.grid)) Grid::named(*name, 2, 1);  // checks the name
+  return spec;
 }
 
-Grid Pooling::pooled_grid(const Grid& input) const {
+PoolSpec PoolSpec::from_json(std::string_view json) {
+  return read_spec(kKind, json, [](const Json& fields) {
+    PoolGrid grid = std::nullopt;
+    if (fields.at("grid").is_string()) grid = fields["grid"].get<std::string>();
+    if (fields["grid"].is_object()) grid = grid_from_json(fields["grid"]);
+    return of(std::ssize(fields.at("kernel_size")), fields["kernel_size"], fields.at("stride"),
+              fields.at("padding"), grid);
+  });
+}
+
+std::string PoolSpec::to_json() const {
+  Json fields = {{"grid", nullptr}};
+  if (const auto* name = std::get_if<std::string>(&grid)) fields["grid"] = *name;
+  if (const auto* given = std::get_if<Grid>(&grid)) fields["grid"] = grid_to_json(*given);
+  for (const Window& window : std::span(windows).last(dimensions)) {
+    fields["kernel_size"].push_back(window.size);
+    fields["stride"].push_back(window.stride);
+    fields["padding"].push_back(window.padding);
+  }
+  return write_spec(kKind, fields);
+}
+
+bool same_pool_grid(const PoolGrid& first, const PoolGrid& second) {
+  if (first.index() != second.index()) return false;
+  if (const auto* name = std::get_if<std::string>(&first)) return *name == std::get<std::string>(second);
+  return !std::holds_alternative<Grid>(first) || same_in_spec(std::get<Grid>(first), std::get<Grid>(second));
+}
+
+bool PoolSpec::operator==(const PoolSpec& other) const {
+  return dimensions == other.dimensions && windows == other.windows && same_pool_grid(grid, other.grid);
+}
+
+const SeparableMap& PoolPlan::map(const Extents& extents, bool adjoint) const {
+  return maps_.get({extents, adjoint}, [&] {
+    const SeparableMap means{
+        window_means(spec.windows[0], 0, std::vector<double>(extents[0], 1)),
+        window_means(spec.windows[kLat], kLat, ring_weights(spec.grid, extents[kLat], extents[kLon])),
+        window_means(spec.windows[kLon], kLon, std::vector<double>(extents[kLon], 1)), AxisMap()};
+    count_bytes(means.bytes());
+    return adjoint ? means.transposed() : means;
+  });
+}
+
+Grid PoolPlan::pooled_grid(const Grid& input) const {
+  const auto& [dimensions, windows, grid] = spec;
   const std::vector<double> weights = ring_weights(grid, input.nlat(), input.nlon());
   require(std::holds_alternative<std::nullopt_t>(grid) || weights == input.weights(), "the grid ", input,
           " has other weights than this pooling uses; give the same grid as its `grid` option");
@@ -114,26 +150,7 @@ Grid Pooling::pooled_grid(const Grid& input) const {
   return Grid::from_rings(colatitudes, areas, nlon, std::fmod(first, kTurn));
 }
 
-std::string pooling_spec(int64_t dimensions, const Numbers& kernel_size, const Numbers& stride,
-                         const Numbers& padding, const PoolGrid& grid) {
-  Json weights;
-  if (const auto* name = std::get_if<std::string>(&grid); name != nullptr && dimensions > 1) weights = *name;
-  if (const auto* given = std::get_if<Grid>(&grid); given != nullptr && dimensions > 1)
-    weights = grid_to_json(*given);
-  const Numbers sizes = per_axis("kernel_size", kernel_size, dimensions);
-  std::string spec =
-      write_spec(kKind, {{"kernel_size", sizes},
-                         {"stride", stride.empty() ? sizes : per_axis("stride", stride, dimensions)},
-                         {"padding", per_axis("padding", padding, dimensions)},
-                         {"grid", weights}});
-  shared_pooling(spec);  // checks the numbers
-  return spec;
-}
-
-std::shared_ptr<const Pooling> shared_pooling(std::string_view spec) {
-  static Cache<Pooling> cache;
-  return cache.get(spec,
-                   [&] { return std::make_shared<const Pooling>(read_spec(kKind, spec, pooling_from)); });
-}
+std::shared_ptr<const PoolPlan> pool_plan(const PoolSpec& spec) { return plan_of_spec<PoolPlan>(spec); }
+std::shared_ptr<const PoolPlan> pool_plan(std::string_view json) { return plan_of_json<PoolPlan>(json); }
 
 }  // namespace discosphere::detail

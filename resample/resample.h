@@ -44,10 +44,10 @@ class ResampleImpl : public detail::SavedModule<ResampleImpl>, public detail::Sa
   ResampleOptions options;
 
  private:
-  detail::LayerDescription description() const override { return {spec_}; }
+  detail::LayerDescription description() const override { return {plan_}; }
 
   detail::FixedOptions<ResampleOptions> fixed_;
-  std::string spec_;
+  std::shared_ptr<const detail::Plan> plan_;
 };
 TORCH_MODULE(Resample);
 
@@ -92,10 +92,10 @@ class AvgPoolImpl : public detail::SavedModule<AvgPoolImpl<D>>, public detail::S
   AvgPoolOptions<D> options;
 
  private:
-  detail::LayerDescription description() const override { return {spec_}; }
+  detail::LayerDescription description() const override { return {plan_}; }
 
   detail::FixedOptions<AvgPoolOptions<D>> fixed_;
-  std::string spec_;
+  std::shared_ptr<const detail::Plan> plan_;
 };
 
 extern template class AvgPoolImpl<1>;

@@ -7,6 +7,10 @@
 
 namespace discosphere::detail {
 
+namespace gpu {
+struct MapTables;
+}
+
 // Each target position is a weighted sum of a few source positions.
 class AxisMap {
  public:
@@ -27,11 +31,13 @@ class AxisMap {
   std::span<const Term> terms(int64_t target) const {
     return {terms_.data() + begin_[target], terms_.data() + begin_[target + 1]};
   }
+  int64_t term_count() const { return std::ssize(terms_); }
   AxisMap transposed() const;
+  size_t bytes() const { return begin_.size() * sizeof(int64_t) + terms_.size() * sizeof(Term); }
 
  private:
   int64_t sources_ = 0;
-  std::vector<int64_t> begin_{0};
+  std::vector<int64_t> begin_{0};  // [target], and the end
   std::vector<Term> terms_;
 };
 
@@ -46,6 +52,7 @@ struct SeparableMap {
   SeparableMap transposed() const {
     return {level.transposed(), lat.transposed(), lon.transposed(), ring_sums.transposed()};
   }
+  size_t bytes() const { return level.bytes() + lat.bytes() + lon.bytes() + ring_sums.bytes(); }
 };
 
 }  // namespace discosphere::detail

@@ -1,9 +1,9 @@
 // A Fourier transform of real sequences of any length, with one sequence in each vector lane.
-#if defined(DISCOSPHERE_RUNTIME_FFT_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef DISCOSPHERE_RUNTIME_FFT_INL_H
-#undef DISCOSPHERE_RUNTIME_FFT_INL_H
+#if defined(DISCOSPHERE_SIMD_FFT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DISCOSPHERE_SIMD_FFT_INL_H
+#undef DISCOSPHERE_SIMD_FFT_INL_H
 #else
-#define DISCOSPHERE_RUNTIME_FFT_INL_H
+#define DISCOSPHERE_SIMD_FFT_INL_H
 #endif
 
 #include <discosphere/simd/simd-inl.h>

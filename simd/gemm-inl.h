@@ -1,9 +1,9 @@
 // Matrix products on one thread, for operands that are already in cache.
-#if defined(DISCOSPHERE_RUNTIME_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef DISCOSPHERE_RUNTIME_GEMM_INL_H
-#undef DISCOSPHERE_RUNTIME_GEMM_INL_H
+#if defined(DISCOSPHERE_SIMD_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DISCOSPHERE_SIMD_GEMM_INL_H
+#undef DISCOSPHERE_SIMD_GEMM_INL_H
 #else
-#define DISCOSPHERE_RUNTIME_GEMM_INL_H
+#define DISCOSPHERE_SIMD_GEMM_INL_H
 #endif
 
 #include <discosphere/simd/simd-inl.h>

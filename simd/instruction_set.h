@@ -15,7 +15,8 @@ struct InstructionSet {
 // The best one, which the kernels use, comes first.
 std::vector<InstructionSet> instruction_sets();
 
-// For tests: makes the kernels use the given set, or the best again for id 0. No kernel may be running.
+// Makes the kernels use the given set, or the best again for id 0. No kernel may be running. Tests cannot ask
+// Highway themselves: the library may hold a private copy of it.
 void force_instruction_set(int64_t id);
 
 }  // namespace discosphere::detail

@@ -1,11 +1,11 @@
 // Vector types, and loads and stores of the four element types.
 //
 // Like every -inl.h file, this is compiled once per instruction set: the guard flips with Highway's.
-#if defined(DISCOSPHERE_RUNTIME_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef DISCOSPHERE_RUNTIME_SIMD_INL_H
-#undef DISCOSPHERE_RUNTIME_SIMD_INL_H
+#if defined(DISCOSPHERE_SIMD_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DISCOSPHERE_SIMD_SIMD_INL_H
+#undef DISCOSPHERE_SIMD_SIMD_INL_H
 #else
-#define DISCOSPHERE_RUNTIME_SIMD_INL_H
+#define DISCOSPHERE_SIMD_SIMD_INL_H
 #endif
 
 #include <discosphere/support/field.h>

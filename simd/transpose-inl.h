@@ -1,9 +1,9 @@
 // Moves data between channels-last memory and blocks that have points in the vector lanes.
-#if defined(DISCOSPHERE_RUNTIME_TRANSPOSE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef DISCOSPHERE_RUNTIME_TRANSPOSE_INL_H
-#undef DISCOSPHERE_RUNTIME_TRANSPOSE_INL_H
+#if defined(DISCOSPHERE_SIMD_TRANSPOSE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DISCOSPHERE_SIMD_TRANSPOSE_INL_H
+#undef DISCOSPHERE_SIMD_TRANSPOSE_INL_H
 #else
-#define DISCOSPHERE_RUNTIME_TRANSPOSE_INL_H
+#define DISCOSPHERE_SIMD_TRANSPOSE_INL_H
 #endif
 
 #include <discosphere/simd/simd-inl.h>

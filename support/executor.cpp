@@ -1,8 +1,15 @@
 #include <discosphere/support/executor.h>
 
 #include <algorithm>
+#include <atomic>
 
 namespace discosphere::detail {
+namespace {
+std::atomic<Executor (*)()> make_table_executor{[] { return Executor(); }};
+}  // namespace
+
+Executor table_executor() { return make_table_executor.load()(); }
+void set_table_executor(Executor (*make)()) { make_table_executor = make; }
 
 std::vector<Range> split_by_cost(int64_t count, int64_t parts, const std::function<double(int64_t)>& cost) {
   double remaining = 0;

@@ -22,6 +22,10 @@ struct Executor {
   int64_t fine_parts() const { return workers == 1 ? 1 : 8 * workers; }
 };
 
+// For building tables: LibTorch's threads where the modules are linked, else the calling one.
+Executor table_executor();
+void set_table_executor(Executor (*make)());
+
 struct Range {
   int64_t begin = 0;
   int64_t end = 0;

@@ -31,6 +31,8 @@ class FixedOptions {
     built_ = std::make_shared<Built>(options, changed);
   }
 
+  const Options& built() const { return built_->options; }
+
   void check(const Options& options) const {
     const char* name = built_->changed(built_->options, options);
     if (name != nullptr && !built_->warned.exchange(true)) warn_of_fixed_option(name);

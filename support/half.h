@@ -1,4 +1,4 @@
-// Scalar conversions of the 16-bit float types. Both round to nearest, ties to even.
+// Scalar conversions of float16. They round to nearest, ties to even.
 #pragma once
 
 #include <bit>
@@ -6,14 +6,6 @@
 #include <cstdint>
 
 namespace discosphere::detail {
-
-inline float float_from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-inline uint16_t bfloat16_from_float(float value) {
-  if (std::isnan(value)) return 0x7fc0;
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return static_cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
-}
 
 inline float float_from_float16(uint16_t bits) {
   const uint32_t rest = bits & 0x7fffU;

@@ -23,7 +23,7 @@ set(kernel_parts simd bridge disco attention resample)
 discosphere_collect(kernel_objects objects core ${kernel_parts})
 set(kernel_tests
   kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/schedule_test.cpp
-  kernels/process_test.cpp kernels/resample_test.cpp kernels/stencil_test.cpp)
+  kernels/plan_test.cpp kernels/process_test.cpp kernels/resample_test.cpp kernels/stencil_test.cpp)
 add_executable(kernel_tests ${kernel_tests} ${kernel_objects})
 target_link_libraries(kernel_tests PRIVATE oracle hwy::hwy GTest::gtest_main)
 add_test(NAME kernels COMMAND kernel_tests)
@@ -41,7 +41,7 @@ if(DISCOSPHERE_SANITIZED_TESTS)
   target_link_libraries(sanitized_kernel_tests PRIVATE discosphere_core_dependencies GTest::gtest_main)
   add_test(NAME kernels_sanitized COMMAND sanitized_kernel_tests)
 
-  # The caches and a convolution under ThreadSanitizer. One instruction set is enough for that.
+  # The registry and a convolution under ThreadSanitizer. One instruction set is enough for that.
   list(FILTER sanitized_sources EXCLUDE REGEX "/(attention/cpu|resample)/[a-z_/]+\\.cpp$")
   add_executable(thread_tests $<TARGET_OBJECTS:thread_test_objects> ${sanitized_sources} $<TARGET_OBJECTS:oracle>)
   add_library(thread_test_objects OBJECT kernels/threads_test.cpp)

@@ -28,7 +28,7 @@ struct Part {
 };
 
 Range reach_of(const AttentionInputs& inputs, const QueryTile& tile) {
-  const Range rings = inputs.neighborhood->footprint->source_rings({tile.ring, tile.ring + 1});
+  const Range rings = inputs.plan->footprint->source_rings({tile.ring, tile.ring + 1});
   return {tile.sample * inputs.key.nlat + rings.begin, tile.sample * inputs.key.nlat + rings.end};
 }
 
@@ -118,7 +118,7 @@ class BackwardTiles {
         gradients_(gradients),
         key_sums_(keys),
         value_sums_(values),
-        stream_(*inputs.neighborhood),
+        stream_(*inputs.plan),
         key_width_(inputs.key.channels / inputs.heads),
         value_width_(inputs.value.channels / inputs.heads),
         queries_(inputs.key.channels * kLanes<T>),

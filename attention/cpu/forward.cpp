@@ -22,7 +22,7 @@ class ForwardTiles {
       : inputs_(inputs),
         output_(output),
         log_sum_(log_sum),
-        stream_(*inputs.neighborhood),
+        stream_(*inputs.plan),
         queries_(inputs.query.channels * kLanes<T>),
         mixed_(output.channels * kLanes<T>),
         peaks_(inputs.heads * kLanes<T>),

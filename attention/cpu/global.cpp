@@ -33,24 +33,25 @@ class PaddedHeads {
 }  // namespace
 
 std::tuple<at::Tensor, at::Tensor> attend_globally(const Qkv& inputs, const AttentionSettings& settings) {
-  const Neighborhood& grids = *settings.neighborhood;
+  const AttentionPlan& plan = *settings.plan;
   const PaddedHeads heads(inputs, settings.heads);
   const auto [output, log_sum] = at::_scaled_dot_product_flash_attention_for_cpu(
       heads.pad(inputs[0]), heads.pad(inputs[1]), heads.pad(inputs[2]), /*dropout_p=*/0, /*is_causal=*/false,
-      log_weights(grids.in_grid, inputs[0].options()), settings.scale);
-  return {heads.unpad(output, inputs[2], grids.out_grid), join_heads(log_sum.unsqueeze(3), grids.out_grid)};
+      log_weights(plan.spec.in_grid, inputs[0].options()), settings.scale);
+  return {heads.unpad(output, inputs[2], plan.spec.out_grid),
+          join_heads(log_sum.unsqueeze(3), plan.spec.out_grid)};
 }
 
 Qkv global_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at::Tensor& output,
                      const at::Tensor& log_sum, const AttentionSettings& settings) {
-  const Neighborhood& grids = *settings.neighborhood;
+  const AttentionPlan& plan = *settings.plan;
   const PaddedHeads heads(inputs, settings.heads);
   const auto [query, key, value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
       heads.pad(grad_output), heads.pad(inputs[0]), heads.pad(inputs[1]), heads.pad(inputs[2]),
       heads.pad(output), log_sum.flatten(2), /*dropout_p=*/0, /*is_causal=*/false,
-      log_weights(grids.in_grid, inputs[0].options()), settings.scale);
-  return {heads.unpad(query, inputs[0], grids.out_grid), heads.unpad(key, inputs[1], grids.in_grid),
-          heads.unpad(value, inputs[2], grids.in_grid)};
+      log_weights(plan.spec.in_grid, inputs[0].options()), settings.scale);
+  return {heads.unpad(query, inputs[0], plan.spec.out_grid), heads.unpad(key, inputs[1], plan.spec.in_grid),
+          heads.unpad(value, inputs[2], plan.spec.in_grid)};
 }
 
 }  // namespace discosphere::detail

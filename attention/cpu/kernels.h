@@ -1,14 +1,14 @@
 // The CPU kernels of neighbourhood attention. All fields are Float32, or all Float64.
 #pragma once
 
-#include <discosphere/attention/neighborhood.h>
+#include <discosphere/attention/plan.h>
 #include <discosphere/support/field.h>
 
 namespace discosphere::detail {
 
 // Each head takes a contiguous block of the channels.
 struct AttentionInputs {
-  const Neighborhood* neighborhood;
+  const AttentionPlan* plan;
   int64_t heads;
   double scale;
   ConstField query;

@@ -46,7 +46,7 @@ template <class T>
 class QueryTiles {
  public:
   explicit QueryTiles(const AttentionInputs& inputs)
-      : footprint_(*inputs.neighborhood->footprint),
+      : footprint_(*inputs.plan->footprint),
         query_(inputs.query),
         per_ring_(ceil_div(query_.nlon, kLanes<T>)) {}
 
@@ -88,8 +88,8 @@ struct KeyChunk {
 template <class T>
 class KeyStream {
  public:
-  explicit KeyStream(const Neighborhood& neighborhood)
-      : footprint_(*neighborhood.footprint), weights_(neighborhood.in_grid.weights()) {}
+  explicit KeyStream(const AttentionPlan& plan)
+      : footprint_(*plan.footprint), weights_(plan.spec.in_grid.weights()) {}
 
   void start(const QueryTile& tile) {
     const int64_t phase = tile.first % footprint_.phases();

@@ -12,11 +12,11 @@
 // not return the log-sum-exp.
 #include <discosphere/attention/cuda/global.h>
 
+#include <discosphere/attention/cuda/tables.h>
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/bridge/cuda/padding.h>
 #include <discosphere/bridge/cuda/platform.h>
-#include <discosphere/support/require.h>
 
 #include <ATen/ops/_scaled_dot_product_efficient_attention.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention_backward.h>
@@ -149,11 +149,12 @@ class GlobalAttention {
 
   // In float32, with zeros after the last point up to a whole vector load.
   at::Tensor log_areas() const {
-    const Neighborhood& grids = *settings_.neighborhood;
-    const at::Tensor table = call_.table(*grids.attachments, "log areas", [&](TableMemory& memory) {
-      return memory.keep(
-          at::constant_pad_nd(log_weights(grids.in_grid, at::kFloat).flatten(), {0, kLogSumMultiple}));
-    });
+    const AttentionPlan& plan = *settings_.plan;
+    const at::Tensor table =
+        call_.table(plan, &AttentionTables::padded_log_weights, {}, [&](TableMemory& memory) {
+          return memory.keep(at::constant_pad_nd(log_weights(plan.spec.in_grid, at::kFloat).flatten(),
+                                                 {0, kLogSumMultiple}));
+        });
     return table.narrow(0, 0, rows_[1].size(kPointAxis));
   }
 
@@ -240,7 +241,7 @@ bool has_global_kernels(const Qkv& inputs, const AttentionSettings& settings) {
   const int64_t points =
       std::max(inputs[0].size(2) * inputs[0].size(3), inputs[1].size(2) * inputs[1].size(3));
   const int64_t channels = std::max(inputs[1].size(1), inputs[2].size(1)) + kFlashMultiple * settings.heads;
-  return !settings.neighborhood->footprint && inputs[0].scalar_type() != at::kDouble &&
+  return !settings.plan->footprint && inputs[0].scalar_type() != at::kDouble &&
          settings.scale >= 1 / kMaxScale && settings.scale <= kMaxScale &&
          static_cast<float>(settings.dropout) < 1 && channels <= kMaxGridSide &&
          points * channels <= std::numeric_limits<int32_t>::max() && queries_per_piece(settings) > 0;

@@ -2,12 +2,12 @@
 // goes to cuBLAS, a block of queries at a time.
 #include <discosphere/attention/cuda/global.h>
 #include <discosphere/attention/cuda/kernels.h>
+#include <discosphere/attention/cuda/tables.h>
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/bridge/cuda/call.h>
 #include <discosphere/bridge/cuda/platform.h>
-#include <discosphere/support/require.h>
 
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
@@ -24,7 +24,7 @@ bool heads_fit_a_warp(const Qkv& inputs, const AttentionSettings& settings) {
 }
 
 bool has_local_kernels(const Qkv& inputs, const AttentionSettings& settings) {
-  return settings.neighborhood->footprint && heads_fit_a_warp(inputs, settings);
+  return settings.plan->footprint && heads_fit_a_warp(inputs, settings);
 }
 
 // Every target point has the same runs: all source rings, whole.
@@ -49,14 +49,14 @@ Tiling whole_sphere_tiling(TableMemory& memory, GridSize source, GridSize target
 }
 
 GlobalBlocks global_blocks(const Call& call, const at::Tensor& query, const AttentionSettings& settings) {
-  const Neighborhood& grids = *settings.neighborhood;
+  const AttentionPlan& plan = *settings.plan;
   const at::ScalarType type = sum_type(query.scalar_type());
   GlobalBlocks global;
   global.scores =
       call.gpu().l2_bytes;  // 200 MB on an H100: each launch outlasts the host's work for the next
-  global.log_weights =
-      call.table(*grids.attachments, concat("point weights ", type),
-                 [&](TableMemory& memory) { return memory.keep(log_weights(grids.in_grid, type)); });
+  global.log_weights = call.table(plan, &AttentionTables::point_log_weights, type, [&](TableMemory& memory) {
+    return memory.keep(log_weights(plan.spec.in_grid, type));
+  });
   if (settings.dropout == 0) return global;
   const at::Tensor seed = hash_seed(settings).to(query.device());
   global.mark_kept = [&, seed](const DropoutBlock& block) {
@@ -74,7 +74,7 @@ class LocalAttention {
  public:
   LocalAttention(const Call& call, const Qkv& inputs, const AttentionSettings& settings)
       : call_(call),
-        neighborhood_(*settings.neighborhood),
+        plan_(*settings.plan),
         inputs_{as_field(inputs[0]), as_field(inputs[1]), as_field(inputs[2])},
         arguments_{settings.heads,       settings.scale,       ring_log_weights(),
                    field_of(inputs_[0]), field_of(inputs_[1]), field_of(inputs_[2])} {}
@@ -87,7 +87,7 @@ class LocalAttention {
   }
 
   Qkv backward(const at::Tensor& grad_output, const at::Tensor& output) const {
-    const bool scatters = scatters_gradient(size_of(neighborhood_.in_grid), size_of(neighborhood_.out_grid));
+    const bool scatters = scatters_gradient(size_of(plan_.spec.in_grid), size_of(plan_.spec.out_grid));
     const auto gradient = [&](const at::Tensor& input, bool summed) {
       return summed ? empty_field(input.sym_sizes(), sum_options()).zero_()
                     : empty_field(input.sym_sizes(), input.options());
@@ -131,33 +131,32 @@ class LocalAttention {
 
   const void* ring_log_weights() const {
     const at::ScalarType type = sum_type(inputs_[0].scalar_type());
-    return call_.table(*neighborhood_.attachments, concat("ring weights ", type), [&](TableMemory& memory) {
-      return memory.keep(at::tensor(neighborhood_.in_grid.weights(), at::kDouble).log().to(type))
+    return call_.table(plan_, &AttentionTables::ring_log_weights, type, [&](TableMemory& memory) {
+      return memory.keep(at::tensor(plan_.spec.in_grid.weights(), at::kDouble).log().to(type))
           .const_data_ptr();
     });
   }
 
   const Tiling& tiling(bool over_keys) const {
     const TileOptions options = attention_tile_options(arguments_);
-    return call_.table(*neighborhood_.attachments, concat("tiling ", over_keys, ' ', options.thread_groups),
-                       [&](TableMemory& memory) {
-                         if (!neighborhood_.footprint) {
-                           const GridSize keys = size_of(neighborhood_.in_grid);
-                           const GridSize queries = size_of(neighborhood_.out_grid);
-                           return whole_sphere_tiling(memory, over_keys ? queries : keys,
-                                                      over_keys ? keys : queries, options.thread_groups);
-                         }
-                         const Footprint& of_queries = *neighborhood_.footprint;
-                         const Footprint footprint = over_keys ? of_queries.reversed() : of_queries;
-                         const TilingTables tables =
-                             make_tiling_tables(footprint, all_rings(footprint.target()),
-                                                all_rings(footprint.source()), options);
-                         return upload_tilings(memory, footprint, tables).front();
-                       });
+    return call_.table(
+        plan_, &AttentionTables::tilings, {over_keys, options.thread_groups}, [&](TableMemory& memory) {
+          if (!plan_.footprint) {
+            const GridSize keys = size_of(plan_.spec.in_grid);
+            const GridSize queries = size_of(plan_.spec.out_grid);
+            return whole_sphere_tiling(memory, over_keys ? queries : keys, over_keys ? keys : queries,
+                                       options.thread_groups);
+          }
+          const Footprint& of_queries = *plan_.footprint;
+          const Footprint footprint = over_keys ? of_queries.reversed() : of_queries;
+          const TilingTables tables = make_tiling_tables(footprint, all_rings(footprint.target()),
+                                                         all_rings(footprint.source()), options);
+          return upload_tilings(memory, footprint, tables).front();
+        });
   }
 
   const Call& call_;
-  const Neighborhood& neighborhood_;
+  const AttentionPlan& plan_;
   Qkv inputs_;
   AttentionArguments arguments_;
 };

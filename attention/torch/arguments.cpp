@@ -19,10 +19,10 @@ at::TensorOptions sum_options(const at::Tensor& tensor) {
 
 AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int64_t heads, double scale,
                                    double dropout, const OptionalTensor& seed) {
-  const auto neighborhood = shared_neighborhood(spec);
+  const auto plan = attention_plan(spec);
   const auto& [query, key, value] = inputs;
-  const GridSize in = size_of(neighborhood->in_grid);
-  check_field(query, "query", neighborhood->out_grid.nlat(), neighborhood->out_grid.nlon());
+  const GridSize in = size_of(plan->spec.in_grid);
+  check_field(query, "query", plan->spec.out_grid.nlat(), plan->spec.out_grid.nlon());
   check_field(key, "key", in.nlat, in.nlon);
   check_field(value, "value", in.nlat, in.nlon);
   check_same_type_and_device(key, "key", query, "query");
@@ -38,12 +38,11 @@ AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int
   check_scale(scale);
   check_dropout(dropout);
   if (dropout > 0) {
-    TORCH_CHECK(!neighborhood->footprint, "dropout is ", dropout,
-                "; neighbourhood attention has none, so pass 0");
+    TORCH_CHECK(!plan->footprint, "dropout is ", dropout, "; neighbourhood attention has none, so pass 0");
     TORCH_CHECK(present(seed) && seed->dim() == 0 && seed->scalar_type() == at::kLong, "dropout is ", dropout,
                 " without a valid seed; pass an int64 scalar tensor");
   }
-  return {neighborhood, heads, scale, dropout, seed};
+  return {plan, heads, scale, dropout, seed};
 }
 
 AttentionSettings checked_backward_settings(const Qkv& inputs, std::string_view spec, int64_t heads,

@@ -13,7 +13,7 @@ using torch::autograd::variable_list;
 
 void save(AutogradContext* context, const AttentionSettings& settings) {
   auto& saved = context->saved_data;
-  saved["spec"] = settings.neighborhood->spec;
+  saved["spec"] = settings.plan->json;
   saved["heads"] = settings.heads;
   saved["scale"] = settings.scale;
   saved["dropout"] = settings.dropout;
@@ -22,12 +22,12 @@ void save(AutogradContext* context, const AttentionSettings& settings) {
 
 AttentionSettings load(AutogradContext* context) {
   auto& saved = context->saved_data;
-  return {shared_neighborhood(saved["spec"].toStringRef()), saved["heads"].toInt(), saved["scale"].toDouble(),
+  return {attention_plan(saved["spec"].toStringRef()), saved["heads"].toInt(), saved["scale"].toDouble(),
           saved["dropout"].toDouble(), saved["seed"].toOptional<at::Tensor>()};
 }
 
 TensorTriple gradients(const at::Tensor& grad, at::TensorList saved, const AttentionSettings& settings) {
-  return attention_backward_operator(grad, saved, settings.neighborhood->spec, settings.heads, settings.scale,
+  return attention_backward_operator(grad, saved, settings.plan->json, settings.heads, settings.scale,
                                      settings.dropout, settings.seed);
 }
 
@@ -36,7 +36,7 @@ struct SphericalAttention : torch::autograd::Function<SphericalAttention> {
   static variable_list forward(AutogradContext* context, const at::Tensor& query, const at::Tensor& key,
                                const at::Tensor& value, AttentionSettings settings, bool draws) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const std::string& spec = settings.neighborhood->spec;
+    const std::string& spec = settings.plan->json;
     variable_list results(draws ? 3 : 2);
     if (draws) {
       std::tie(results[0], results[1], results[2]) =
@@ -101,7 +101,7 @@ std::tuple<at::Tensor, at::Tensor> attention_autograd(const at::Tensor& query, c
                                                       int64_t heads, double scale, double dropout,
                                                       const OptionalTensor& seed) {
   const variable_list results = attend_differentiably(
-      {query, key, value}, {shared_neighborhood(spec), heads, scale, dropout, seed}, /*draws=*/false);
+      {query, key, value}, {attention_plan(spec), heads, scale, dropout, seed}, /*draws=*/false);
   return {results[0], results[1]};
 }
 
@@ -109,7 +109,7 @@ TensorTriple attention_with_dropout_autograd(const at::Tensor& query, const at::
                                              const at::Tensor& value, std::string_view spec, int64_t heads,
                                              double scale, double dropout, const at::Tensor& seed) {
   const variable_list results = attend_differentiably(
-      {query, key, value}, {shared_neighborhood(spec), heads, scale, dropout, seed}, /*draws=*/true);
+      {query, key, value}, {attention_plan(spec), heads, scale, dropout, seed}, /*draws=*/true);
   return {results[0], results[1], results[2]};
 }
 
@@ -124,7 +124,7 @@ TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::Tens
   const variable_list results = SphericalAttentionGradients::apply(
       all[0], all[1], all[2], keeping_layout(grad_output),
       SphericalAttentionGradients::Results{all[3], all[4]},
-      AttentionSettings{shared_neighborhood(spec), heads, scale, dropout, seed});
+      AttentionSettings{attention_plan(spec), heads, scale, dropout, seed});
   if (value_is_key(saved)) return {results[0], results[1].add(results[2]), grad_output.new_empty({0})};
   return {results[0], results[1], results[2]};
 }

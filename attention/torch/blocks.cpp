@@ -48,9 +48,8 @@ struct Block {
   }
 };
 
-Block local_block(const Neighborhood& neighborhood, int64_t ring, Range points,
-                  const at::TensorOptions& options) {
-  const Footprint& footprint = *neighborhood.footprint;
+Block local_block(const AttentionPlan& plan, int64_t ring, Range points, const at::TensorOptions& options) {
+  const Footprint& footprint = *plan.footprint;
   const int64_t nlon = footprint.source().nlon;
   std::vector<int64_t> keys;
   std::vector<double> bias;  // [key][query]
@@ -61,7 +60,7 @@ Block local_block(const Neighborhood& neighborhood, int64_t ring, Range points,
     for (int64_t p = first; p < last.first + last.length; ++p)
       keys.push_back(arc.source_ring * nlon + wrap(p, nlon));
     bias.resize(keys.size() * points.size(), -std::numeric_limits<double>::infinity());
-    const double log_weight = std::log(neighborhood.in_grid.weights()[arc.source_ring]);
+    const double log_weight = std::log(plan.spec.in_grid.weights()[arc.source_ring]);
     for (int64_t q = 0; q < points.size(); ++q) {
       const Run run = footprint.run(arc, points.begin + q);
       for (int64_t n = 0; n < run.length; ++n)
@@ -105,17 +104,17 @@ at::Tensor bad_points(at::TensorList all_rows) {
 }
 
 // A weight of 0 does not cancel a NaN, so near a bad value each query is a block with only its own keys.
-void for_each_local_block(const Neighborhood& neighborhood, const Operands& operands,
+void for_each_local_block(const AttentionPlan& plan, const Operands& operands,
                           const std::function<void(const Block&)>& visit) {
   const at::TensorOptions options = operands.of_queries[0].options();
   const at::Tensor bad_queries = bad_points(operands.of_queries);
   const at::Tensor bad_keys = bad_points(operands.of_keys);
-  for (int64_t ring = 0; ring < neighborhood.out_grid.nlat(); ++ring) {
-    for (const Range points : cut({0, neighborhood.out_grid.nlon()}, kLocalBlockQueries)) {
-      const Block block = local_block(neighborhood, ring, points, options);
+  for (int64_t ring = 0; ring < plan.spec.out_grid.nlat(); ++ring) {
+    for (const Range points : cut({0, plan.spec.out_grid.nlon()}, kLocalBlockQueries)) {
+      const Block block = local_block(plan, ring, points, options);
       if (has_values(bad_keys) &&
           block.of_queries(bad_queries).any().logical_or(block.of_keys(bad_keys).any()).item<bool>()) {
-        for (const Range point : cut(points, 1)) visit(local_block(neighborhood, ring, point, options));
+        for (const Range point : cut(points, 1)) visit(local_block(plan, ring, point, options));
       } else {
         visit(block);
       }
@@ -126,13 +125,13 @@ void for_each_local_block(const Neighborhood& neighborhood, const Operands& oper
 void for_each_block(const AttentionSettings& settings, const GlobalBlocks& global, const Operands& operands,
                     const std::function<void(const Block&)>& visit) {
   const at::Tensor& like = operands.of_queries[0];
-  const Neighborhood& neighborhood = *settings.neighborhood;
-  const GridSize out = size_of(neighborhood.out_grid);
+  const AttentionPlan& plan = *settings.plan;
+  const GridSize out = size_of(plan.spec.out_grid);
   if (like.size(0) == 0) return;
-  if (neighborhood.footprint) return for_each_local_block(neighborhood, operands, visit);
+  if (plan.footprint) return for_each_local_block(plan, operands, visit);
   Block block;
   block.bias =
-      global.log_weights.defined() ? global.log_weights : log_weights(neighborhood.in_grid, like.options());
+      global.log_weights.defined() ? global.log_weights : log_weights(plan.spec.in_grid, like.options());
   const int64_t keys = block.bias.numel();
   const int64_t step = std::max<int64_t>(global.scores / (like.size(0) * settings.heads * keys), 1);
   for (int64_t q = 0; q < out.points(); q += step) {
@@ -200,7 +199,7 @@ std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const Att
     block.of_queries(log_sum).copy_(scores.amax(-1, /*keepdim=*/true) -
                                     weights.amax(-1, /*keepdim=*/true).log());
   });
-  const Grid& grid = settings.neighborhood->out_grid;
+  const Grid& grid = settings.plan->spec.out_grid;
   return {join_heads(output, grid), join_heads(log_sum, grid)};
 }
 
@@ -213,9 +212,9 @@ Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const 
     const Qkv shares = block_gradients(block.of_queries(grad), block.of(rows), block, settings.scale);
     for (size_t i = 0; i < 3; ++i) block.add(i, shares[i], sums[i]);
   });
-  const Neighborhood& grids = *settings.neighborhood;
-  return {join_heads(sums[0], grids.out_grid), join_heads(sums[1], grids.in_grid),
-          join_heads(sums[2], grids.in_grid)};
+  const AttentionPlan& plan = *settings.plan;
+  return {join_heads(sums[0], plan.spec.out_grid), join_heads(sums[1], plan.spec.in_grid),
+          join_heads(sums[2], plan.spec.in_grid)};
 }
 
 std::array<at::Tensor, 4> second_derivatives_in_blocks(const at::Tensor& grad_output, const Qkv& inputs,
@@ -260,7 +259,7 @@ std::array<at::Tensor, 4> second_derivatives_in_blocks(const at::Tensor& grad_ou
   });
 
   for (size_t i = 0; i < 4; ++i) {
-    const Grid& grid = i % 3 == 0 ? settings.neighborhood->out_grid : settings.neighborhood->in_grid;
+    const Grid& grid = i % 3 == 0 ? settings.plan->spec.out_grid : settings.plan->spec.in_grid;
     sums[i] = join_heads(sums[i], grid).to(grad_output.scalar_type());
   }
   return sums;

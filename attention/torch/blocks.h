@@ -4,7 +4,7 @@
 #pragma once
 
 #include <discosphere/attention/dropout.h>
-#include <discosphere/attention/neighborhood.h>
+#include <discosphere/attention/plan.h>
 #include <discosphere/attention/torch/operators.h>
 
 #include <array>
@@ -14,7 +14,7 @@
 namespace discosphere::detail {
 
 struct AttentionSettings {
-  std::shared_ptr<const Neighborhood> neighborhood;
+  std::shared_ptr<const AttentionPlan> plan;
   int64_t heads;
   double scale;
   double dropout;

@@ -77,12 +77,12 @@ at::Tensor rms_normalized(const at::Tensor& field, const at::Tensor& gain, int64
 // neighbourhood attention, and over (batch, heads, points, width) in global attention.
 at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const AttentionSettings& settings) {
   TORCH_CHECK(!scale.is_complex(), "scale has type ", scale.scalar_type(), "; expected a real one");
-  const bool local = settings.neighborhood->footprint.has_value();
+  const bool local = settings.plan->footprint.has_value();
   const at::Tensor rows = local ? query.permute({0, 2, 3, 1}) : split_heads(query, settings.heads);
   const at::Tensor product = (rows * scale).to(query.scalar_type());
   TORCH_CHECK(product.sym_sizes() == rows.sym_sizes(), "scale has shape ", scale.sym_sizes(),
               "; expected one number, or a shape that broadcasts to ", rows.sym_sizes());
-  return local ? product.permute({0, 3, 1, 2}) : join_heads(product, settings.neighborhood->out_grid);
+  return local ? product.permute({0, 3, 1, 2}) : join_heads(product, settings.plan->spec.out_grid);
 }
 
 // With one head, and nothing between the projections and the softmax, keys and values need no projection:
@@ -132,7 +132,7 @@ at::Tensor merged_layer(Projection query, const Projection& key, Projection valu
 
 at::Tensor attend_and_drop(const Qkv& projected, const AttentionSettings& settings) {
   const auto& [query, key, value] = projected;
-  const std::string& spec = settings.neighborhood->spec;
+  const std::string& spec = settings.plan->json;
   if (settings.dropout == 0)
     return std::get<0>(
         attention_operator(query, key, value, spec, settings.heads, settings.scale, 0, std::nullopt));
@@ -141,15 +141,15 @@ at::Tensor attend_and_drop(const Qkv& projected, const AttentionSettings& settin
                                                      settings.dropout, seed));
 }
 
-void check_fields(const Qkv& inputs, const Neighborhood& grids) {
-  check_field(inputs[0], "query", grids.out_grid.nlat(), grids.out_grid.nlon());
-  check_field(inputs[1], "key (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
-  check_field(inputs[2], "value (by default the query)", grids.in_grid.nlat(), grids.in_grid.nlon());
+void check_fields(const Qkv& inputs, const AttentionPlan& plan) {
+  check_field(inputs[0], "query", plan.spec.out_grid.nlat(), plan.spec.out_grid.nlon());
+  check_field(inputs[1], "key (by default the query)", plan.spec.in_grid.nlat(), plan.spec.in_grid.nlon());
+  check_field(inputs[2], "value (by default the query)", plan.spec.in_grid.nlat(), plan.spec.in_grid.nlon());
 }
 
 // An input that is not channels last is copied once, however often it is used.
-Qkv checked_inputs(const Qkv& inputs, const Neighborhood& grids) {
-  check_fields(inputs, grids);
+Qkv checked_inputs(const Qkv& inputs, const AttentionPlan& plan) {
+  check_fields(inputs, plan);
   return map_distinct(inputs, [](const at::Tensor& input) {
     return keeping_layout(input).contiguous(at::MemoryFormat::ChannelsLast);
   });
@@ -170,7 +170,7 @@ at::Tensor attention_layer_operator(at::TensorList inputs, at::TensorList weight
   TORCH_CHECK(inputs.size() == 3, "there are ", inputs.size(), " inputs; expected query, key and value");
   return attention_layer({inputs[0], inputs[1], inputs[2]},
                          listed_parameters(weights, biases, query_gain, key_gain, learned_scale),
-                         {shared_neighborhood(spec), heads, scale, dropout, std::nullopt});
+                         {attention_plan(spec), heads, scale, dropout, std::nullopt});
 }
 
 }  // namespace
@@ -188,8 +188,8 @@ AttentionParameters listed_parameters(at::TensorList weights, const c10::List<Op
 }
 
 at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings) {
-  check_fields(projected, *settings.neighborhood);
-  if (settings.neighborhood->footprint) return attend_and_drop(projected, settings);
+  check_fields(projected, *settings.plan);
+  if (settings.plan->footprint) return attend_and_drop(projected, settings);
   const auto [query, key, value] = keeping_layout(projected);
   if (settings.dropout > 0) return attend_and_drop({query, centred(key).rest, value}, settings);
   const CentredField keys = centred(key);
@@ -202,8 +202,8 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
                            AttentionSettings settings) {
   const auto [weights, biases, query_gain, key_gain, learned_scale] = keeping_layouts(parameters);
   TORCH_CHECK(settings.heads >= 1, "heads is ", settings.heads, "; expected at least 1");
-  const bool early = settings.neighborhood->early_scaling;
-  const Qkv inputs = checked_inputs(fields, *settings.neighborhood);
+  const bool early = settings.plan->early_scaling;
+  const Qkv inputs = checked_inputs(fields, *settings.plan);
 
   const at::Tensor raw_query =
       early && present(learned_scale) ? scaled(inputs[0], *learned_scale, settings) : inputs[0];
@@ -222,7 +222,7 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
 
   // Global attention's keys are centred before they are rounded to 16 bits: after their norm, or else before
   // their projection.
-  const bool global = !settings.neighborhood->footprint;
+  const bool global = !settings.plan->footprint;
   if (!present(key_gain) && present(biases[1])) {
     const at::Tensor zeros = *zeros_for_key_bias(biases[1], weights[1].sym_size(0));
     first[1].bias = global ? zeros : zeros + biases[1]->detach();  // it may be what centres them

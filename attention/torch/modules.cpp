@@ -1,48 +1,41 @@
 #include <discosphere/attention/attention.h>
 
+#include <discosphere/attention/description.h>
 #include <discosphere/attention/torch/layer.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/bridge/memory_layout.h>
-#include <discosphere/support/fork.h>
 #include <discosphere/support/require.h>
 #include <discosphere/support/warning.h>
-
-#include <cmath>
 
 namespace discosphere {
 namespace detail {
 namespace {
 
 template <class Options>
-std::shared_ptr<const Neighborhood> neighborhood_of(const Options& options, bool local,
-                                                    Convention convention) {
+std::shared_ptr<const AttentionPlan> plan_of(const Options& options, bool local, Convention convention) {
   check_dropout(options.dropout());
   check_scale(options.scale().value_or(1));
   if (local) {
     require(options.dropout() == 0, "dropout is ", options.dropout(),
             "; neighbourhood attention has none, so leave it at 0");
-    return local_neighborhood(options.in_grid(), options.out_grid(), options.cutoff(), convention);
+    return attention_plan(
+        AttentionSpec::local(options.in_grid(), options.out_grid(), options.cutoff(), convention));
   }
   require(!options.cutoff(), "cutoff is ", options.cutoff().value_or(0),
           "; global attention has none, so leave it out or use neighbourhood attention");
-  return global_neighborhood(options.in_grid(), options.out_grid(), convention);
+  return attention_plan({options.in_grid(), options.out_grid(), std::nullopt, convention});
 }
 
 at::Tensor attend_functional(const Qkv& projected, const AttentionFuncOptions& options, bool local) {
-  const auto neighborhood = neighborhood_of(options, local, kDefaultConvention);
-  if (const std::string warning = cutoff_warning(neighborhood->cutoff); !warning.empty()) {
-    neighborhood->attachments->get<bool>("warned", [&] {
-      warn(warning);
-      return std::make_shared<bool>();
-    });
-  }
+  const auto plan = plan_of(options, local, kDefaultConvention);
+  if (plan->is_first_to_warn()) warn(cutoff_warning(plan->spec.cutoff.value_or(0)));
   check_field(projected[0], "query", options.out_grid().nlat(), options.out_grid().nlon());
   check_field(projected[2], "value", options.in_grid().nlat(), options.in_grid().nlon());
   const int64_t width = projected[0].size(1);
   check_attention_widths(width, width, projected[2].size(1), options.num_heads());
-  const double scale = options.scale().value_or(neighborhood->default_scale(width, options.num_heads()));
-  const at::Tensor output = attend_projected(
-      projected, {neighborhood, options.num_heads(), scale, options.dropout(), std::nullopt});
+  const double scale = options.scale().value_or(plan->default_scale(width, options.num_heads()));
+  const at::Tensor output =
+      attend_projected(projected, {plan, options.num_heads(), scale, options.dropout(), std::nullopt});
   return laid_out(output, options.memory_format(), projected[0]);
 }
 
@@ -63,48 +56,35 @@ const char* changed_attention_option(const AttentionOptions& built, const Attent
 
 void AttentionCore::build(torch::nn::Module& module) {
   const int64_t in = options.in_channels();
-  const int64_t keys = options.k_channels().value_or(in);
-  const int64_t out = options.out_channels().value_or(in);
-  check_attention_widths(in, keys, out, options.num_heads());
-  const auto earlier = std::exchange(neighborhood_, neighborhood_of(options, local_, options.convention()));
-  if (neighborhood_ != earlier) warn(cutoff_warning(neighborhood_->cutoff));  // a clone does not warn again
+  check_attention_widths(in, options.k_channels().value_or(in), options.out_channels().value_or(in),
+                         options.num_heads());
+  const auto earlier = std::exchange(plan_, plan_of(options, local_, options.convention()));
+  if (plan_ != earlier) warn(cutoff_warning(resolved_cutoff()));  // a clone does not warn again
   fixed_.remember(options, changed_attention_option);
+  add_parameters(module);
+}
 
-  const auto parameter = [&](bool wanted, const char* name, at::IntArrayRef shape) {
-    return wanted ? module.register_parameter(name, torch::empty(shape)) : at::Tensor();
-  };
-  q_weights = parameter(true, "q_weights", {keys, in, 1, 1});
-  k_weights = parameter(true, "k_weights", {keys, in, 1, 1});
-  v_weights = parameter(true, "v_weights", {out, in, 1, 1});
-  proj_weights = parameter(true, "proj_weights", {out, out, 1, 1});
-  q_bias = parameter(options.bias(), "q_bias", {keys});
-  k_bias = parameter(options.bias(), "k_bias", {keys});
-  v_bias = parameter(options.bias(), "v_bias", {out});
-  proj_bias = parameter(options.bias(), "proj_bias", {out});
-  q_norm_weights = parameter(options.qk_norm(), "q_norm_weights", {keys / options.num_heads()});
-  k_norm_weights = parameter(options.qk_norm(), "k_norm_weights", {keys / options.num_heads()});
-  scale = parameter(options.learn_scale(), "scale", {});
-  reset_parameters();
+std::map<std::string, at::Tensor*> AttentionCore::parameter_members() {
+  return {{"q_weights", &q_weights},
+          {"k_weights", &k_weights},
+          {"v_weights", &v_weights},
+          {"proj_weights", &proj_weights},
+          {"q_bias", &q_bias},
+          {"k_bias", &k_bias},
+          {"v_bias", &v_bias},
+          {"proj_bias", &proj_bias},
+          {"q_norm_weights", &q_norm_weights},
+          {"k_norm_weights", &k_norm_weights},
+          {"scale", &scale}};
 }
 
 double AttentionCore::initial_scale() const {
-  return options.scale().value_or(neighborhood_->default_scale(q_weights.size(0), options.num_heads()));
+  const AttentionOptions& built = fixed_.built();
+  const int64_t keys = built.k_channels().value_or(built.in_channels());
+  return options.scale().value_or(plan_->default_scale(keys, options.num_heads()));
 }
 
-double AttentionCore::resolved_cutoff() const { return neighborhood_->cutoff; }
-
-void AttentionCore::reset_parameters() {
-  const at::NoGradGuard no_grad;
-  const NoFork no_fork;  // LibTorch locks its generator to draw
-  for (const at::Tensor& weight : {q_weights, k_weights, v_weights, proj_weights}) {
-    const double bound = std::sqrt(6 / static_cast<double>(weight.size(0) + weight.size(1)));  // Xavier
-    weight.uniform_(-bound, bound);
-  }
-  for (const at::Tensor& offset : {q_bias, k_bias, v_bias, proj_bias, q_norm_weights, k_norm_weights}) {
-    if (offset.defined()) offset.zero_();
-  }
-  if (scale.defined()) scale.fill_(initial_scale());
-}
+double AttentionCore::resolved_cutoff() const { return plan_->spec.cutoff.value_or(0); }
 
 AttentionParameters AttentionCore::parameter_set() const {
   return {{q_weights, k_weights, v_weights, proj_weights},
@@ -116,8 +96,8 @@ AttentionParameters AttentionCore::parameter_set() const {
 
 AttentionSettings AttentionCore::settings(bool training) const {
   fixed_.check(options);
-  return {neighborhood_, options.num_heads(), scale.defined() ? 1 : initial_scale(),
-          training ? options.dropout() : 0, std::nullopt};
+  return {plan_, options.num_heads(), scale.defined() ? 1 : initial_scale(), training ? options.dropout() : 0,
+          std::nullopt};
 }
 
 at::Tensor AttentionCore::attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -128,24 +108,27 @@ at::Tensor AttentionCore::attend(const at::Tensor& query, const at::Tensor& key,
 }
 
 LayerDescription AttentionCore::description() const {
-  LayerDescription layer{neighborhood_->spec,
-                         {{"in_channels", options.in_channels()},
-                          {"k_channels", k_weights.size(0)},
-                          {"out_channels", v_weights.size(0)},
-                          {"num_heads", options.num_heads()},
-                          {"use_qknorm", options.qk_norm()},
-                          {"bias", options.bias()}}};
-  if (!scale.defined()) layer.numbers["scale"] = initial_scale();
-  if (!scale.defined() && !options.scale()) layer.defaults.emplace_back("scale");
-  if (!options.cutoff()) layer.defaults.emplace_back("cutoff");
-  return layer;
+  const AttentionOptions& built = fixed_.built();
+  std::vector<std::string> defaults;
+  if (!built.learn_scale() && !options.scale()) defaults.emplace_back("scale");
+  if (!built.cutoff()) defaults.emplace_back("cutoff");
+  const int64_t in = built.in_channels();
+  return describe_attention(plan_,
+                            {.in_channels = in,
+                             .k_channels = built.k_channels().value_or(in),
+                             .out_channels = built.out_channels().value_or(in),
+                             .heads = options.num_heads(),
+                             .bias = built.bias(),
+                             .qk_norm = built.qk_norm(),
+                             .learns_scale = built.learn_scale(),
+                             .scale = {initial_scale()}},
+                            defaults);
 }
 
-void AttentionCore::switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& /*stencil*/) {
+void AttentionCore::switch_to(const std::shared_ptr<const Plan>& plan) {
   options.scale(initial_scale());
-  neighborhood_ = shared_neighborhood(spec);
-  options.convention(neighborhood_->convention);
-  if (local_) options.cutoff(neighborhood_->cutoff);
+  plan_ = std::static_pointer_cast<const AttentionPlan>(plan);
+  options.convention(plan_->spec.convention).cutoff(plan_->spec.cutoff);
   fixed_.remember(options, changed_attention_option);
 }
 

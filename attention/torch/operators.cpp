@@ -45,8 +45,8 @@ Qkv widened(const Qkv& fields) {
 }
 
 AttentionInputs kernel_inputs(const Qkv& inputs, const AttentionSettings& settings) {
-  return {settings.neighborhood.get(), settings.heads,      settings.scale,
-          field_of(inputs[0]),         field_of(inputs[1]), field_of(inputs[2])};
+  return {settings.plan.get(), settings.heads,      settings.scale,
+          field_of(inputs[0]), field_of(inputs[1]), field_of(inputs[2])};
 }
 
 TensorPair attend_locally(const Qkv& inputs, const AttentionSettings& settings) {
@@ -72,7 +72,7 @@ TensorPair attention_cpu(const at::Tensor& query, const at::Tensor& key, const a
   const Qkv inputs{query, key, value};
   const AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, seed);
   if (query.numel() == 0) return empty_results(inputs, heads);
-  const auto fused = settings.neighborhood->footprint ? attend_locally : attend_globally;
+  const auto fused = settings.plan->footprint ? attend_locally : attend_globally;
   const auto [output, log_sum] =
       dropout > 0 ? attend_in_blocks(widened(inputs), settings) : fused(widened(inputs), settings);
   return {as_field(output, query.scalar_type()), widened(log_sum)};
@@ -94,7 +94,7 @@ TensorTriple attention_backward_cpu(const at::Tensor& grad_output, at::TensorLis
   if (grad_output.numel() == 0)
     return as_results(empty_gradients(inputs, value_is_key(saved)), saved, grad_output.scalar_type());
   const at::ScalarType type = grad_output.scalar_type();
-  if (settings.neighborhood->footprint)
+  if (settings.plan->footprint)
     return as_results(local_gradients(widened(grad_output), widened(inputs), settings, value_is_key(saved)),
                       saved, type);
   if (dropout > 0 || has_large_scores(saved.back(), type).item<bool>())

@@ -1,4 +1,4 @@
-// The registered operators of attention, called through the dispatcher. `spec` names a Neighborhood, which
+// The registered operators of attention, called through the dispatcher. `spec` names an AttentionPlan, which
 // may be the whole sphere.
 #pragma once
 

@@ -13,13 +13,13 @@ constexpr int64_t kHashed = -1;  // in place of an offset
 }  // namespace
 
 int64_t queries_per_piece(const AttentionSettings& settings) {
-  return settings.max_weights_per_launch / settings.heads / size_of(settings.neighborhood->in_grid).points();
+  return settings.max_weights_per_launch / settings.heads / size_of(settings.plan->spec.in_grid).points();
 }
 
 std::vector<c10::SymInt> random_state_shape(const at::Tensor& query, const AttentionSettings& settings) {
   const int64_t step = queries_per_piece(settings);
-  return {query.sym_size(0),
-          step == 0 ? 1 : ceil_div(size_of(settings.neighborhood->out_grid).points(), step), 2};
+  return {query.sym_size(0), step == 0 ? 1 : ceil_div(size_of(settings.plan->spec.out_grid).points(), step),
+          2};
 }
 
 at::Tensor empty_random_state(const at::Tensor& query, const AttentionSettings& settings) {
@@ -57,7 +57,7 @@ at::Tensor recover_kept_weights(const Qkv& inputs, const AttentionSettings& sett
                                       output.zero_(), log_sum.zero_()};
   // These scores cancel the points' areas, which could underflow in float16.
   split_heads(saved[0], heads).select(3, 0).fill_(-1);
-  split_heads(saved[1], heads).select(3, 0).copy_(log_weights(settings.neighborhood->in_grid, at::kFloat)[0]);
+  split_heads(saved[1], heads).select(3, 0).copy_(log_weights(settings.plan->spec.in_grid, at::kFloat)[0]);
 
   const int64_t width = inputs[2].size(1) / heads;
   std::vector<at::Tensor> rows;
@@ -66,7 +66,7 @@ at::Tensor recover_kept_weights(const Qkv& inputs, const AttentionSettings& sett
     const at::Tensor grad = zeros_like(output);
     split_heads(grad, heads).narrow(2, block.first_query + first, count).diagonal(0, 2, 3).fill_(1);
     const at::Tensor of_value = std::get<2>(attention_backward_operator(
-        grad, saved, settings.neighborhood->spec, heads, /*scale=*/1, settings.dropout, settings.seed));
+        grad, saved, settings.plan->json, heads, /*scale=*/1, settings.dropout, settings.seed));
     rows.push_back(split_heads(of_value, heads).narrow(3, 0, count).mT().ne(0));
   }
   return at::cat(rows, 2).to(at::kFloat);

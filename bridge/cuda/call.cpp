@@ -15,18 +15,11 @@ namespace {
 std::atomic<bool> scalar_atomics_forced{false};
 std::atomic<bool> process_is_ending{false};
 
-struct Entry {
-  TableMemory memory;
-  std::shared_ptr<void> table;
-  // A CUDA graph may be replayed at any time, so memory that one has captured is never freed.
-  std::atomic<bool> captured{false};
-};
-
-// The caches of tables are static, and may be destroyed after CUDA has shut down.
-std::shared_ptr<Entry> new_entry(c10::Device device) {
+// A static module may be destroyed after CUDA has shut down.
+std::shared_ptr<TableMemory> new_table_memory(c10::Device device) {
   [[maybe_unused]] static const int registered = std::atexit([] { process_is_ending = true; });
-  return {new Entry{TableMemory(device), nullptr}, [](Entry* entry) {
-            if (!entry->captured && !process_is_ending) delete entry;
+  return {new TableMemory(device), [](TableMemory* memory) {
+            if (!memory->captured && !process_is_ending) delete memory;
           }};
 }
 
@@ -46,40 +39,29 @@ Call::Call(const at::Tensor& tensor)
   gpu_.allow_vector_atomics = !scalar_atomics_forced;
 }
 
-const void* Call::find_table(Attachments& owner, const std::string& key,
-                             const std::function<std::shared_ptr<void>(TableMemory&)>& make) const {
-  const bool capturing = is_capturing_graph(device_);
-  auto& entry = owner.get<Entry>("gpu " + std::to_string(gpu_.index) + ' ' + key, [&] {
-    TORCH_CHECK(
-        !capturing,
-        "a layer was first called during CUDA graph capture, when it cannot upload its tables; run it "
-        "once beforehand, forward and backward, with the same types and settings");
-    std::shared_ptr<Entry> fresh = new_entry(device_);
-    // torch.compile warms a graph up with this thread's allocations in the graph's own pool, where nothing
-    // may stay.
-    std::async(std::launch::async, [&] {
-      const c10::DeviceGuard guard(device_);
-      fresh->table = make(fresh->memory);
-      wait_for_stream(device_);  // any stream may use the table from now on
-    }).get();
-    for (const at::Tensor& tensor : fresh->memory.tensors()) owner.bytes += tensor.nbytes();
-    return fresh;
-  });
-  if (capturing) {
-    entry.captured = true;
-  } else {
-    for (const at::Tensor& tensor : entry.memory.tensors()) record_use(tensor);
-  }
-  return entry.table.get();
+std::shared_ptr<TableMemory> Call::upload(const Plan& owner,
+                                          const std::function<void(TableMemory&)>& fill) const {
+  TORCH_CHECK(!is_capturing_graph(device_),
+              "a layer was first called during CUDA graph capture, when it cannot upload its tables; run it "
+              "once beforehand, forward and backward, with the same types and settings");
+  std::shared_ptr<TableMemory> memory = new_table_memory(device_);
+  // torch.compile warms a graph up with this thread's allocations in the graph's own pool, where nothing may
+  // stay.
+  std::async(std::launch::async, [&] {
+    const c10::DeviceGuard guard(device_);
+    fill(*memory);
+    wait_for_stream(device_);  // any stream may use the table from now on
+  }).get();
+  for (const at::Tensor& tensor : memory->tensors()) owner.count_bytes(tensor.nbytes());
+  return memory;
 }
 
-std::string key_of(std::span<const int64_t> rings) {
-  std::string key = "[";
-  for (size_t i = 0; i < rings.size(); ++i) {
-    if (i == 0 || rings[i - 1] + 1 != rings[i]) key += ' ' + std::to_string(rings[i]);
-    if (i + 1 == rings.size() || rings[i] + 1 != rings[i + 1]) key += '-' + std::to_string(rings[i]);
+void Call::use(TableMemory& memory) const {
+  if (is_capturing_graph(device_)) {
+    memory.captured = true;
+  } else {
+    for (const at::Tensor& tensor : memory.tensors()) record_use(tensor);
   }
-  return key + ']';
 }
 
 std::vector<Tiling> upload_tilings(TableMemory& memory, const Footprint& footprint,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <discosphere/basis/cuda/tiling.h>
+#include <discosphere/basis/plan.h>
 #include <discosphere/bridge/tensors.h>
-#include <discosphere/support/attachments.h>
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/DeviceGuard.h>
@@ -29,12 +29,25 @@ class TableMemory {
     return static_cast<const T*>(upload_bytes(std::as_bytes(std::span(items))));
   }
 
+  // A CUDA graph may be replayed at any time, so memory that one has captured is never freed.
+  std::atomic<bool> captured{false};
+
  private:
   const void* upload_bytes(std::span<const std::byte> bytes);
 
   c10::Device device_;
   std::vector<at::Tensor> tensors_;
 };
+
+template <class Table>
+struct Uploaded {
+  std::shared_ptr<TableMemory> memory;
+  Table table;  // points into it
+};
+
+// One table for each device and key.
+template <class Key, class Table>
+using DeviceTable = Memo<std::pair<int, Key>, Uploaded<Table>>;
 
 // Makes the tensor's device current, and keeps autocast and autograd away from the operations inside.
 class Call {
@@ -44,18 +57,24 @@ class Call {
   const Gpu& gpu() const { return gpu_; }
   Gpu& gpu() { return gpu_; }
 
-  // What `make` returned the first time that this key was asked for on this device. Only that first time
-  // waits for the device.
-  template <class Make>
-  const auto& table(Attachments& owner, const std::string& key, const Make& make) const {
-    using Table = std::invoke_result_t<Make, TableMemory&>;
-    return *static_cast<const Table*>(
-        find_table(owner, key, [&](TableMemory& memory) { return std::make_shared<Table>(make(memory)); }));
+  // One of the plan's gpu_tables: what make(memory) returned the first time that this key was asked for on
+  // this device. Only that first time waits for the device.
+  template <class AnyPlan, class Tables, class Key, class Table, class Make>
+  const Table& table(const AnyPlan& plan, DeviceTable<Key, Table> Tables::* member,
+                     const std::type_identity_t<Key>& key, const Make& make) const {
+    const Tables& tables = plan.gpu_tables.get([] { return Tables(); });
+    const Uploaded<Table>& uploaded = (tables.*member).get({gpu_.index, key}, [&] {
+      Uploaded<Table> fresh{};
+      fresh.memory = upload(plan, [&](TableMemory& memory) { fresh.table = make(memory); });
+      return fresh;
+    });
+    use(*uploaded.memory);
+    return uploaded.table;
   }
 
  private:
-  const void* find_table(Attachments& owner, const std::string& key,
-                         const std::function<std::shared_ptr<void>(TableMemory&)>& make) const;
+  std::shared_ptr<TableMemory> upload(const Plan& owner, const std::function<void(TableMemory&)>& fill) const;
+  void use(TableMemory& memory) const;
 
   c10::Device device_;
   c10::DeviceGuard device_guard_;
@@ -63,9 +82,6 @@ class Call {
   at::AutoDispatchBelowADInplaceOrView below_autograd_;
   Gpu gpu_;
 };
-
-// Part of a table's key that stands for a sorted list of rings.
-std::string key_of(std::span<const int64_t> rings);
 
 // One tiling per band.
 std::vector<Tiling> upload_tilings(TableMemory& memory, const Footprint& footprint,

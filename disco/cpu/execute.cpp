@@ -7,9 +7,10 @@ namespace {
 
 Pass pass_over(const ConvLayer& layer, bool adjoint, ConstField source, int64_t target_channels) {
   Pass pass;
+  pass.plan = &layer.plan;
   pass.stencil = &layer.stencil;
   pass.adjoint = adjoint;
-  pass.keeps_signs = layer.plan.keeps_signs;
+  pass.keeps_signs = layer.schedule.keeps_signs;
   pass.mixing = {layer.groups, source.channels / layer.groups, target_channels / layer.groups};
   pass.source = source;
   return pass;
@@ -21,19 +22,19 @@ void convolve_directly(const Pass& pass, DirectKernel kernel, const RingList& ri
     (kernel == DirectKernel::Tiled ? convolve_tiled : convolve_folded)(pass, rings, executor);
 }
 
-// The plan's own direct kernel was not chosen for its spectral rings.
+// The schedule's own direct kernel was not chosen for its spectral rings.
 DirectKernel kernel_for_all_rings(const Pass& pass) {
   const auto [groups, sources, targets] = pass.mixing;
   const Mixing forward = pass.adjoint ? Mixing{groups, targets, sources} : pass.mixing;
-  return plan_for(*pass.stencil, forward, Algorithm::Direct).direct_kernel;
+  return pass.plan->schedule(forward, Algorithm::Direct).direct_kernel;
 }
 
-void execute(const Pass& pass, const Plan& plan, const Executor& executor) {
-  const RingSplit& rings = pass.adjoint ? plan.adjoint : plan.forward;
-  convolve_directly(pass, plan.direct_kernel, rings.direct, executor);
+void execute(const Pass& pass, const Schedule& schedule, const Executor& executor) {
+  const RingSplit& rings = pass.adjoint ? schedule.adjoint : schedule.forward;
+  convolve_directly(pass, schedule.direct_kernel, rings.direct, executor);
   if (rings.spectral.empty()) return;
   const std::vector<RingList> near_bad_values =
-      convolve_spectral(pass, plan.mixing_side, rings.spectral, executor);
+      convolve_spectral(pass, schedule.mixing_side, rings.spectral, executor);
   for (int64_t sample = 0; sample < pass.source.batch; ++sample) {
     if (near_bad_values[sample].empty()) continue;
     Pass rest = pass;
@@ -52,7 +53,7 @@ void conv_forward(const ConvLayer& layer, ConstField input, const void* weight, 
   pass.target = output;
   pass.weight = weight;
   pass.bias = bias;
-  execute(pass, layer.plan, executor);
+  execute(pass, layer.schedule, executor);
 }
 
 void conv_backward(const ConvLayer& layer, ConstField grad_output, const ConvGradients& gradients,
@@ -63,7 +64,7 @@ void conv_backward(const ConvLayer& layer, ConstField grad_output, const ConvGra
   pass.weight = gradients.weight;
   pass.layer_input = gradients.input;
   pass.gradient = gradients.grad_weight;
-  execute(pass, layer.plan, executor);
+  execute(pass, layer.schedule, executor);
 }
 
 }  // namespace discosphere::detail

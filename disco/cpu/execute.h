@@ -1,15 +1,9 @@
 // A convolution and its gradients on plain views: turns a layer into passes and hands them to kernels.
 #pragma once
 
-#include <discosphere/disco/schedule.h>
+#include <discosphere/disco/plan.h>
 
 namespace discosphere::detail {
-
-struct ConvLayer {
-  const Stencil& stencil;
-  int64_t groups;
-  const Plan& plan;
-};
 
 // Weights, bias and their gradients are dense and have the type of the sums. `bias` may be null.
 void conv_forward(const ConvLayer& layer, ConstField input, const void* weight, const void* bias,

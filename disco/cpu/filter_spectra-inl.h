@@ -7,12 +7,9 @@
 #endif
 
 #include <discosphere/disco/cpu/ring_transform-inl.h>
-#include <discosphere/disco/symmetry.h>
-#include <discosphere/support/fork.h>
+#include <discosphere/disco/cpu/spectra_store.h>
+#include <discosphere/disco/plan.h>
 #include <discosphere/support/interrupt.h>
-#include <discosphere/support/require.h>
-
-#include <hwy/aligned_allocator.h>
 
 #include <mutex>
 #include <optional>
@@ -27,34 +24,30 @@ struct Term {
   int64_t offset;   // of its channel 0 in the filtered field's spectra
 };
 
-// Built ring by ring as passes ask for them, and kept with the stencil.
+// Built ring by ring as passes ask for them, and kept by the plan.
 template <class T>
 class FilterSpectra {
  public:
-  // `footprint` is the stencil's own, and has the mixed grid as its target.
-  static FilterSpectra& of(const Stencil& stencil, const Footprint& footprint) {
-    const std::string key =
-        concat("spectra ", HWY_TARGET, ' ', sizeof(T), ' ', &footprint == &stencil.adjoint);
-    return stencil.attachments->get<FilterSpectra>(
-        key, [&] { return std::make_shared<FilterSpectra>(stencil, footprint); });
-  }
-
-  FilterSpectra(const Stencil& stencil, const Footprint& footprint)
-      : stencil_(stencil),
-        footprint_(footprint),
-        symmetry_(symmetry_of(stencil)),
-        mixed_(footprint.target()),
-        aliases_(footprint.shift()),
+  // The mixed grid is the target of the plan's forward or adjoint footprint.
+  FilterSpectra(const ConvPlan& plan, bool adjoint)
+      : plan_(plan),
+        stencil_(plan.stencil()),
+        footprint_(adjoint ? stencil_.adjoint : stencil_.forward),
+        symmetry_(plan.symmetry()),
+        mixed_(footprint_.target()),
+        aliases_(footprint_.shift()),
         blocks_(mode_blocks<T>(mixed_.nlon)),
         term_size_(std::ssize(symmetry_.components) * kBlockModes<T>),
-        rings_(mixed_.nlat) {}
+        store_(plan.cpu_spectra.get({HWY_TARGET, sizeof(T), adjoint}, [&] {
+          return SpectraStore{{}, decltype(SpectraStore::rings)(mixed_.nlat)};
+        })) {}
 
   // A few rings at a time, since an interrupt may be heard only while the lock is open.
   void prepare(Range mixed_rings, const Executor& executor) {
     constexpr int64_t kRingsPerWorker = 2;
     std::optional<RingTransform<T>> transform;
     for (;; check_interrupt()) {
-      const std::scoped_lock lock(mutex_);
+      const std::scoped_lock lock(store_.mutex);
       const std::vector<int64_t> missing = missing_among(mixed_rings);
       if (missing.empty()) return;
       if (!transform) transform.emplace(footprint_.circle(), mixed_.nlon, aliases_);
@@ -72,8 +65,9 @@ class FilterSpectra {
 
   const T* filter(int64_t ring, int64_t block, int64_t arc, int64_t alias) const {
     const int64_t arcs = std::ssize(footprint_.arcs(ring));
-    return &rings_[stored_as(
-        ring)][((block * arcs + (mirrored(ring) ? arcs - 1 - arc : arc)) * aliases_ + alias) * term_size_];
+    const T* const spectra = reinterpret_cast<const T*>(store_.rings[stored_as(ring)].get());
+    return &spectra[((block * arcs + (mirrored(ring) ? arcs - 1 - arc : arc)) * aliases_ + alias) *
+                    term_size_];
   }
 
  private:
@@ -86,7 +80,7 @@ class FilterSpectra {
     std::vector<int64_t> missing;
     for (int64_t ring = mixed_rings.begin; ring < mixed_rings.end; ++ring) {
       const bool listed = mirrored(ring) && stored_as(ring) >= mixed_rings.begin;
-      if (!listed && !rings_[stored_as(ring)] && !footprint_.arcs(ring).empty())
+      if (!listed && !store_.rings[stored_as(ring)] && !footprint_.arcs(ring).empty())
         missing.push_back(stored_as(ring));
     }
     return missing;
@@ -98,8 +92,9 @@ class FilterSpectra {
     const int64_t size = stencil_.basis_size;
     const int64_t circle = footprint_.circle();
     const int64_t count = blocks_ * std::ssize(arcs) * aliases_ * term_size_;
-    auto spectra = hwy::AllocateAligned<T>(count);
-    if (!spectra) throw std::bad_alloc();
+    auto memory = hwy::AllocateAligned<uint8_t>(count * sizeof(T));
+    if (!memory) throw std::bad_alloc();
+    T* const spectra = reinterpret_cast<T*>(memory.get());
 
     const Scratch<T> samples(circle * size);
     const Scratch<T> modes(blocks_ * aliases_ * size * kModeRow<T>);
@@ -129,8 +124,8 @@ class FilterSpectra {
                         &spectra[((block * std::ssize(arcs) + i) * aliases_ + row % aliases_) * term_size_]);
       }
     }
-    rings_[ring] = std::move(spectra);
-    stencil_.attachments->bytes += count * sizeof(T);
+    store_.rings[ring] = std::move(memory);
+    plan_.count_bytes(count * sizeof(T));
   }
 
   // H is the conjugate of what the transform gives. The samples already carry 2/L, which is twice too much
@@ -145,6 +140,7 @@ class FilterSpectra {
     }
   }
 
+  const ConvPlan& plan_;
   const Stencil& stencil_;
   const Footprint& footprint_;
   const Symmetry& symmetry_;
@@ -152,8 +148,7 @@ class FilterSpectra {
   int64_t aliases_;
   int64_t blocks_;
   int64_t term_size_;
-  ForkSafeMutex mutex_;
-  std::vector<hwy::AlignedFreeUniquePtr<T[]>> rings_;  // each [block][arc][alias][component][mode]
+  SpectraStore& store_;
 };
 
 // A register tile holds this many components of one channel.

@@ -1,7 +1,7 @@
 // The CPU kernels of convolution. Each carries out a pass for the listed target rings.
 #pragma once
 
-#include <discosphere/disco/pass.h>
+#include <discosphere/disco/plan.h>
 
 namespace discosphere::detail {
 

@@ -87,7 +87,7 @@ class SpectralPass {
       : pass_(pass),
         gathers_((mixing_side == Side::Input) == pass.adjoint),
         footprint_(mixing_side == Side::Input ? pass.stencil->adjoint : pass.stencil->forward),
-        filters_(FilterSpectra<T>::of(*pass.stencil, footprint_)),
+        filters_(*pass.plan, /*adjoint=*/mixing_side == Side::Input),
         basis_size_(pass.stencil->basis_size),
         blocks_(mode_blocks<T>(footprint_.target().nlon)),
         mixed_channels_(gathers_ ? pass.mixing.targets : pass.mixing.sources),
@@ -344,7 +344,7 @@ class SpectralPass {
   const Pass& pass_;
   bool gathers_;                // the mixed grid is the target
   const Footprint& footprint_;  // has the mixed grid as its target
-  FilterSpectra<T>& filters_;
+  FilterSpectra<T> filters_;
   int64_t basis_size_;
   int64_t blocks_;
   int64_t mixed_channels_;     // channels per group on the mixed grid

@@ -31,7 +31,7 @@ class TiledPass {
         padded_targets_(input_panels_.padded_columns()),
         matrices_(pass, block_channels_),
         packed_size_(matrices_.size(basis_size_)),
-        reduced_(reduced_rings(*pass.stencil, pass.adjoint, pass.keeps_signs)),
+        reduced_(pass.plan->reduced_rings(pass.adjoint, pass.keeps_signs)),
         weights_(pass.target ? packed_size_ : 0) {}
 
   void run(const Executor& executor) {

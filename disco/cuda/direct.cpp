@@ -2,6 +2,7 @@
 #include <discosphere/disco/cuda/passes.h>
 
 #include <discosphere/bridge/cuda/padding.h>
+#include <discosphere/disco/cuda/tables.h>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
@@ -9,8 +10,9 @@
 namespace discosphere::detail::gpu {
 namespace {
 
-const void* stencil_values(const Call& call, const Stencil& stencil, at::ScalarType type) {
-  return call.table(*stencil.attachments, concat("values ", type), [&](TableMemory& memory) {
+const void* stencil_values(const Call& call, const ConvLayer& layer, at::ScalarType type) {
+  const Stencil& stencil = layer.stencil;
+  return call.table(layer.plan, &ConvTables::values, type, [&](TableMemory& memory) {
     const FunctionChunks chunks = FunctionChunks::of(stencil.basis_size);
     const at::Tensor table = at::zeros({stencil.forward.taps(), chunks.row_size()}, at::kDouble);
     auto* const values = table.mutable_data_ptr<double>();
@@ -38,14 +40,15 @@ RingList rings_reaching(const Footprint& forward, const RingList& input_rings) {
 // A point that lies in no disk gathers zeros, which would not cancel a NaN in the layer's input there.
 at::Tensor input_in_disks(const Call& call, const TensorPass& pass) {
   const Stencil& stencil = pass.layer.stencil;
-  const at::Tensor& unreached = call.table(*stencil.attachments, "unreached", [&](TableMemory& memory) {
-    const auto [nlat, nlon] = stencil.adjoint.target();
-    const int64_t phases = stencil.adjoint.phases();
-    const at::Tensor flags = at::empty({nlat, phases}, at::kBool);
-    for (int64_t i = 0; i < flags.numel(); ++i)
-      flags.mutable_data_ptr<bool>()[i] = !stencil.adjoint.has_taps(i / phases, i % phases);
-    return flags.any().item<bool>() ? memory.keep(flags.repeat({1, nlon / phases})) : at::Tensor();
-  });
+  const at::Tensor& unreached =
+      call.table(pass.layer.plan, &ConvTables::unreached, {}, [&](TableMemory& memory) {
+        const auto [nlat, nlon] = stencil.adjoint.target();
+        const int64_t phases = stencil.adjoint.phases();
+        const at::Tensor flags = at::empty({nlat, phases}, at::kBool);
+        for (int64_t i = 0; i < flags.numel(); ++i)
+          flags.mutable_data_ptr<bool>()[i] = !stencil.adjoint.has_taps(i / phases, i % phases);
+        return flags.any().item<bool>() ? memory.keep(flags.repeat({1, nlon / phases})) : at::Tensor();
+      });
   return unreached.defined() ? pass.layer_input.clone().masked_fill_(unreached, 0) : pass.layer_input;
 }
 
@@ -89,8 +92,7 @@ class Bands {
     const bool whole = tilings[0].rings.size() == grid.nlat;
     const int64_t samples = whole ? std::clamp<int64_t>(mixer_.band_rows() / grid.points(), 1, batch) : 1;
     const at::Tensor matrix = mixer_.empty_matrix(samples * band_rings() * grid.nlon);
-    const void* const values =
-        stencil_values(call_, pass_.layer.stencil, sum_type(pass_.source.scalar_type()));
+    const void* const values = stencil_values(call_, pass_.layer, sum_type(pass_.source.scalar_type()));
     for (int64_t sample = 0; sample < batch; sample += samples) {
       for (const Tiling& tiling : tilings) {
         const StencilBand band{
@@ -142,9 +144,9 @@ class Bands {
     const RingList& rings = pass_.target_rings().direct;
     const TileOptions options =
         stencil_tile_options(mixer_.columns(), element_of(pass_.source), band_rings());
-    const std::string key = concat("tilings ", pass_.adjoint, mixing_side_ == Side::Output, ' ',
-                                   options.thread_groups, ' ', options.band_rings, key_of(rings));
-    return call_.table(*pass_.layer.stencil.attachments, key, [&](TableMemory& memory) {
+    const ConvTables::BandsKey key{pass_.adjoint, mixing_side_, options.thread_groups, options.band_rings,
+                                   rings};
+    return call_.table(pass_.layer.plan, &ConvTables::bands, key, [&](TableMemory& memory) {
       return upload_tilings(
           memory, footprint_,
           mixing_side_ == pass_.target_side()
@@ -204,8 +206,8 @@ void add_bad_terms(const Call& call, const TensorPass& pass, const MarkedField& 
                    const MarkedField& layer_input) {
   const Stencil& stencil = pass.layer.stencil;
   const RingList& rings = pass.target_rings().spectral;
-  const Tiling& tiling = call.table(
-      *stencil.attachments, concat("whole rings ", pass.adjoint, key_of(rings)), [&](TableMemory& memory) {
+  const Tiling& tiling =
+      call.table(pass.layer.plan, &ConvTables::whole_rings, {pass.adjoint, rings}, [&](TableMemory& memory) {
         const Footprint& footprint = pass.adjoint ? stencil.adjoint : stencil.forward;
         const auto [nlat, nlon] = footprint.target();
         TilingTables tables =
@@ -215,7 +217,7 @@ void add_bad_terms(const Call& call, const TensorPass& pass, const MarkedField& 
       });
   const MixerShape shape = pass.shape_from(pass.target_side(), stencil.basis_size);
   const BadValuePass terms{.tiling = tiling,
-                           .table = stencil_values(call, stencil, sum_type(pass.source.scalar_type())),
+                           .table = stencil_values(call, pass.layer, sum_type(pass.source.scalar_type())),
                            .functions = shape.functions,
                            .groups = shape.groups,
                            .sources = shape.filtered_channels,

@@ -12,10 +12,10 @@ namespace {
 // about this many multiply-adds of the direct form.
 constexpr double kSpectralOverhead = 2e9;
 
-ConvLayer layer_of(const Stencil& stencil, const at::Tensor& weight, int64_t groups,
+ConvLayer layer_of(const ConvPlan& plan, const at::Tensor& weight, int64_t groups,
                    std::string_view algorithm) {
   const Mixing mixing = checked_mixing(weight.size(1) * groups, weight.size(0), groups);
-  return {stencil, groups, choose_plan(stencil, mixing, algorithm_named(algorithm))};
+  return {plan, groups, choose_schedule(plan, mixing, algorithm_named(algorithm))};
 }
 
 at::Tensor conv_gpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
@@ -24,8 +24,8 @@ at::Tensor conv_gpu(const at::Tensor& input, const at::Tensor& weight, const Opt
   at::Tensor output = conv_meta(input, weight, bias, spec, table, groups, algorithm);
   if (output.numel() == 0) return output;
   const Call call(input);
-  const auto stencil = stencil_of(spec, table);
-  TensorPass pass(layer_of(*stencil, weight, groups, algorithm), /*is_adjoint=*/false, as_field(input));
+  const auto plan = conv_plan(spec, table);
+  TensorPass pass(layer_of(*plan, weight, groups, algorithm), /*is_adjoint=*/false, as_field(input));
   pass.target = output;
   pass.weight = weight;
   if (present(bias)) pass.bias = bias->contiguous();
@@ -43,8 +43,8 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_outp
   if (grad_output.numel() == 0 || (!present(input) && !present(weight)))
     return {grad_input, grad_weight.zero_()};
   const Call call(grad_output);
-  const auto stencil = stencil_of(spec, table);
-  TensorPass pass(layer_of(*stencil, present(weight) ? *weight : grad_weight, groups, algorithm),
+  const auto plan = conv_plan(spec, table);
+  TensorPass pass(layer_of(*plan, present(weight) ? *weight : grad_weight, groups, algorithm),
                   /*is_adjoint=*/true, as_field(grad_output));
   if (present(weight)) {
     pass.target = grad_input;
@@ -60,17 +60,18 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_outp
 
 }  // namespace
 
-const Plan& choose_plan(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm) {
-  const Plan& plan = plan_for(stencil, mixing, algorithm);
-  if (algorithm != Algorithm::Auto) return plan;
+const Schedule& choose_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm) {
+  const Schedule& schedule = plan.schedule(mixing, algorithm);
+  if (algorithm != Algorithm::Auto) return schedule;
+  const Stencil& stencil = plan.stencil();
   const Footprint& footprint = stencil.forward;
   int64_t taps = 0;
-  for (const int64_t ring : plan.forward.spectral) taps += footprint.ring_taps(ring);
+  for (const int64_t ring : schedule.forward.spectral) taps += footprint.ring_taps(ring);
   const int64_t periods = footprint.target().nlon / footprint.phases();
   const double products =
       static_cast<double>(taps * periods) *
       static_cast<double>(stencil.basis_size * mixing.groups * std::max(mixing.sources, mixing.targets));
-  return products > kSpectralOverhead ? plan : plan_for(stencil, mixing, Algorithm::Direct);
+  return products > kSpectralOverhead ? schedule : plan.schedule(mixing, Algorithm::Direct);
 }
 
 void execute(const Call& call, const TensorPass& pass) {

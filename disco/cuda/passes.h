@@ -2,8 +2,8 @@
 #pragma once
 
 #include <discosphere/bridge/cuda/call.h>
-#include <discosphere/disco/cpu/execute.h>
 #include <discosphere/disco/cuda/mixer.h>
+#include <discosphere/disco/plan.h>
 
 namespace discosphere::detail::gpu {
 
@@ -25,7 +25,7 @@ struct TensorPass {
   at::Tensor gradient;
 
   Side target_side() const { return adjoint ? Side::Input : Side::Output; }
-  const RingSplit& target_rings() const { return adjoint ? layer.plan.adjoint : layer.plan.forward; }
+  const RingSplit& target_rings() const { return adjoint ? layer.schedule.adjoint : layer.schedule.forward; }
   const at::Tensor& parameters() const { return weight.defined() ? weight : gradient; }
 
   // A view of the weight or its gradient as a Mixer has them. Undefined stays undefined.
@@ -43,20 +43,20 @@ struct TensorPass {
   }
 };
 
-// The CPU's plan, unless "auto" gave it spectral rings that are too little work to repay their launches.
-const Plan& choose_plan(const Stencil& stencil, const Mixing& mixing, Algorithm algorithm);
+// The CPU's schedule, unless "auto" gave it spectral rings that are too little work to repay their launches.
+const Schedule& choose_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm);
 
-// The whole pass, by the layer's plan.
+// The whole pass, by the layer's schedule.
 void execute(const Call& call, const TensorPass& pass);
 
-// The plan's direct rings: gathers the source around each target point, then mixes.
+// The schedule's direct rings: gathers the source around each target point, then mixes.
 void convolve_gathering(const Call& call, const TensorPass& pass);
 
 // The same rings of an adjoint pass, mixing on the output grid: spreads the source there and scatters it with
 // atomics. It zeroes the target's other rings.
 void convolve_scattering(const Call& call, const TensorPass& pass);
 
-// The plan's spectral rings.
+// The schedule's spectral rings.
 void convolve_spectrally(const Call& call, const TensorPass& pass);
 
 // Completes those rings with the terms of the bad values that the FFTs have marked.

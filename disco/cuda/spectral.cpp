@@ -37,7 +37,7 @@ class SpectralPass {
         pass_(pass),
         sums_(pass.source.options().dtype(sum_type(pass.source.scalar_type()))),
         tables_(spectral_tables(call, pass.layer, sum_type(pass.source.scalar_type()))),
-        mixing_side_(pass.layer.plan.mixing_side),
+        mixing_side_(pass.layer.schedule.mixing_side),
         mixed_(tables_.rings(pass.adjoint, mixing_side_)),
         filtered_(tables_.rings(pass.adjoint, mixing_side_ == Side::Input ? Side::Output : Side::Input)),
         gathers_(mixing_side_ == pass.target_side()),

@@ -1,6 +1,6 @@
 #include <discosphere/disco/cuda/spectral_tables.h>
 
-#include <discosphere/disco/symmetry.h>
+#include <discosphere/disco/cuda/tables.h>
 
 #include <ATen/ops/fft_rfft.h>
 #include <ATen/ops/tensor.h>
@@ -22,11 +22,11 @@ struct RingPair {
 
 bool listed(const RingList& rings, int64_t ring) { return std::ranges::binary_search(rings, ring); }
 
-std::vector<RingPair> spectral_pairs(const Footprint& forward, const Plan& plan) {
+std::vector<RingPair> spectral_pairs(const Footprint& forward, const Schedule& schedule) {
   std::vector<RingPair> pairs;
   for (int64_t ring = 0; ring < forward.target().nlat; ++ring) {
     for (const Arc& arc : forward.arcs(ring)) {
-      if (listed(plan.forward.spectral, ring) || listed(plan.adjoint.spectral, arc.source_ring)) {
+      if (listed(schedule.forward.spectral, ring) || listed(schedule.adjoint.spectral, arc.source_ring)) {
         pairs.push_back({ring, arc});
       }
     }
@@ -35,9 +35,10 @@ std::vector<RingPair> spectral_pairs(const Footprint& forward, const Plan& plan)
 }
 
 // Ψ of modes.cu, transformed in float64 on the device.
-at::Tensor filter_spectra(const Stencil& stencil, std::span<const RingPair> pairs,
+at::Tensor filter_spectra(const ConvPlan& plan, std::span<const RingPair> pairs,
                           const at::TensorOptions& options) {
-  const std::vector<Component>& components = symmetry_of(stencil).components;
+  const Stencil& stencil = plan.stencil();
+  const std::vector<Component>& components = plan.symmetry().components;
   const FunctionChunks chunks = FunctionChunks::of(std::ssize(components));
   const int64_t circle = stencil.forward.circle();
   const int64_t size = stencil.basis_size;
@@ -130,19 +131,20 @@ class Coupling {
   RingList source_rings_;
 };
 
-SpectralTables make_tables(TableMemory& memory, const Stencil& stencil, const Plan& plan,
-                           at::ScalarType type) {
-  const std::vector<RingPair> pairs = spectral_pairs(stencil.forward, plan);
+SpectralTables make_tables(TableMemory& memory, const ConvLayer& layer, at::ScalarType type) {
+  const Stencil& stencil = layer.stencil;
+  const Schedule& schedule = layer.schedule;
+  const std::vector<RingPair> pairs = spectral_pairs(stencil.forward, schedule);
   std::vector<uint8_t> odd;
   std::vector<int64_t> basis_functions;
-  for (const Component& component : symmetry_of(stencil).components) {
+  for (const Component& component : layer.plan.symmetry().components) {
     odd.push_back(component.odd ? 1 : 0);
     basis_functions.push_back(component.function);
   }
 
   SpectralTables tables;
-  tables.filters =
-      memory.keep(filter_spectra(stencil, pairs, at::device(memory.device()).dtype(type))).const_data_ptr();
+  tables.filters = memory.keep(filter_spectra(layer.plan, pairs, at::device(memory.device()).dtype(type)))
+                       .const_data_ptr();
   tables.odd = memory.upload(odd);
   tables.functions = std::ssize(odd);
   if (tables.functions > stencil.basis_size) {
@@ -155,8 +157,8 @@ SpectralTables make_tables(TableMemory& memory, const Stencil& stencil, const Pl
     return std::array{coupling.upload(memory, Side::Input, stencil.forward.source().nlon),
                       coupling.upload(memory, Side::Output, stencil.forward.target().nlon)};
   };
-  tables.sides = {upload(Coupling(pairs, Side::Output, plan.forward.spectral)),
-                  upload(Coupling(pairs, Side::Input, plan.adjoint.spectral))};
+  tables.sides = {upload(Coupling(pairs, Side::Output, schedule.forward.spectral)),
+                  upload(Coupling(pairs, Side::Input, schedule.adjoint.spectral))};
   for (const Side side : {Side::Input, Side::Output}) {
     const double gain = largest_gain(stencil, pairs, side);
     for (auto& direction : tables.sides) direction[side == Side::Output ? 1 : 0].gain = gain;
@@ -173,10 +175,9 @@ Range LinkedRings::reach_of(Range own_slots) const {
 }
 
 const SpectralTables& spectral_tables(const Call& call, const ConvLayer& layer, at::ScalarType type) {
-  const Plan& plan = layer.plan;
-  return call.table(*layer.stencil.attachments,
-                    concat("spectra ", type, key_of(plan.forward.spectral), key_of(plan.adjoint.spectral)),
-                    [&](TableMemory& memory) { return make_tables(memory, layer.stencil, plan, type); });
+  return call.table(layer.plan, &ConvTables::spectra,
+                    {type, layer.schedule.forward.spectral, layer.schedule.adjoint.spectral},
+                    [&](TableMemory& memory) { return make_tables(memory, layer, type); });
 }
 
 }  // namespace discosphere::detail::gpu

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <discosphere/bridge/cuda/call.h>
-#include <discosphere/disco/cpu/execute.h>
 #include <discosphere/disco/cuda/kernels.h>
+#include <discosphere/disco/plan.h>
 
 #include <array>
 

@@ -1,16 +1,11 @@
 #include <discosphere/disco/conv.h>
 
 #include <discosphere/basis/basis_functions.h>
-#include <discosphere/basis/stencil_cache.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/bridge/memory_layout.h>
-#include <discosphere/bridge/threads.h>
-#include <discosphere/disco/schedule.h>
+#include <discosphere/disco/description.h>
 #include <discosphere/disco/torch/operators.h>
-#include <discosphere/support/fork.h>
 #include <discosphere/support/warning.h>
-
-#include <cmath>
 
 namespace discosphere {
 namespace detail {
@@ -26,41 +21,35 @@ Mixing mixing_of(const DiscoConvOptions& options) {
   return checked_mixing(options.in_channels(), options.out_channels(), options.groups());
 }
 
-std::vector<int64_t> weight_shape(const DiscoConvOptions& options) {
-  return {options.out_channels(), mixing_of(options).sources, options.basis().size()};
-}
-
-// The tensor keeps the table alive for the backward pass, which could not rebuild it.
-OptionalTensor stored_values(const std::shared_ptr<const Stencil>& stencil) {
-  if (!stencil || stencil_shape(stencil->spec).source == TableSource::Options) return std::nullopt;
+// The tensor keeps the plan alive for the backward pass, which could not rebuild its table.
+OptionalTensor stored_values(const std::shared_ptr<const ConvPlan>& plan) {
+  if (!plan->spec.is_stored()) return std::nullopt;
+  const std::span<const double> values = plan->stored_values();
   return at::from_blob(
-      const_cast<double*>(stencil->values.data()), {std::ssize(stencil->values)}, [stencil](void*) {},
-      at::kDouble);
+      const_cast<double*>(values.data()), {std::ssize(values)}, [plan](void*) {}, at::kDouble);
 }
 
 at::Tensor call_operator(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
-                         const DiscoConvOptions& options, const std::shared_ptr<const Stencil>& stencil) {
+                         const DiscoConvOptions& options, const std::shared_ptr<const ConvPlan>& plan) {
   check_floating(input, "input");
   check_floating(weight, "weight");
   const at::Tensor output =
-      conv_operator(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, stencil->spec,
-                    stored_values(stencil), options.groups(), name_of(options.algorithm()));
+      conv_operator(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, plan->json,
+                    stored_values(plan), options.groups(), name_of(options.algorithm()));
   return laid_out(output, options.memory_format(), input);
 }
 
 at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
                                const DiscoConvOptions& options, bool transposed) {
-  const std::vector<int64_t> expected = weight_shape(options);
+  const std::array expected{options.out_channels(), mixing_of(options).sources, options.basis().size()};
   check_floating(weight, "weight");
-  TORCH_CHECK(weight.sizes() == expected, "weight has shape ", weight.sizes(), "; expected ",
+  TORCH_CHECK(weight.sizes() == at::IntArrayRef(expected), "weight has shape ", weight.sizes(), "; expected ",
               at::IntArrayRef(expected), ", which is (out_channels, in_channels / groups, K) of the options");
   const StencilOptions resolved = stencil_options(options, transposed);
-  const auto stencil = shared_stencil(resolved, torch_executor());
-  stencil->attachments->get<bool>("warned", [&] {
-    std::ranges::for_each(table_warnings(resolved), warn);
-    return std::make_shared<bool>();
-  });
-  return call_operator(input, weight, bias, options, stencil);
+  const auto plan = ConvPlan::of(resolved);
+  plan->stencil();  // refuses too large a table, before the warnings compute its rings
+  if (plan->is_first_to_warn()) std::ranges::for_each(table_warnings(resolved), warn);
+  return call_operator(input, weight, bias, options, plan);
 }
 
 bool same_basis(const FilterBasis& first, const FilterBasis& second) {
@@ -85,63 +74,43 @@ const char* changed_conv_option(const DiscoConvOptions& built, const DiscoConvOp
 }  // namespace
 
 void DiscoConvCore::build(torch::nn::Module& module) {
-  const std::vector<int64_t> shape = weight_shape(options);
+  mixing_of(options);
   const StencilOptions resolved = stencil_options(options, transposed_);
   // A clone does not warn again, and keeps a table that came from a checkpoint.
-  const std::string earlier_spec = spec_;
-  if (!stencil_ || stencil_shape(stencil_->spec).source != TableSource::TakenOver) {
-    const NamedStencil named = name_stencil(resolved, torch_executor());
-    spec_ = named.spec;
-    stencil_ = named.held;
-  }
-  hold_table();
-  if (spec_ != earlier_spec) std::ranges::for_each(table_warnings(resolved), warn);
+  const auto earlier = plan_;
+  if (!plan_ || !plan_->spec.taken_over) plan_ = ConvPlan::of(resolved);
+  build_table();
+  if (plan_ != earlier) std::ranges::for_each(table_warnings(resolved), warn);
   fixed_.remember(options, changed_conv_option);
-  cutoff_ = resolved.cutoff;
-  weight = module.register_parameter("weight", torch::empty(shape));
-  bias = options.bias() ? module.register_parameter("bias", torch::empty({shape[0]})) : at::Tensor();
-  reset_parameters();
+  add_parameters(module);
 }
 
-void DiscoConvCore::hold_table() {
-  stencil_ = NamedStencil{spec_, stencil_}.find(torch_executor());
-  plan_for(*stencil_, mixing_of(options), options.algorithm());  // so that an impossible one is refused now
-}
+// Also refuses an algorithm that is impossible for it.
+void DiscoConvCore::build_table() { plan_->schedule(mixing_of(options), options.algorithm()); }
 
-OptionalTensor DiscoConvCore::stored_table() const { return stored_values(stencil_); }
+double DiscoConvCore::cutoff() const { return plan_->spec.options.cutoff; }
 
-void DiscoConvCore::reset_parameters() {
-  const at::NoGradGuard no_grad;
-  const NoFork no_fork;  // LibTorch locks its generator to draw
-  weight.normal_(0, 1 / std::sqrt(static_cast<double>(weight.size(1) * weight.size(2))));
-  if (bias.defined()) bias.zero_();
-}
+OptionalTensor DiscoConvCore::stored_table() const { return stored_values(plan_); }
 
 at::Tensor DiscoConvCore::convolve(const at::Tensor& input) const {
   check_fixed_options();
-  return call_operator(input, weight, bias, options, stencil_);
+  return call_operator(input, weight, bias, options, plan_);
 }
 
 LayerDescription DiscoConvCore::description() const {
-  LayerDescription layer{spec_,
-                         {{"in_channels", options.in_channels()},
-                          {"out_channels", options.out_channels()},
-                          {"groups", options.groups()},
-                          {"bias", bias.defined()}},
-                         {},
-                         NamedStencil{spec_, stencil_}.find(torch_executor())};
-  if (!options.cutoff()) layer.defaults.emplace_back("cutoff");
-  if (!options.normalization()) layer.defaults.emplace_back("normalization");
-  return layer;
+  const DiscoConvOptions& built = fixed_.built();
+  std::vector<std::string> defaults;
+  if (!built.cutoff()) defaults.emplace_back("cutoff");
+  if (!built.normalization()) defaults.emplace_back("normalization");
+  return describe_conv(plan_, built.in_channels(), built.out_channels(), options.groups(), built.bias(),
+                       defaults);
 }
 
-void DiscoConvCore::switch_to(const std::string& spec, const std::shared_ptr<const Stencil>& stencil) {
-  const bool stored = stencil_shape(spec).source != TableSource::Options;
-  spec_ = spec;
-  stencil_ = stored ? stencil : nullptr;
-  hold_table();
-  if (stored || spec == stencil_spec(stencil_options(options, transposed_), "")) return;
-  const StencilOptions now = stencil_options_in(spec);
+void DiscoConvCore::switch_to(const std::shared_ptr<const Plan>& plan) {
+  plan_ = std::static_pointer_cast<const ConvPlan>(plan);
+  build_table();
+  const StencilOptions& now = plan_->spec.options;
+  if (plan_->spec.is_stored() || same_in_spec(now, stencil_options(options, transposed_))) return;
   options.cutoff(now.cutoff)
       .normalization(now.normalization)
       .zero_support(now.zero_support)
@@ -152,7 +121,7 @@ void DiscoConvCore::switch_to(const std::string& spec, const std::shared_ptr<con
 void DiscoConvCore::print_options(std::ostream& stream) const {
   stream << "DiscoConv" << (transposed_ ? "Transpose(" : "(") << options.in_channels() << ", "
          << options.out_channels() << ", " << options.in_grid() << " -> " << options.out_grid()
-         << ", basis=" << options.basis() << ", cutoff=" << cutoff_
+         << ", basis=" << options.basis() << ", cutoff=" << cutoff()
          << ", normalization=" << name_of(stencil_options(options, transposed_).normalization)
          << ", zero_support=" << name_of(options.zero_support()) << ", groups=" << options.groups()
          << ", bias=" << (options.bias() ? "true" : "false")
@@ -161,7 +130,7 @@ void DiscoConvCore::print_options(std::ostream& stream) const {
 
 void DiscoConvCore::print(std::ostream& stream) const {
   print_options(stream << "discosphere::");
-  stream << ", plan: " << describe(plan_for(*stencil_, mixing_of(options), options.algorithm())) << ')';
+  stream << ", plan: " << describe(plan_->schedule(mixing_of(options), options.algorithm())) << ')';
 }
 
 }  // namespace detail

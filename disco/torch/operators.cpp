@@ -1,6 +1,5 @@
 #include <discosphere/disco/torch/operators.h>
 
-#include <discosphere/basis/stencil_cache.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/disco/cpu/execute.h>
 
@@ -17,11 +16,11 @@ void check_groups(const c10::SymInt& channels, const char* name, int64_t groups)
               "; expected a positive divisor of the ", channels, " channels of ", name);
 }
 
-void check_weight(const at::Tensor& weight, const StencilShape& shape, int64_t groups) {
+void check_weight(const at::Tensor& weight, int64_t functions, int64_t groups) {
   TORCH_CHECK(weight.dim() == 3 && weight.sym_size(0) >= 1 && weight.sym_size(1) >= 1 &&
-                  weight.sym_size(2) == shape.basis_size,
+                  weight.sym_size(2) == functions,
               "weight has shape ", weight.sym_sizes(), "; expected (out_channels, in_channels / groups, ",
-              shape.basis_size, ")");
+              functions, ")");
   check_groups(weight.sym_size(0), "the output", groups);
 }
 
@@ -37,13 +36,15 @@ at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const Op
                      std::string_view spec, const OptionalTensor& /*table*/, int64_t groups,
                      std::string_view algorithm) {
   algorithm_named(algorithm);
-  const StencilShape shape = stencil_shape(spec);
-  check_field(input, "input", shape.in.nlat, shape.in.nlon);
+  const auto plan = plan_of_json<ConvPlan>(spec);
+  const ConvSpec& geometry = plan->spec;
+  const int64_t functions = geometry.options.basis.size();
+  check_field(input, "input", geometry.in().nlat, geometry.in().nlon);
   check_same_type_and_device(weight, "weight", input, "input");
-  check_weight(weight, shape, groups);
+  check_weight(weight, functions, groups);
   check_channels(input, "input", weight.sym_size(1) * groups, weight, groups);
   check_bias(bias, weight);
-  return empty_field({input.sym_size(0), weight.sym_size(0), shape.out.nlat, shape.out.nlon},
+  return empty_field({input.sym_size(0), weight.sym_size(0), geometry.out().nlat, geometry.out().nlon},
                      input.options());
 }
 
@@ -51,46 +52,47 @@ TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTenso
                               const OptionalTensor& weight, std::string_view spec,
                               const OptionalTensor& /*table*/, int64_t groups, std::string_view algorithm) {
   algorithm_named(algorithm);
-  const StencilShape shape = stencil_shape(spec);
-  check_field(grad_output, "grad_output", shape.out.nlat, shape.out.nlon);
+  const auto plan = plan_of_json<ConvPlan>(spec);
+  const ConvSpec& geometry = plan->spec;
+  const int64_t functions = geometry.options.basis.size();
+  check_field(grad_output, "grad_output", geometry.out().nlat, geometry.out().nlon);
   check_groups(grad_output.sym_size(1), "grad_output", groups);
   const c10::SymInt batch = grad_output.sym_size(0);
   at::Tensor grad_input = at::empty({0}, grad_output.options());
   at::Tensor grad_weight = at::empty({0}, grad_output.options());
   if (present(weight)) {
     check_same_type_and_device(*weight, "weight", grad_output, "grad_output");
-    check_weight(*weight, shape, groups);
+    check_weight(*weight, functions, groups);
     check_channels(grad_output, "grad_output", weight->sym_size(0), *weight, groups);
-    grad_input = empty_field({batch, weight->sym_size(1) * groups, shape.in.nlat, shape.in.nlon},
+    grad_input = empty_field({batch, weight->sym_size(1) * groups, geometry.in().nlat, geometry.in().nlon},
                              grad_output.options());
   }
   if (present(input)) {
-    check_field(*input, "input", shape.in.nlat, shape.in.nlon);
+    check_field(*input, "input", geometry.in().nlat, geometry.in().nlon);
     check_same_type_and_device(*input, "input", grad_output, "grad_output");
     check_groups(input->sym_size(1), "input", groups);
     TORCH_CHECK(input->sym_size(0) == batch, "input has a batch of ", input->sym_size(0), "; expected ",
                 batch, ", as in grad_output");
     if (present(weight)) check_channels(*input, "input", grad_input.sym_size(1), *weight, groups);
-    grad_weight = at::empty_symint({grad_output.sym_size(1), input->sym_size(1) / groups, shape.basis_size},
+    grad_weight = at::empty_symint({grad_output.sym_size(1), input->sym_size(1) / groups, functions},
                                    grad_output.options());
   }
   return {grad_input, grad_weight};
 }
 
-std::shared_ptr<const Stencil> stencil_of(std::string_view spec, const OptionalTensor& table) {
-  if (!present(table)) return shared_stencil(spec, {}, torch_executor());
+std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalTensor& table) {
+  if (!present(table)) return ConvPlan::of(spec);
   TORCH_CHECK(table->is_cpu() && table->scalar_type() == at::kDouble && table->is_contiguous(), "table is ",
               table->toString(), "; expected the layer's own contiguous float64 tensor on the CPU");
-  return shared_stencil(spec, {table->const_data_ptr<double>(), static_cast<size_t>(table->numel())},
-                        torch_executor());
+  return ConvPlan::of(spec, {table->const_data_ptr<double>(), static_cast<size_t>(table->numel())});
 }
 
 namespace {
 
-ConvLayer layer_of(const Stencil& stencil, int64_t in_channels, int64_t out_channels, int64_t groups,
+ConvLayer layer_of(const ConvPlan& plan, int64_t in_channels, int64_t out_channels, int64_t groups,
                    std::string_view algorithm) {
-  return {stencil, groups,
-          plan_for(stencil, checked_mixing(in_channels, out_channels, groups), algorithm_named(algorithm))};
+  return {plan, groups,
+          plan.schedule(checked_mixing(in_channels, out_channels, groups), algorithm_named(algorithm))};
 }
 
 at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
@@ -101,8 +103,8 @@ at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const Opt
   const at::Tensor dense_input = as_field(input);
   const at::Tensor dense_weight = as_sums(weight);
   const at::Tensor dense_bias = present(bias) ? as_sums(*bias) : at::Tensor();
-  const auto stencil = stencil_of(spec, table);
-  conv_forward(layer_of(*stencil, input.size(1), output.size(1), groups, algorithm), field_of(dense_input),
+  const auto plan = conv_plan(spec, table);
+  conv_forward(layer_of(*plan, input.size(1), output.size(1), groups, algorithm), field_of(dense_input),
                dense_weight.const_data_ptr(), present(bias) ? dense_bias.const_data_ptr() : nullptr,
                mutable_field_of(output), torch_executor());
   return output;
@@ -127,10 +129,10 @@ TensorPair conv_backward_cpu(const at::Tensor& grad_output, const OptionalTensor
       gradients.input = field_of(dense_input);
       gradients.grad_weight = weight_sums.mutable_data_ptr();
     }
-    const auto stencil = stencil_of(spec, table);
+    const auto plan = conv_plan(spec, table);
     const int64_t in_channels = (present(input) ? *input : grad_input).size(1);
-    conv_backward(layer_of(*stencil, in_channels, grad_output.size(1), groups, algorithm),
-                  field_of(dense_grad), gradients, torch_executor());
+    conv_backward(layer_of(*plan, in_channels, grad_output.size(1), groups, algorithm), field_of(dense_grad),
+                  gradients, torch_executor());
   }
   return {grad_input, weight_sums.to(grad_output.scalar_type())};
 }

@@ -2,8 +2,8 @@
 // differ only in the table that `spec` names.
 #pragma once
 
-#include <discosphere/basis/stencil.h>
 #include <discosphere/bridge/tensors.h>
+#include <discosphere/disco/plan.h>
 
 #include <string_view>
 #include <tuple>
@@ -33,6 +33,6 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_meta(const at::Tensor& grad_out
                                                       const OptionalTensor& table, int64_t groups,
                                                       std::string_view algorithm);
 
-std::shared_ptr<const Stencil> stencil_of(std::string_view spec, const OptionalTensor& table);
+std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalTensor& table);
 
 }  // namespace discosphere::detail

@@ -4,6 +4,7 @@ from . import _library  # isort: skip  (first: it checks PyTorch's version befor
 from . import attention, disco, distributed, filter_basis, quadrature, resample
 from ._checkpoint import load, migrate, save
 from ._convert import convert
+from ._layer import clear_cache
 from .attention import AttentionS2, NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2
 from .filter_basis import FilterBasis
@@ -24,6 +25,7 @@ __all__ = [
     "NeighborhoodAttentionS2",
     "ResampleS2",
     "attention",
+    "clear_cache",
     "convert",
     "disco",
     "distributed",

@@ -9,9 +9,8 @@ import torch
 from . import _files, _native
 from ._arguments import text
 from ._convert import is_foreign_layer
-from ._layer import Layer
+from ._layer import Layer, LearnedLayer
 from ._warnings import warn_the_caller
-from .disco import _Convolution
 
 
 def _layers(model: torch.nn.Module) -> dict[str, Layer]:
@@ -45,16 +44,16 @@ def _check_values(saved: _files.State, live: _files.State) -> None:
         raise ValueError(problem)
 
 
-def _assign(model: torch.nn.Module, values: _files.State, tables: dict[_Convolution, _native.Table]) -> None:
+def _assign(model: torch.nn.Module, values: _files.State, plans: dict[Layer, _native.Plan]) -> None:
     """All or nothing: a module's own loading code can fail halfway, and Ctrl-C can come at any time."""
     state = model.state_dict()
     backup = [(state[name], state[name].to("cpu", copy=True)) for name in values]
-    attributes = {layer: dict(vars(layer)) for layer in tables}
+    attributes = {layer: dict(vars(layer)) for layer in plans}
     state.update(values)
     try:
         model.load_state_dict(state)
-        for layer, table in tables.items():
-            layer._hold(table)
+        for layer, plan in plans.items():
+            layer._hold(plan)
     except BaseException:
         for tensor, before in backup:
             with contextlib.suppress(RuntimeError):  # it fails as its loading did
@@ -95,15 +94,14 @@ def load(
             raise ValueError(f"key is {key!r}, and safetensors files have no such keys; leave it out")
         saved = _files.read_tensors(file) if file else _files.read_pickle(path, key)
         shapes = ({name: list(tensor.shape) for name, tensor in side.items()} for side in (saved, current))
-        sources, tables = _native.plan_load(
+        sources, plans = _native.prepare_load(
             file, next(shapes), next(shapes), _descriptions(layers), _optional_text("convention", convention)
         )
         values = {name: saved[source] for name, source in sources.items()}
         _check_values(values, current)
     except ValueError as error:
         raise ValueError(f'cannot load "{_files.shown(path)}": {error}') from error.__cause__
-    convolutions = {name: layer for name, layer in layers.items() if isinstance(layer, _Convolution)}
-    _assign(model, values, {convolutions[name]: table for name, table in tables.items()})
+    _assign(model, values, {layers[name]: plan for name, plan in plans.items()})
 
 
 def migrate(
@@ -113,22 +111,25 @@ def migrate(
     stay the same. Returns a line for each layer that no weights can move, and that is left as it was.
     """
     target = _optional_text("convention", convention), _optional_text("zero_support", zero_support)
-    layers = {layer: name for name, layer in reversed(_layers(model).items())}
+    layers = {
+        layer: name for name, layer in reversed(_layers(model).items()) if isinstance(layer, LearnedLayer)
+    }
     held = {part: [*part.parameters(recurse=False), *part.buffers(recurse=False)] for part in model.modules()}
     holders = Counter(tensor.data_ptr() for tensors in held.values() for tensor in tensors)
     obstacles = []
     for layer, name in reversed(layers.items()):
-        tensor = getattr(layer, layer._rescaled, None)
+        description = layer._description()
+        tensor = getattr(layer, description.rescaled)
         owned = tensor is None or (
             any(tensor is own for own in held[layer]) and holders[tensor.data_ptr()] == 1
         )
-        obstacle, spec, factors = _native.plan_migration(name, layer._description(), *target, owned)
+        obstacle, plan, factors = _native.prepare_migration(name, description, *target, owned)
         if obstacle:
             obstacles.append(obstacle)
-        if not spec:
+        if plan is None:
             continue
         if tensor is not None:
             values = tensor.detach()
             values.copy_(values.cpu() * torch.tensor(factors, dtype=torch.float64, device="cpu"))
-        layer._switch_to(spec)
+        layer._switch_to(plan)
     return obstacles

@@ -110,7 +110,7 @@ def _convolutions(old: Any, **options: Any) -> Iterator[GridLayer]:
     )
     if found is None:
         raise ValueError("its table reaches past theta_cutoff on every known grid")
-    table, index, normalization = found
+    plan, index, normalization = found
     grid_in, grid_out, cutoff = geometries[index]
     layer = cls(
         old.weight.shape[1] * old.groups,
@@ -128,7 +128,7 @@ def _convolutions(old: Any, **options: Any) -> Iterator[GridLayer]:
         convention=_convention(),
         **options,
     )
-    layer._hold(table)
+    layer._hold(plan)
     # An option that equals its default may well have been left to it, and another release's may differ.
     default = _native.TableOptions(
         grid_in._native,
@@ -176,7 +176,7 @@ def _attentions(old: Any, **options: Any) -> Iterator[GridLayer]:
         if isinstance(layer.scale, float) and math.isclose(layer.scale, layer._default_scale):
             layer._defaults += ("scale",)
         with contextlib.suppress(ValueError):  # then the default was not in use
-            default = _native.local_neighborhood(first._native, second._native, None, _convention())
+            default = _native.local_attention_plan(first._native, second._native, None, _convention())
             layer._defaults += ("cutoff",) if math.isclose(layer.theta_cutoff, default.cutoff) else ()
         yield layer
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import torch
@@ -14,6 +15,11 @@ from .quadrature import Grid, _layer_grid
 # Held while weights are drawn. PyTorch locks its generator for that, and a forked child would find it locked.
 drawing = threading.RLock()
 os.register_at_fork(before=drawing.acquire, after_in_parent=drawing.release, after_in_child=drawing.release)
+
+
+def clear_cache() -> None:
+    """Frees the tables that no layer holds, on every device. Exported programs rebuild theirs when next run."""
+    _native.clear_cache()
 
 
 def _has_channels_last(tensor: torch.Tensor) -> bool:
@@ -30,13 +36,24 @@ def _is_same(value: Any, other: Any) -> bool:
     return getattr(equal, "ndim", 0) == 0 and not isinstance(equal, torch.Tensor) and bool(equal)
 
 
+def _initialize(tensor: torch.Tensor, spec: _native.ParameterSpec) -> None:
+    with drawing, torch.no_grad():
+        if spec.start == "normal":
+            torch.nn.init.normal_(tensor, std=spec.values[0])
+        elif spec.start == "uniform":
+            torch.nn.init.uniform_(tensor, -spec.values[0], spec.values[0])
+        elif len(set(spec.values)) == 1:
+            torch.nn.init.constant_(tensor, spec.values[0])
+        elif spec.values:
+            tensor.copy_(tensor.new_tensor(spec.values).view(tensor.shape))
+
+
 class Layer(torch.nn.Module):
     """Operators return channels-last memory; a layer can be asked for the other layout, or its input's."""
 
-    _spec: str
+    _plan: _native.Plan
+    _spec: str  # the plan's JSON, which is what tracing and pickles keep
     _preserves_format = False  # older pickles lack it
-    # The parameter that a migration rescales.
-    _rescaled: ClassVar[str] = ""
     # The options, and what follows from them, that count only while the layer is built.
     _fixed: ClassVar[tuple[str, ...]] = ("memory_format",)
 
@@ -65,12 +82,25 @@ class Layer(torch.nn.Module):
         # With one channel both formats are contiguous; only the strides tell the next layer which it is.
         return output.contiguous().to(memory_format=torch.contiguous_format)
 
-    def _description(self) -> _native.LayerDescription:
-        """For checkpoints. The C++ modules give the same."""
-        return _native.LayerDescription(self._spec, {}, [], None)
+    def _hold(self, plan: Any) -> None:
+        """From now on the layer computes with this plan, which is of its own kind."""
+        self._plan = plan
+        self._spec = plan.json
 
-    def _switch_to(self, spec: str) -> None:
-        self._spec = spec
+    def _description(self) -> _native.LayerDescription:
+        """The same as the C++ module's."""
+        return _native.LayerDescription(self._plan)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_plan"]
+        # As bytes, which `torch.load(map_location=...)` leaves on the CPU.
+        state["_values"] = bytes(self._plan.stored_values())
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._hold(_native.plan_of_any_kind(self._spec, vars(self).pop("_values", b"")))
 
 
 class GridLayer(Layer):
@@ -102,3 +132,25 @@ class GridLayer(Layer):
 
     def _grids_repr(self) -> str:
         return f"{self._in} -> {self._out}"
+
+
+class LearnedLayer(GridLayer):
+    """Takes its parameters from its description."""
+
+    def _add_parameters(self, parameters: Iterable[_native.ParameterSpec]) -> None:
+        for spec in parameters:
+            tensor = torch.nn.Parameter(torch.empty(spec.shape)) if spec.present else None
+            self.register_parameter(spec.name, tensor)
+            if tensor is not None:
+                _initialize(tensor, spec)
+
+    def reset_parameters(self) -> None:
+        """Draws the weights anew, and puts the other parameters back where they started."""
+        for spec in self._description().parameters:
+            if spec.present:
+                _initialize(getattr(self, spec.name), spec)
+
+    def _switch_to(self, plan: Any) -> None:
+        """After a migration."""
+        self._hold(plan)
+        vars(self).update(convention=plan.convention, _defaults=())

@@ -1,13 +1,13 @@
 """Attention on the sphere, over a disk around each query or over all points."""
 
-import json
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, number, optional_number
-from ._layer import GridLayer, drawing
+from ._layer import GridLayer, LearnedLayer
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from ._warnings import warn_the_caller
 from .quadrature import Grid
@@ -30,10 +30,21 @@ def _checked_scale(scale: _Scale) -> _Scale:
     return value
 
 
-class _Attention(GridLayer):
-    """Parameters are registered in torch-harmonics' order, by which optimizers save their state."""
+def _entries(scale: float | torch.Tensor) -> tuple[float, ...]:
+    """None for a tensor without values."""
+    if not isinstance(scale, torch.Tensor):
+        return (scale,)
+    return () if scale.is_meta or isinstance(scale, FakeTensor) else tuple(scale.flatten().tolist())
 
+
+class _Attention(LearnedLayer):
+    _plan: _native.AttentionPlan
     scale: _Scale
+    _scale_start: tuple[float, ...] = ()  # of a learned one; older pickles lack it
+    q_weights: torch.nn.Parameter
+    k_weights: torch.nn.Parameter
+    v_weights: torch.nn.Parameter
+    proj_weights: torch.nn.Parameter
     q_bias: torch.nn.Parameter | None
     k_bias: torch.nn.Parameter | None
     v_bias: torch.nn.Parameter | None
@@ -43,7 +54,6 @@ class _Attention(GridLayer):
     convention: str
     drop_rate = 0.0
     _defaults: tuple[str, ...] = ()
-    _rescaled = "q_bias"
     _fixed = (
         *GridLayer._fixed,
         *(
@@ -68,27 +78,19 @@ class _Attention(GridLayer):
         self.num_heads = integer("num_heads", heads)
         _native.check_attention_widths(self.in_channels, self.k_channels, self.out_channels, self.num_heads)
 
-    def _set_neighborhood(self, neighborhood: _native.Neighborhood) -> None:
-        self._spec = neighborhood.spec
-        self._default_scale = neighborhood.default_scale(self.k_channels, self.num_heads)
-
-    def _add_weights(self) -> None:
-        self.q_weights = torch.nn.Parameter(torch.empty(self.k_channels, self.in_channels, 1, 1))
-        self.k_weights = torch.nn.Parameter(torch.empty(self.k_channels, self.in_channels, 1, 1))
-        self.v_weights = torch.nn.Parameter(torch.empty(self.out_channels, self.in_channels, 1, 1))
-        self.proj_weights = torch.nn.Parameter(torch.empty(self.out_channels, self.out_channels, 1, 1))
-
-    def _add_offsets(self, bias: bool, use_qknorm: bool) -> None:
-        head_width = self.k_channels // self.num_heads
-        for name, wanted, size in (
-            ("q_bias", bias, self.k_channels),
-            ("k_bias", bias, self.k_channels),
-            ("v_bias", bias, self.out_channels),
-            ("proj_bias", bias, self.out_channels),
-            ("q_norm_weights", use_qknorm, head_width),
-            ("k_norm_weights", use_qknorm, head_width),
-        ):
-            self.register_parameter(name, torch.nn.Parameter(torch.empty(size)) if wanted else None)
+    def _build(self, plan: _native.AttentionPlan, scale: _Scale, bias: bool, use_qknorm: bool) -> None:
+        self._hold(plan)
+        self._default_scale = plan.default_scale(self.k_channels, self.num_heads)
+        if isinstance(scale, torch.nn.Parameter):
+            self._scale_start = _entries(scale) or (self._default_scale,)
+        # Optimizers save their state in the order of registration, so it is torch-harmonics'. There the scale
+        # comes first in global attention, and after the projections' weights in neighbourhood attention.
+        described = self._describe(bool(bias), bool(use_qknorm), False, ()).parameters
+        parameters = [spec for spec in described if spec.name != "scale"]
+        before_scale = [spec for spec in parameters if plan.cutoff > 0 and spec.start == "uniform"]
+        self._add_parameters(before_scale)
+        self.scale = self._default_scale if scale is None and plan.cutoff > 0 else _checked_scale(scale)
+        self._add_parameters(parameters[len(before_scale) :])
 
     def _weights(self) -> list[torch.Tensor]:
         return [self.q_weights, self.k_weights, self.v_weights, self.proj_weights]
@@ -96,32 +98,24 @@ class _Attention(GridLayer):
     def _biases(self) -> list[torch.Tensor | None]:
         return [self.q_bias, self.k_bias, self.v_bias, self.proj_bias]
 
-    def _description(self) -> _native.LayerDescription:
-        widths = ("in_channels", "k_channels", "out_channels", "num_heads")
-        numbers: dict[str, float] = {name: getattr(self, name) for name in widths}
-        numbers |= {"use_qknorm": self.q_norm_weights is not None, "bias": self.q_bias is not None}
-        if "scale" not in self.state_dict():
-            scale = self._default_scale if self.scale is None else self.scale
-            values = scale.flatten().tolist() if isinstance(scale, torch.Tensor) else [scale]
-            numbers |= {
-                f"scale[{i}]" if len(values) > 1 else "scale": value for i, value in enumerate(values)
-            }
-        return _native.LayerDescription(self._spec, numbers, list(self._defaults), None)
+    def _describe(
+        self, bias: bool, use_qknorm: bool, learns_scale: bool, scale: tuple[float, ...]
+    ) -> _native.LayerDescription:
+        widths = self.in_channels, self.k_channels, self.out_channels, self.num_heads
+        return self._plan.describe(*widths, bias, use_qknorm, learns_scale, scale, self._defaults)
 
-    def _switch_to(self, spec: str) -> None:
-        vars(self).update(_spec=spec, convention=json.loads(spec)["convention"], _defaults=())
+    def _description(self) -> _native.LayerDescription:
+        in_state = "scale" in self._parameters.keys() | (
+            self._buffers.keys() - self._non_persistent_buffers_set
+        )
+        if in_state and self.scale is not None:
+            scale = True, self._scale_start
+        else:
+            scale = False, _entries(self._default_scale if self.scale is None else self.scale)
+        return self._describe(self.q_bias is not None, self.q_norm_weights is not None, *scale)
 
     def _implied_options(self) -> dict[str, Any]:
         return super()._implied_options() | {"use_qknorm": self._parameters.get("q_norm_weights") is not None}
-
-    def reset_parameters(self) -> None:
-        """Leaves a learned scale as it is: its starting value is the caller's."""
-        with drawing:
-            for weight in self._weights():
-                torch.nn.init.xavier_uniform_(weight)
-        for offset in (*self._biases(), self.q_norm_weights, self.k_norm_weights):
-            if offset is not None:
-                torch.nn.init.zeros_(offset)
 
     def forward(
         self, query: torch.Tensor, key: torch.Tensor | None = None, value: torch.Tensor | None = None
@@ -181,21 +175,17 @@ class NeighborhoodAttentionS2(_Attention):
         self._set_widths(in_channels, k_channels, out_channels, num_heads)
         self.convention = convention_name(convention)
         self.optimized_kernel = optimized_kernel
-        neighborhood = _native.local_neighborhood(
+        plan = _native.local_attention_plan(
             self._in._native,
             self._out._native,
             optional_number("theta_cutoff", theta_cutoff),
             self.convention,
         )
-        self._set_neighborhood(neighborhood)
-        self.theta_cutoff = neighborhood.cutoff
+        self.theta_cutoff = plan.cutoff
         warn_the_caller(_native.cutoff_warning(self.theta_cutoff))
         given = {"cutoff": theta_cutoff, "scale": scale}
         self._defaults = tuple(option for option, value in given.items() if value is None)
-        self._add_weights()
-        self.scale = self._default_scale if scale is None else _checked_scale(scale)
-        self._add_offsets(bias, use_qknorm)
-        _Attention.reset_parameters(self)
+        self._build(plan, scale, bias, use_qknorm)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, theta_cutoff={self.theta_cutoff:g}"
@@ -227,13 +217,8 @@ class AttentionS2(_Attention):
         self.convention = convention_name(convention)
         self.drop_rate = number("drop_rate", drop_rate)
         _native.check_dropout(self.drop_rate)
-        self._set_neighborhood(
-            _native.global_neighborhood(self._in._native, self._out._native, self.convention)
-        )
-        self.scale = _checked_scale(scale)
-        self._add_weights()
-        self._add_offsets(bias, use_qknorm)
-        _Attention.reset_parameters(self)
+        plan = _native.global_attention_plan(self._in._native, self._out._native, self.convention)
+        self._build(plan, scale, bias, use_qknorm)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, drop_rate={self.drop_rate:g}"

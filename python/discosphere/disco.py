@@ -1,14 +1,12 @@
 """DISCO convolution, plain and transposed."""
 
-import json
-import math
 from typing import Any, ClassVar
 
 import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, optional_number, text
-from ._layer import GridLayer, drawing
+from ._layer import GridLayer, LearnedLayer
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from ._warnings import warn_the_caller
 from .filter_basis import FilterBasis
@@ -32,15 +30,16 @@ def _layer_basis(kernel_shape: Integers | None, basis_type: str | FilterBasis) -
     return FilterBasis(basis_type, kernel_shape)
 
 
-class _Convolution(GridLayer):
+class _Convolution(LearnedLayer):
     _transposed: ClassVar[bool]
-    _rescaled = "weight"
+    _plan: _native.ConvPlan
     _fixed = (
         *GridLayer._fixed,
         *("in_channels", "out_channels", "groups", "groupsize", "out_per_group"),
         *("basis_type", "filter_basis", "kernel_shape", "kernel_size"),
         *("theta_cutoff", "basis_norm_mode", "zero_support", "convention"),
     )
+    weight: torch.nn.Parameter
     bias: torch.nn.Parameter | None
 
     def __init__(
@@ -94,19 +93,11 @@ class _Convolution(GridLayer):
             self._transposed,
         )
         self.theta_cutoff, self.basis_norm_mode = options.cutoff, options.normalization
-        self._hold(options.table())
+        self._hold(options.plan())
         for warning in options.warnings():
             warn_the_caller(warning)
 
-        self.weight = torch.nn.Parameter(torch.empty(self.out_channels, self.groupsize, self.kernel_size))
-        self.register_parameter("bias", torch.nn.Parameter(torch.empty(self.out_channels)) if bias else None)
-        _Convolution.reset_parameters(self)
-
-    def reset_parameters(self) -> None:
-        with drawing:
-            torch.nn.init.normal_(self.weight, std=1 / math.sqrt(self.groupsize * self.kernel_size))
-        if self.bias is not None:
-            torch.nn.init.zeros_(self.bias)
+        self._add_parameters(self._describe(bool(bias)).parameters)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self._laid_out(
@@ -124,52 +115,34 @@ class _Convolution(GridLayer):
             f"basis_norm_mode={self.basis_norm_mode!r}, theta_cutoff={self.theta_cutoff:g}, "
             f"groups={self.groups}, bias={self.bias is not None}, convention={self.convention!r}, "
             f"zero_support={self.zero_support!r}"
-            f"{'' if self._values is None else ', with a stored table'}\nplan: {self._plan()}"
+            f"{'' if self._values is None else ', with a stored table'}\nplan: {self._schedule()}"
         )
 
     def _implied_options(self) -> dict[str, Any]:
         return super()._implied_options() | {"basis_type": self.filter_basis.basis_type}
 
-    def _plan(self) -> str:
-        return self._table.plan(self.in_channels, self.out_channels, self.groups, self.algorithm)
+    def _schedule(self) -> str:
+        return self._plan.schedule(self.in_channels, self.out_channels, self.groups, self.algorithm)
 
-    def _hold(self, table: _native.Table) -> None:
-        # Never a buffer: casting a module would round it, and data parallelism would broadcast it.
-        self._table = table
-        self._spec = table.spec
-        # Values that the spec cannot rebuild go along with each call, into exported programs too.
+    def _hold(self, plan: _native.ConvPlan) -> None:
+        super()._hold(plan)
+        # Values that the spec cannot rebuild go along with each call, into exported programs too. Never as a
+        # buffer: casting a module would round them, and data parallelism would broadcast them.
         self._values: torch.Tensor | None = None
-        if table.is_stored and (values := table.values()):
+        if values := plan.stored_values():
             with torch.inference_mode(False):
                 self._values = torch.frombuffer(values, dtype=torch.float64)
-        self._hold_values()
+        self._schedule()  # builds the table, and refuses an algorithm that is impossible for it
 
-    def _hold_values(self) -> None:
-        """Builds what the layer keeps of its table: here, all of it."""
-        self._table = self._table.built()
-        self._plan()  # so that an impossible one is refused now
+    def _describe(self, bias: bool) -> _native.LayerDescription:
+        return self._plan.describe(self.in_channels, self.out_channels, self.groups, bias, self._defaults)
 
     def _description(self) -> _native.LayerDescription:
-        numbers = {"in_channels": self.in_channels, "out_channels": self.out_channels, "groups": self.groups}
-        return _native.LayerDescription(
-            self._spec, {**numbers, "bias": self.bias is not None}, self._defaults, self._table
-        )
+        return self._describe(self.bias is not None)
 
-    def _switch_to(self, spec: str) -> None:
-        self._hold(_native.Table(spec, b""))
-        fields = json.loads(spec)
-        vars(self).update(convention=fields["convention"], zero_support=fields["zero_support"], _defaults=[])
-
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        del state["_table"]
-        # As bytes, which `torch.load(map_location=...)` leaves on the CPU.
-        state["_values"] = b"" if self._values is None else bytes(self._table.values())
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._hold(_native.Table(state["_spec"], state["_values"]))
+    def _switch_to(self, plan: _native.ConvPlan) -> None:
+        super()._switch_to(plan)
+        vars(self).update(zero_support=plan.zero_support)
 
 
 class DiscreteContinuousConvS2(_Convolution):

@@ -153,14 +153,14 @@ class _Split(GridLayer):
 
     _share: _native.Split
 
-    def _hold_share(self) -> None:
+    def _hold(self, plan: Any) -> None:
         self._called = False
         if not hasattr(self, "_mesh"):
             self._mesh = _group_names()
             self.comm_size_polar, self.comm_rank_polar = polar_group_size(), polar_group_rank()
             self.comm_size_azimuth, self.comm_rank_azimuth = azimuth_group_size(), azimuth_group_rank()
-        self._share = _native.Split(
-            self._spec,
+        self._share = _native.split(
+            plan,
             self.comm_size_polar,
             self.comm_rank_polar,
             self.comm_size_azimuth,
@@ -174,6 +174,7 @@ class _Split(GridLayer):
         self.nlon_in_local = self.lon_in_shapes[self.comm_rank_azimuth]
         self.nlat_out_local = self.lat_out_shapes[self.comm_rank_polar]
         self.nlon_out_local = self.lon_out_shapes[self.comm_rank_azimuth]
+        super()._hold(plan)
 
     def _call(self, operator: Callable[..., torch.Tensor], *arguments: object) -> torch.Tensor:
         if torch.compiler.is_exporting():
@@ -188,20 +189,13 @@ class _Split(GridLayer):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy belongs to the groups of the process that makes or unpickles it."""
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        state = super().__getstate__()
         del state["_share"], state["_mesh"]
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._hold_share()
-
 
 class _SplitConvolution(_Split, _Convolution):
-    def _hold_values(self) -> None:
-        self._hold_share()
-
-    def _plan(self) -> str:
+    def _schedule(self) -> str:
         return str(self._share)
 
     def _convolve(self, *arguments: object) -> torch.Tensor:
@@ -224,15 +218,6 @@ class DistributedDiscreteContinuousConvTransposeS2(_SplitConvolution, DiscreteCo
 
 
 class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
-    @wraps(NeighborhoodAttentionS2.__init__)  # type: ignore[misc]
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._hold_share()
-
-    def _switch_to(self, spec: str) -> None:
-        super()._switch_to(spec)
-        self._hold_share()
-
     def _attend(self, fields: list[torch.Tensor], *arguments: object) -> torch.Tensor:
         return self._call(torch.ops.discosphere._split_attention, *fields, *arguments)
 
@@ -241,11 +226,6 @@ class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
 
 
 class DistributedResampleS2(_Split, ResampleS2):
-    @wraps(ResampleS2.__init__)  # type: ignore[misc]
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._hold_share()
-
     def _interpolate(self, field: torch.Tensor) -> torch.Tensor:
         return self._call(torch.ops.discosphere._split_resample, field, self._spec)
 

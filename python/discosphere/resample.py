@@ -33,7 +33,7 @@ class ResampleS2(GridLayer):
         out_shape = integer("nlat_out", nlat_out), integer("nlon_out", nlon_out)
         super().__init__(in_shape, out_shape, grid_in, grid_out, memory_format)
         self.mode = text("mode", mode)
-        self._spec = _native.interpolation_spec(self._in._native, self._out._native, self.mode)
+        self._hold(_native.interpolation_plan(self._in._native, self._out._native, self.mode))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self._laid_out(self._interpolate(x), x)
@@ -48,6 +48,7 @@ class ResampleS2(GridLayer):
 
 class _AvgPool(Layer):
     _dimensions: ClassVar[int]
+    _plan: _native.PoolPlan
     _fixed = (*Layer._fixed, "kernel_size", "stride", "padding", "grid")
 
     def __init__(
@@ -64,13 +65,14 @@ class _AvgPool(Layer):
         self.stride = kernel_size if stride is None else stride
         self.padding = padding
         self.grid = grid
-        self._spec = _native.pooling_spec(
+        plan = _native.pool_plan(
             self._dimensions,
             integers("kernel_size", kernel_size),
             integers("stride", self.stride),
             integers("padding", padding),
             grid._native if isinstance(grid, Grid) else None if grid is None else text("grid", grid),
         )
+        self._hold(plan)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self._laid_out(torch.ops.discosphere.avg_pool(x, self._spec), x)
@@ -79,7 +81,7 @@ class _AvgPool(Layer):
         """Where the output's points lie for an input on `grid`: what the next layer needs."""
         if not isinstance(grid, Grid):
             raise TypeError(f'grid is {grid!r}; expected a Grid, such as Grid("equiangular", nlat, nlon)')
-        return _wrap(_native.pooled_grid(self._spec, grid._native))
+        return _wrap(self._plan.pooled_grid(grid._native))
 
     def extra_repr(self) -> str:
         weights = f", grid={self.grid!r}" if self._dimensions > 1 else ""

@@ -5,13 +5,19 @@
 #include <discosphere/resample/cuda/kernels.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
-#include <discosphere/support/require.h>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
 #include <torch/library.h>
 
 namespace discosphere::detail::gpu {
+
+// What a plan of interpolation or pooling keeps on GPUs.
+struct MapTables {
+  DeviceTable<std::pair<const SeparableMap*, at::ScalarType>, DeviceMap>
+      maps;  // by the plan's own, and the sums' type
+};
+
 namespace {
 
 DeviceAxis upload_axis(TableMemory& memory, const AxisMap& axis, at::ScalarType type) {
@@ -42,15 +48,14 @@ DeviceMap upload_map(TableMemory& memory, const SeparableMap& map, at::ScalarTyp
           memory.upload(ring_sum_of)};
 }
 
-// `key` names the map among its owner's.
-at::Tensor mapped(Attachments& owner, const std::string& key, const std::function<SeparableMap()>& make_map,
-                  bool angles, const at::Tensor& input, const at::Tensor& output) {
+template <class AnyPlan>
+at::Tensor mapped(const AnyPlan& plan, const SeparableMap& on_host, bool angles, const at::Tensor& input,
+                  const at::Tensor& output) {
   if (output.numel() == 0) return output;
   const Call call(input);
   const at::ScalarType type = sum_type(input.scalar_type());
-  const DeviceMap& map = call.table(owner, concat(key, ' ', type), [&](TableMemory& memory) {
-    return upload_map(memory, make_map(), type);
-  });
+  const DeviceMap& map = call.table(plan, &MapTables::maps, {&on_host, type},
+                                    [&](TableMemory& memory) { return upload_map(memory, on_host, type); });
   const at::Tensor dense = as_field(input);
   const Field target = mutable_field_of(output);
   const at::Tensor ring_sums =
@@ -61,20 +66,15 @@ at::Tensor mapped(Attachments& owner, const std::string& key, const std::functio
 
 at::Tensor interpolate_gpu(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
   const at::Tensor output = interpolate_meta(input, spec, adjoint, angles);
-  const auto interpolation = shared_interpolation(spec);
-  const auto make_map = [&] { return adjoint ? interpolation->adjoint : interpolation->forward; };
-  return mapped(*interpolation->attachments, concat(adjoint), make_map, angles, input, output);
+  const auto plan = interpolation_plan(spec);
+  return mapped(*plan, adjoint ? plan->adjoint : plan->forward, angles, input, output);
 }
 
 at::Tensor pool_gpu(const at::Tensor& input, std::string_view spec, bool adjoint,
                     c10::SymIntArrayRef extents) {
   const at::Tensor output = pool_meta(input, spec, adjoint, extents);
-  const auto pooling = shared_pooling(spec);
-  const auto make_map = [&] {
-    const SeparableMap map = pooling->map(pool_extents(extents));
-    return adjoint ? map.transposed() : map;
-  };
-  return mapped(*pooling->attachments, concat(adjoint, extents), make_map, /*angles=*/false, input, output);
+  const auto plan = pool_plan(spec);
+  return mapped(*plan, plan->map(pool_extents(extents), adjoint), /*angles=*/false, input, output);
 }
 
 }  // namespace

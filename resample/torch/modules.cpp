@@ -8,30 +8,24 @@
 namespace discosphere {
 namespace {
 
-std::string spec_of(const ResampleOptions& options) {
-  return detail::interpolation_spec(options.in_grid(), options.out_grid(), options.mode());
+auto plan_of(const ResampleOptions& options) {
+  return detail::interpolation_plan({options.in_grid(), options.out_grid(), options.mode()});
 }
 
 template <size_t D>
-std::string spec_of(const AvgPoolOptions<D>& options) {
+auto plan_of(const AvgPoolOptions<D>& options) {
   const auto list = [](at::IntArrayRef numbers) { return numbers.vec(); };
-  return detail::pooling_spec(D, list(options.kernel_size()), list(options.stride()), list(options.padding()),
-                              options.grid());
+  return detail::pool_plan(detail::PoolSpec::of(D, list(options.kernel_size()), list(options.stride()),
+                                                list(options.padding()), options.grid()));
 }
 
 template <size_t D>
-at::Tensor pooled(const at::Tensor& input, const std::string& spec, const AvgPoolOptions<D>& options) {
-  return detail::laid_out(detail::avg_pool_layer(input, spec), options.memory_format(), input);
+at::Tensor pooled(const at::Tensor& input, const detail::Plan& plan, const AvgPoolOptions<D>& options) {
+  return detail::laid_out(detail::avg_pool_layer(input, plan.json), options.memory_format(), input);
 }
 
-at::Tensor resampled(const at::Tensor& input, const std::string& spec, const ResampleOptions& options) {
-  return detail::laid_out(detail::resample_layer(input, spec), options.memory_format(), input);
-}
-
-bool same_grid(const PoolGrid& first, const PoolGrid& second) {
-  if (first.index() != second.index()) return false;
-  if (const auto* name = std::get_if<std::string>(&first)) return *name == std::get<std::string>(second);
-  return !std::holds_alternative<Grid>(first) || std::get<Grid>(first) == std::get<Grid>(second);
+at::Tensor resampled(const at::Tensor& input, const detail::Plan& plan, const ResampleOptions& options) {
+  return detail::laid_out(detail::resample_layer(input, plan.json), options.memory_format(), input);
 }
 
 template <size_t D>
@@ -39,7 +33,7 @@ const char* changed_pool_option(const AvgPoolOptions<D>& built, const AvgPoolOpt
   return detail::first_changed({{"kernel_size", *built.kernel_size() == *now.kernel_size()},
                                 {"stride", *built.stride() == *now.stride()},
                                 {"padding", *built.padding() == *now.padding()},
-                                {"grid", same_grid(built.grid(), now.grid())}});
+                                {"grid", detail::same_pool_grid(built.grid(), now.grid())}});
 }
 
 }  // namespace
@@ -51,18 +45,18 @@ const char* detail::changed_resample_option(const ResampleOptions& built, const 
 }
 
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options) {
-  return resampled(input, spec_of(options), options);
+  return resampled(input, *plan_of(options), options);
 }
 
 ResampleImpl::ResampleImpl(ResampleOptions options) : options(std::move(options)) { ResampleImpl::reset(); }
 
 at::Tensor ResampleImpl::forward(const at::Tensor& input) {
   fixed_.check(options);
-  return resampled(input, spec_, options);
+  return resampled(input, *plan_, options);
 }
 
 void ResampleImpl::reset() {
-  spec_ = spec_of(options);
+  plan_ = plan_of(options);
   fixed_.remember(options, detail::changed_resample_option);
 }
 
@@ -72,15 +66,15 @@ void ResampleImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor avg_pool1d(const at::Tensor& input, const AvgPool1dOptions& options) {
-  return pooled(input, spec_of(options), options);
+  return pooled(input, *plan_of(options), options);
 }
 
 at::Tensor avg_pool2d(const at::Tensor& input, const AvgPool2dOptions& options) {
-  return pooled(input, spec_of(options), options);
+  return pooled(input, *plan_of(options), options);
 }
 
 at::Tensor avg_pool3d(const at::Tensor& input, const AvgPool3dOptions& options) {
-  return pooled(input, spec_of(options), options);
+  return pooled(input, *plan_of(options), options);
 }
 
 template <size_t D>
@@ -91,17 +85,17 @@ AvgPoolImpl<D>::AvgPoolImpl(AvgPoolOptions<D> options) : options(std::move(optio
 template <size_t D>
 at::Tensor AvgPoolImpl<D>::forward(const at::Tensor& input) {
   fixed_.check(options);
-  return pooled(input, spec_, options);
+  return pooled(input, *plan_, options);
 }
 
 template <size_t D>
 Grid AvgPoolImpl<D>::pooled_grid(const Grid& input) const {
-  return detail::shared_pooling(spec_)->pooled_grid(input);
+  return static_cast<const detail::PoolPlan&>(*plan_).pooled_grid(input);
 }
 
 template <size_t D>
 void AvgPoolImpl<D>::reset() {
-  spec_ = spec_of(options);
+  plan_ = plan_of(options);
   fixed_.remember(options, changed_pool_option<D>);
 }
 

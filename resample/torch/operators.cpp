@@ -12,10 +12,10 @@
 namespace discosphere::detail {
 
 at::Tensor interpolate_meta(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
-  const auto interpolation = shared_interpolation(spec);
-  TORCH_CHECK(!angles || (interpolation->angles && !adjoint),
+  const auto plan = interpolation_plan(spec);
+  TORCH_CHECK(!angles || (plan->angles && !adjoint),
               "angles is true; expected false for the adjoint, and for a spec whose mode is bilinear");
-  const SeparableMap& map = adjoint ? interpolation->adjoint : interpolation->forward;
+  const SeparableMap& map = adjoint ? plan->adjoint : plan->forward;
   check_field(input, "input", map.lat.sources(), map.lon.sources());
   return empty_field({input.sym_size(0), input.sym_size(1), map.lat.targets(), map.lon.targets()},
                      input.options());
@@ -23,8 +23,8 @@ at::Tensor interpolate_meta(const at::Tensor& input, std::string_view spec, bool
 
 at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoint,
                      c10::SymIntArrayRef extents) {
-  const auto pooling = shared_pooling(spec);
-  const size_t axes = pooling->dimensions == 3 ? 3 : 2;
+  const auto plan = pool_plan(spec);
+  const size_t axes = plan->spec.dimensions == 3 ? 3 : 2;
   check_floating(input, "input");
   TORCH_CHECK(extents.size() == axes && input.sym_sizes().size() == 2 + axes, "input has shape ",
               input.sym_sizes(), " and extents are ", extents, "; expected batch, channels and ", axes,
@@ -33,7 +33,7 @@ at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoin
   std::vector<c10::SymInt> pooled = unpooled;
   for (size_t i = 0; i < axes; ++i) {
     const size_t axis = 3 - axes + i;
-    const Window& window = pooling->windows[axis];
+    const Window& window = plan->spec.windows[axis];
     if (extents[i] < window.size) refuse_window(window, axis, c10::str(extents[i]));
     unpooled.push_back(extents[i]);
     pooled.push_back(window.count(extents[i]));
@@ -59,15 +59,14 @@ at::Tensor mapped(const SeparableMap& map, bool angles, const at::Tensor& input,
 
 at::Tensor interpolate_cpu(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
   const at::Tensor output = interpolate_meta(input, spec, adjoint, angles);
-  const auto interpolation = shared_interpolation(spec);
-  return mapped(adjoint ? interpolation->adjoint : interpolation->forward, angles, input, output);
+  const auto plan = interpolation_plan(spec);
+  return mapped(adjoint ? plan->adjoint : plan->forward, angles, input, output);
 }
 
 at::Tensor pool_cpu(const at::Tensor& input, std::string_view spec, bool adjoint,
                     c10::SymIntArrayRef extents) {
   const at::Tensor output = pool_meta(input, spec, adjoint, extents);
-  const SeparableMap map = shared_pooling(spec)->map(pool_extents(extents));
-  return mapped(adjoint ? map.transposed() : map, /*angles=*/false, input, output);
+  return mapped(pool_plan(spec)->map(pool_extents(extents), adjoint), /*angles=*/false, input, output);
 }
 
 // A ring that holds the direction of the mean of the unit vectors of `ring`'s angles.
@@ -77,13 +76,13 @@ at::Tensor circular_mean(const at::Tensor& ring) {
   return mean.to(ring.scalar_type()).expand_as(ring);
 }
 
-at::Tensor with_polar_rings(const at::Tensor& input, const Interpolation& interpolation) {
-  if (!interpolation.caller_adds_north && !interpolation.caller_adds_south) return input;
+at::Tensor with_polar_rings(const at::Tensor& input, const InterpolationPlan& plan) {
+  if (!plan.caller_adds_north && !plan.caller_adds_south) return input;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor rings = keeping_layout(input).permute({0, 2, 3, 1});
   std::vector<at::Tensor> parts{rings};
-  if (interpolation.caller_adds_north) parts.insert(parts.begin(), circular_mean(rings.slice(1, 0, 1)));
-  if (interpolation.caller_adds_south) parts.push_back(circular_mean(rings.slice(1, -1)));
+  if (plan.caller_adds_north) parts.insert(parts.begin(), circular_mean(rings.slice(1, 0, 1)));
+  if (plan.caller_adds_south) parts.push_back(circular_mean(rings.slice(1, -1)));
   return at::cat(parts, 1).permute({0, 3, 1, 2});
 }
 
@@ -101,20 +100,19 @@ at::Tensor on_last_two_axes(const at::Tensor& stack, c10::function_ref<at::Tenso
 }
 
 at::Tensor resample_layer(const at::Tensor& input, std::string_view spec) {
-  const auto interpolation = shared_interpolation(spec);
-  const Grid& grid = interpolation->in_grid;
+  const auto plan = interpolation_plan(spec);
+  const Grid& grid = plan->spec.in_grid;
   check_floating(input, "input");
   TORCH_CHECK(input.dim() >= 2 && input.sym_size(-2) == grid.nlat() && input.sym_size(-1) == grid.nlon(),
               "input has shape ", input.sym_sizes(), "; expected (..., ", grid.nlat(), ", ", grid.nlon(),
               ")");
   return on_last_two_axes(input, [&](const at::Tensor& field) {
-    return interpolate_operator(with_polar_rings(field, *interpolation), spec, /*adjoint=*/false,
-                                interpolation->angles);
+    return interpolate_operator(with_polar_rings(field, *plan), spec, /*adjoint=*/false, plan->angles);
   });
 }
 
 at::Tensor avg_pool_layer(const at::Tensor& input, std::string_view spec) {
-  const int64_t dimensions = shared_pooling(spec)->dimensions;
+  const int64_t dimensions = pool_plan(spec)->spec.dimensions;
   check_floating(input, "input");
   if (dimensions == 1 && input.dim() == 3)
     return avg_pool_layer(keeping_layout(input).unsqueeze(2), spec).squeeze(2);

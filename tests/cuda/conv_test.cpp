@@ -1,9 +1,9 @@
-// The GPU's convolution passes against the oracle, with every plan forced in turn.
+// The GPU's convolution passes against the oracle, with every schedule forced in turn.
 #include "../support/oracle.h"
 #include "fields.h"
 
-#include <discosphere/basis/stencil_cache.h>
 #include <discosphere/disco/cuda/passes.h>
+#include <discosphere/disco/plan.h>
 
 #include <random>
 
@@ -11,7 +11,7 @@ namespace {
 
 using namespace support;
 namespace gpu = ds::detail::gpu;
-using ds::detail::Plan;
+using ds::detail::Schedule;
 using ds::detail::Side;
 
 struct Channels {
@@ -20,12 +20,11 @@ struct Channels {
   int64_t groups = 1;
 };
 
-auto stencil_of(const oracle::Filter& filter) {
-  return ds::detail::shared_stencil(
-      {filter.in, filter.out, ds::FilterBasis::named(filter.basis, filter.shape), filter.cutoff,
-       ds::normalization_named(filter.normalization), ds::zero_support_named(filter.zero_support),
-       ds::kDefaultConvention, filter.transposed},
-      {});
+auto plan_of(const oracle::Filter& filter) {
+  return ds::detail::ConvPlan::of(ds::detail::StencilOptions{
+      filter.in, filter.out, ds::FilterBasis::named(filter.basis, filter.shape), filter.cutoff,
+      ds::normalization_named(filter.normalization), ds::zero_support_named(filter.zero_support),
+      ds::kDefaultConvention, filter.transposed});
 }
 
 Function dense(const oracle::Filter& filter, int64_t groups, const Tensor& psi) {
@@ -37,7 +36,7 @@ Function dense(const oracle::Filter& filter, int64_t groups, const Tensor& psi) 
 }
 
 // Direct, spectral mixing on either side, and the two sharing the rings at random.
-std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
+std::vector<Schedule> schedules(const oracle::Filter& filter, std::mt19937& random) {
   const auto split = [&](const Grid& grid, double spectral_share) {
     ds::detail::RingSplit rings;
     for (int64_t ring = 0; ring < grid.nlat(); ++ring) {
@@ -45,16 +44,16 @@ std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
     }
     return rings;
   };
-  std::vector<Plan> all;
+  std::vector<Schedule> all;
   for (const auto& [share, mixing_side] : {std::pair{0.0, Side::Output},
                                            {1.0, Side::Output},
                                            {1.0, Side::Input},
                                            {0.5, Side::Output},
                                            {0.5, Side::Input}}) {
-    Plan& plan = all.emplace_back();
-    plan.mixing_side = mixing_side;
-    plan.forward = split(filter.out, share);
-    plan.adjoint = split(filter.in, share);
+    Schedule& schedule = all.emplace_back();
+    schedule.mixing_side = mixing_side;
+    schedule.forward = split(filter.out, share);
+    schedule.adjoint = split(filter.in, share);
   }
   return all;
 }
@@ -104,16 +103,16 @@ Tensor dense_table(const oracle::Filter& filter) {
 
 void check(const oracle::Filter& filter, const std::vector<Channels>& widths, size_t types = 2,
            double fill = 0) {
-  const auto stencil = stencil_of(filter);
+  const auto plan = plan_of(filter);
   const Tensor psi = dense_table(filter);
   std::mt19937 random(torch::randint(1 << 30, {}).item<int>());
   for (const Channels& channels : widths) {
     for (const at::ScalarType type : std::span(kTypes).first(types)) {
       SCOPED_TRACE(c10::str(filter.in, " -> ", filter.out, ", channels ", channels.in, " -> ", channels.out,
-                            " in ", channels.groups, ", K = ", stencil->basis_size, ", ", type));
+                            " in ", channels.groups, ", K = ", plan->stencil().basis_size, ", ", type));
       const Tensors inputs{
           random_field(2, channels.in, filter.in, type),
-          torch::randn({channels.out, channels.in / channels.groups, stencil->basis_size}, type),
+          torch::randn({channels.out, channels.in / channels.groups, plan->stencil().basis_size}, type),
           torch::randn({channels.out}, type)};
       const Tensor grad = random_field(2, channels.out, filter.out, type);
       if (fill != 0) {  // in different samples, so that the two never meet
@@ -121,9 +120,9 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths, si
         grad[1][0][-2][-1].fill_(-fill);
       }
       const Tensors expected = with_gradients(dense(filter, channels.groups, psi), in_float64(inputs), grad);
-      for (const Plan& plan : plans(filter, random)) {
-        SCOPED_TRACE(describe(plan));
-        check_layer({*stencil, channels.groups, plan}, inputs, grad, expected, random);
+      for (const Schedule& schedule : schedules(filter, random)) {
+        SCOPED_TRACE(describe(schedule));
+        check_layer({*plan, channels.groups, schedule}, inputs, grad, expected, random);
       }
     }
   }
@@ -189,7 +188,7 @@ TEST(GpuConv, ManyRingsTakeSeveralWindows) {
         kTypes.size());
 }
 
-Plan all_spectral(const Grid& grid, Side mixing_side) {
+Schedule all_spectral(const Grid& grid, Side mixing_side) {
   const ds::detail::RingList rings = gpu::all_rings(ds::detail::size_of(grid));
   return {.mixing_side = mixing_side, .forward = {{}, rings}, .adjoint = {{}, rings}};
 }
@@ -198,7 +197,7 @@ Plan all_spectral(const Grid& grid, Side mixing_side) {
 TEST(GpuConv, Float16SpectraOfLargeAndSmallFields) {
   const Grid grid = Grid::legendre_gauss(2, 360);
   const oracle::Filter filter{grid, grid, "zernike", {2}, 0.3};
-  const auto stencil = stencil_of(filter);
+  const auto plan = plan_of(filter);
   const Function reference = dense(filter, 1, dense_table(filter));
   std::mt19937 random(1);
   for (const auto& [mean, spread, weight, grad_spread] :
@@ -209,7 +208,7 @@ TEST(GpuConv, Float16SpectraOfLargeAndSmallFields) {
     const Tensor grad = (grad_spread * random_field(1, 3, grid)).to(at::kHalf);
     const Tensors expected = with_gradients(reference, in_float64(inputs), grad);
     for (const Side mixing_side : {Side::Input, Side::Output}) {
-      check_layer({*stencil, 1, all_spectral(grid, mixing_side)}, inputs, grad, expected, random);
+      check_layer({*plan, 1, all_spectral(grid, mixing_side)}, inputs, grad, expected, random);
     }
   }
 }
@@ -229,11 +228,11 @@ TEST(GpuConv, ABadValueDoesNotChangeAFloat16Scale) {
 
 TEST(GpuMemory, TheSpectralFormStaysWithinItsWorkMemory) {
   const Grid grid = Grid::equiangular(181, 24);
-  const auto stencil = stencil_of({grid, grid, "zernike", {2}, 0.02});
+  const auto plan = plan_of({grid, grid, "zernike", {2}, 0.02});
   for (const Channels channels : {Channels{60, 5, 5}, {20, 20}}) {
     for (const Side mixing_side : {Side::Input, Side::Output}) {
-      const Plan plan = all_spectral(grid, mixing_side);
-      gpu::TensorPass pass({*stencil, channels.groups, plan}, true,
+      const Schedule schedule = all_spectral(grid, mixing_side);
+      gpu::TensorPass pass({*plan, channels.groups, schedule}, true,
                            placed(random_field(1, channels.out, grid, at::kHalf)));
       pass.layer_input = placed(random_field(1, channels.in, grid, at::kHalf));
       pass.target = torch::empty_like(pass.layer_input);
@@ -246,30 +245,30 @@ TEST(GpuMemory, TheSpectralFormStaysWithinItsWorkMemory) {
       constexpr int64_t kLimit = 500'000;
       EXPECT_GT(peak(), 2 * kLimit);
       call.gpu().work_bytes = kLimit;
-      EXPECT_LE(peak(), kLimit) << channels.in << " channels, " << describe(plan);
+      EXPECT_LE(peak(), kLimit) << channels.in << " channels, " << describe(schedule);
     }
   }
 }
 
-TEST(GpuPlan, KeepsTheCpusSpectralRingsOnlyWhereTheyAreMuchWorkOrAskedFor) {
+TEST(GpuSchedule, KeepsTheCpusSpectralRingsOnlyWhereTheyAreMuchWorkOrAskedFor) {
   const Grid grid = Grid::equiangular(91, 360);
-  const auto stencil = stencil_of({grid, grid, "morlet", {3, 3}, 0.2});
-  const auto spectral_rings = [&](const auto& planner, int64_t groups, ds::Algorithm algorithm) {
-    return planner(*stencil, {groups, 1, 1}, algorithm).forward.spectral;
+  const auto plan = plan_of({grid, grid, "morlet", {3, 3}, 0.2});
+  const auto spectral_rings = [&](const auto& scheduler, int64_t groups, ds::Algorithm algorithm) {
+    return std::invoke(scheduler, *plan, ds::detail::Mixing{groups, 1, 1}, algorithm).forward.spectral;
   };
   for (const int64_t groups : {4, 512}) {
-    const auto on_cpu = spectral_rings(ds::detail::plan_for, groups, ds::Algorithm::Auto);
+    const auto on_cpu = spectral_rings(&ds::detail::ConvPlan::schedule, groups, ds::Algorithm::Auto);
     ASSERT_FALSE(on_cpu.empty());
-    EXPECT_EQ(spectral_rings(gpu::choose_plan, groups, ds::Algorithm::Auto),
+    EXPECT_EQ(spectral_rings(gpu::choose_schedule, groups, ds::Algorithm::Auto),
               groups == 4 ? ds::detail::RingList() : on_cpu);
-    EXPECT_EQ(spectral_rings(gpu::choose_plan, groups, ds::Algorithm::Spectral).size(), 91U);
+    EXPECT_EQ(spectral_rings(gpu::choose_schedule, groups, ds::Algorithm::Spectral).size(), 91U);
   }
 }
 
 // A depthwise layer on the last rings, where a few channels alone must give the same as among all.
 void check_last_rings() {
   const Grid grid = Grid::equiangular(16385, 128);
-  const auto stencil = stencil_of({grid, grid, "zernike", {1}, 1e-5});
+  const auto plan = plan_of({grid, grid, "zernike", {1}, 1e-5});
   const auto last = [](const Tensor& field) { return field.slice(2, -2); };
   const Tensor weight = torch::randn({1032, 1, 1}, at::kBFloat16).to(gpu_device());
   const Tensor input = huge_field({1, 1032, 16385, 128});
@@ -277,11 +276,11 @@ void check_last_rings() {
   const Tensor few = torch::empty({1, 8, 16385, 128}, input.options(), at::MemoryFormat::ChannelsLast);
   last(few).copy_(last(input).slice(1, -8));
 
-  Plan plan;
-  plan.forward.direct = {16383};
-  plan.forward.spectral = {16384};
+  Schedule schedule;
+  schedule.forward.direct = {16383};
+  schedule.forward.spectral = {16384};
   const auto convolve = [&](const Tensor& field) {
-    gpu::TensorPass pass({*stencil, field.size(1), plan}, false, field);
+    gpu::TensorPass pass({*plan, field.size(1), schedule}, false, field);
     pass.target = torch::empty(field.sizes(), field.options(), at::MemoryFormat::ChannelsLast);
     last(pass.target).fill_(NAN);
     pass.weight = weight.slice(0, -field.size(1));

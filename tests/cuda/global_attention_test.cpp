@@ -153,7 +153,7 @@ TEST(GpuGlobalAttention, DropoutInSeveralLaunches) {
     const Tensor grad = random_field(3, layer.heads * layer.value, layer.out, at::kFloat);
     const ds::detail::Qkv inputs{placed(t[0]), placed(t[1]), placed(t[2])};
     ds::detail::AttentionSettings settings{
-        ds::detail::global_neighborhood(layer.in, layer.out, ds::kDefaultConvention),
+        ds::detail::attention_plan({layer.in, layer.out, std::nullopt, ds::kDefaultConvention}),
         layer.heads,
         layer.scale,
         layer.dropout,

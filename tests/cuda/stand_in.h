@@ -4,6 +4,7 @@
 #include "simulator.h"
 
 #include <discosphere/support/half.h>
+#include "../support/bfloat16.h"
 
 #include <cstring>
 
@@ -54,9 +55,9 @@ inline void store_64(void* to, uint64_t bits) {
   std::memcpy(to, &bits, sizeof(bits));
 }
 
-inline float widen(BFloat16 value) { return float_from_bfloat16(value.bits); }
+inline float widen(BFloat16 value) { return ::support::float_from_bfloat16(value.bits); }
 inline float widen(Float16 value) { return float_from_float16(value.bits); }
-inline BFloat16 to_bfloat16(float value) { return {bfloat16_from_float(value)}; }
+inline BFloat16 to_bfloat16(float value) { return {::support::bfloat16_from_float(value)}; }
 inline Float16 to_float16(float value) { return {float16_from_float(value)}; }
 
 template <class S>

@@ -1,7 +1,7 @@
 // A libFuzzer target for the checkpoint reader; `make fuzz` runs it. A clear refusal is the only failure
 // allowed. The bytes are tried as a file and, since they would seldom pass a checksum, as a layer's record.
-#include <discosphere/basis/stencil_cache.h>
 #include <discosphere/checkpoint/model_file.h>
+#include <discosphere/disco/description.h>
 
 #include <sstream>
 
@@ -12,13 +12,10 @@ using namespace discosphere::detail;
 
 LayerDescriptions small_model() {
   const Grid grid = Grid::equiangular(4, 6);
-  const auto stencil =
-      shared_stencil(resolve_stencil_options(grid, grid, FilterBasis::morlet(1, 2), 1.1, Normalization::Mean,
-                                             ZeroSupport::Legacy, kDefaultConvention, /*transposed=*/false),
-                     {});
-  return {
-      {"",
-       {stencil->spec, {{"in_channels", 1}, {"out_channels", 1}, {"groups", 1}, {"bias", 0}}, {}, stencil}}};
+  const auto plan =
+      ConvPlan::of(resolve_stencil_options(grid, grid, FilterBasis::morlet(1, 2), 1.1, Normalization::Mean,
+                                           ZeroSupport::Legacy, kDefaultConvention, /*transposed=*/false));
+  return {{"", describe_conv(plan, 1, 1, 1, /*bias=*/false, {})}};
 }
 
 template <class Work>
@@ -39,10 +36,12 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
       std::string values(file.entry(entry.first).bytes, ' ');
       file.read(entry.first, values.data());
     }
-    plan_load(file.contents(), shapes, kLayers, kDefaultConvention);
+    prepare_load(file.contents(), shapes, kLayers, kDefaultConvention);
   });
   allow_refusal([&] {
-    plan_load({shapes, {{"", bytes}}, {{"", kLayers.at("").stencil->values}}}, shapes, kLayers, std::nullopt);
+    prepare_load(
+        {shapes, {{"", bytes}}, {{"", static_cast<const ConvPlan&>(*kLayers.at("").plan).stencil().values}}},
+        shapes, kLayers, std::nullopt);
   });
   return 0;
 }

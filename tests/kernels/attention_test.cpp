@@ -65,7 +65,7 @@ Results by_definition(const Values& measure, int64_t outputs, Widths widths, con
 void check(const Grid& in, const Grid& out, double cutoff, Widths widths) {
   SCOPED_TRACE(testing::Message() << in << " -> " << out << ", widths " << widths.key << ", "
                                   << widths.value);
-  const auto neighborhood = ds::detail::local_neighborhood(in, out, cutoff, ds::kDefaultConvention);
+  const auto plan = ds::detail::attention_plan({in, out, cutoff, ds::kDefaultConvention});
   const Values measure = oracle::attention_measure(in, out, cutoff);
   std::mt19937 random(3);
   for (const Element element : {Element::Float32, Element::Float64}) {
@@ -81,8 +81,7 @@ void check(const Grid& in, const Grid& out, double cutoff, Widths widths) {
     const Buffer g = values_on(out);
     const Results expected = by_definition(measure, points_of(out), widths, q.randomize(random),
                                            k.randomize(random), v.randomize(random), g.randomize(random));
-    const ds::detail::AttentionInputs inputs{neighborhood.get(), widths.heads, kScale,
-                                             q.view(),           k.view(),     v.view()};
+    const ds::detail::AttentionInputs inputs{plan.get(), widths.heads, kScale, q.view(), k.view(), v.view()};
     on_every_instruction_set([&] {
       for (const int64_t workers : {1, 5}) {
         const Buffer y = values_on(out);

@@ -7,7 +7,7 @@ namespace {
 
 using namespace support;
 using ds::detail::DirectKernel;
-using ds::detail::Plan;
+using ds::detail::Schedule;
 using ds::detail::Side;
 
 struct Channels {
@@ -62,7 +62,7 @@ Results by_definition(const oracle::Filter& filter, const std::vector<double>& p
 }
 
 // Every kernel on its own, and then two that share the rings at random.
-std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
+std::vector<Schedule> schedules(const oracle::Filter& filter, std::mt19937& random) {
   const auto split = [&](const Grid& grid, double spectral_share) {
     ds::detail::RingSplit rings;
     for (int64_t ring = 0; ring < grid.nlat(); ++ring) {
@@ -70,7 +70,7 @@ std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
     }
     return rings;
   };
-  std::vector<Plan> all;
+  std::vector<Schedule> all;
   for (const double share : {0.0, 1.0, 0.5}) {
     all.push_back({DirectKernel::Tiled, Side::Input, split(filter.out, share), split(filter.in, share)});
     all.push_back({DirectKernel::Folded, Side::Output, split(filter.out, share), split(filter.in, share)});
@@ -80,7 +80,7 @@ std::vector<Plan> plans(const oracle::Filter& filter, std::mt19937& random) {
 
 void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
            std::span<const Element> elements = std::span(kElements).first(2), double fill = 0) {
-  const auto stencil = shared_stencil(options_of(filter), {});
+  const auto plan = plan_of(filter);
   const std::vector<double> psi = oracle::psi(filter);
   std::mt19937 random(7);
   for (const Channels& channels : widths) {
@@ -88,7 +88,7 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
       SCOPED_TRACE(testing::Message()
                    << filter.in << " -> " << filter.out << ", channels " << channels.in << " -> "
                    << channels.out << " in " << channels.groups << ", element " << int(element));
-      const int64_t weights = channels.out * channels.in / channels.groups * stencil->basis_size;
+      const int64_t weights = channels.out * channels.in / channels.groups * plan->stencil().basis_size;
       const Buffer x(element, kBatch, filter.in, channels.in);
       const Buffer g(element, kBatch, filter.out, channels.out);
       const Buffer w(sums_of(element), weights);
@@ -117,9 +117,9 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
         }
       };
       on_every_instruction_set([&] {
-        for (const Plan& plan : plans(filter, random)) {
-          SCOPED_TRACE(describe(plan));
-          check_layer({*stencil, channels.groups, plan});
+        for (const Schedule& schedule : schedules(filter, random)) {
+          SCOPED_TRACE(describe(schedule));
+          check_layer({*plan, channels.groups, schedule});
         }
       });
     }
@@ -185,9 +185,9 @@ TEST(ConvKernel, RingsOnWhichTheFunctionsAreDependent) {
   for (const int64_t nlon : {60, 80, 120}) {
     const oracle::Filter filter{
         grid, Grid::from_rings({0.2, 1.0, equator, 2.03, 2.6}, {}, nlon), "harmonic", {3, 3}, 0.13};
-    const auto stencil = shared_stencil(options_of(filter), {});
+    const auto plan = plan_of(filter);
     for (const bool adjoint : {false, true}) {
-      const auto& rings = reduced_rings(*stencil, adjoint, /*keep_signs=*/false);
+      const auto& rings = plan->reduced_rings(adjoint, /*keep_signs=*/false);
       EXPECT_TRUE(
           std::ranges::any_of(rings, [](const auto& ring) { return ring.reduced() && ring.rank > 1; }));
       EXPECT_FALSE(std::ranges::all_of(rings, &ds::detail::ReducedRing::reduced));

@@ -1,8 +1,8 @@
 // Forks and interrupts.
 #include "support.h"
 
-#include <discosphere/support/cache.h>
 #include <discosphere/support/interrupt.h>
+#include <discosphere/support/registry.h>
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,20 +14,16 @@ namespace {
 using namespace support;
 namespace detail = ds::detail;
 
-// A cache asks an object for its size while it holds its lock.
-TEST(Fork, AChildCanUseACacheThatAnotherThreadHadLocked) {
-  struct Slow {
-    std::atomic<bool>* asked;
-
-    size_t bytes() const {
-      if (!asked->exchange(true)) std::this_thread::sleep_for(std::chrono::milliseconds(200));
-      return 0;
-    }
+// The registry compares objects while it holds its lock.
+TEST(Fork, AChildCanUseTheRegistryThatAnotherThreadHadLocked) {
+  struct Object : detail::Registered {};
+  std::atomic<bool> asked = false;
+  const auto slowly = [&](const Object&) {
+    if (!asked.exchange(true)) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    return true;
   };
-  static constinit detail::Cache<Slow> cache;
-  static std::atomic<bool> asked;
-  asked = false;
-  const auto look_up = [] { cache.get("key", [] { return std::make_shared<const Slow>(Slow{&asked}); }); };
+  const auto held = detail::find_or_build<Object>([](const Object&) { return true; });
+  const auto look_up = [&] { detail::find_or_build<Object>(slowly); };
   const std::jthread holder(look_up);
   while (!asked) std::this_thread::yield();
   const pid_t child = fork();

@@ -10,8 +10,7 @@ using namespace support;
 void check(const Grid& in, const Grid& out, int64_t channels, Element element) {
   SCOPED_TRACE(testing::Message() << in << " -> " << out << ", " << channels << " channels, element "
                                   << int(element));
-  const auto maps =
-      ds::detail::shared_interpolation(ds::detail::interpolation_spec(in, out, ds::ResampleMode::Bilinear));
+  const auto maps = ds::detail::interpolation_plan({in, out, ds::ResampleMode::Bilinear});
   const std::vector<double> matrix = oracle::interpolation(in, out);
   std::mt19937 random(11);
   const Buffer x(element, 2, in, channels);

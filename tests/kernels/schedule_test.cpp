@@ -1,4 +1,4 @@
-// The planner, and the properties in which its paths differ.
+// The scheduler, and the properties in which its paths differ.
 #include "support.h"
 
 #include <discosphere/disco/cpu/execute.h>
@@ -13,32 +13,32 @@ namespace {
 using namespace support;
 using ds::Algorithm;
 using ds::detail::DirectKernel;
-using ds::detail::Plan;
+using ds::detail::Schedule;
 using ds::detail::Side;
-using ds::detail::Stencil;
 
-Stencil own_stencil(const oracle::Filter& filter) { return build_stencil(options_of(filter), {}); }
+// Outside the registry.
+ConvPlan own_plan(const oracle::Filter& filter) { return ConvPlan({options_of(filter)}); }
 
-TEST(Plan, FollowsTheShapeOfTheLayer) {
+TEST(Schedule, FollowsTheShapeOfTheLayer) {
   const Grid grid = Grid::equiangular(180, 360);
-  const Stencil small_disk = own_stencil({grid, grid, "morlet", {3, 3}, 0.017});
-  const Stencil large_disk = own_stencil({grid, grid, "morlet", {3, 3}, 0.2});
-  EXPECT_EQ(plan_for(small_disk, {1, 64, 64}, Algorithm::Auto).direct_kernel, DirectKernel::Tiled);
-  EXPECT_EQ(plan_for(small_disk, {64, 1, 1}, Algorithm::Auto).direct_kernel, DirectKernel::Folded);
-  EXPECT_GT(plan_for(small_disk, {1, 64, 64}, Algorithm::Auto).forward.direct.size(), 150U);
-  EXPECT_EQ(describe(plan_for(large_disk, {1, 2, 32}, Algorithm::Auto)),
-            "rings 0-179 spectral (stencil, then mix)");
-  EXPECT_EQ(describe(plan_for(large_disk, {1, 32, 2}, Algorithm::Auto)),
+  const ConvPlan small_disk = own_plan({grid, grid, "morlet", {3, 3}, 0.017});
+  const ConvPlan large_disk = own_plan({grid, grid, "morlet", {3, 3}, 0.2});
+  EXPECT_EQ(small_disk.schedule({1, 64, 64}, Algorithm::Auto).direct_kernel, DirectKernel::Tiled);
+  EXPECT_EQ(small_disk.schedule({64, 1, 1}, Algorithm::Auto).direct_kernel, DirectKernel::Folded);
+  EXPECT_GT(small_disk.schedule({1, 64, 64}, Algorithm::Auto).forward.direct.size(), 150U);
+  EXPECT_EQ(describe(large_disk.schedule({1, 2, 32}, Algorithm::Auto)),
+            "rings 0-179 spectral (plan, then mix)");
+  EXPECT_EQ(describe(large_disk.schedule({1, 32, 2}, Algorithm::Auto)),
             "rings 0-179 spectral (mix, then stencil)");
 }
 
-TEST(Plan, CoversEveryRingOnceAndIsTheSameForARebuiltTable) {
+TEST(Schedule, CoversEveryRingOnceAndIsTheSameForARebuiltTable) {
   const oracle::Filter filter{
       Grid::equiangular(121, 240), Grid::legendre_gauss(90, 180), "zernike", {3}, 0.04};
-  const Stencil stencil = own_stencil(filter);
+  const ConvPlan plan = own_plan(filter);
   for (const Algorithm algorithm : {Algorithm::Auto, Algorithm::Direct, Algorithm::Spectral}) {
-    const Plan& plan = plan_for(stencil, {2, 5, 3}, algorithm);
-    for (const auto& [split, count] : {std::pair{plan.forward, 90}, {plan.adjoint, 121}}) {
+    const Schedule& schedule = plan.schedule({2, 5, 3}, algorithm);
+    for (const auto& [split, count] : {std::pair{schedule.forward, 90}, {schedule.adjoint, 121}}) {
       std::vector<int64_t> found;
       std::ranges::merge(split.direct, split.spectral, std::back_inserter(found));
       std::vector<int64_t> all(count);
@@ -47,27 +47,27 @@ TEST(Plan, CoversEveryRingOnceAndIsTheSameForARebuiltTable) {
       EXPECT_TRUE(algorithm != Algorithm::Direct || split.spectral.empty());
       EXPECT_TRUE(algorithm != Algorithm::Spectral || split.direct.empty());
     }
-    EXPECT_EQ(describe(plan_for(own_stencil(filter), {2, 5, 3}, algorithm)), describe(plan));
+    EXPECT_EQ(describe(own_plan(filter).schedule({2, 5, 3}, algorithm)), describe(schedule));
   }
 }
 
 TEST(Symmetry, IsFoundFromTheTable) {
   const Grid grid = Grid::legendre_gauss(12, 24);
-  const Stencil smooth = own_stencil({grid, grid, "morlet", {2, 2}, 0.6});
-  EXPECT_EQ(symmetry_of(smooth).components.size(), 4U);
-  EXPECT_EQ(symmetry_of(smooth).north_south_signs, (std::vector{1, 1, -1, -1}));
+  const ConvPlan smooth = own_plan({grid, grid, "morlet", {2, 2}, 0.6});
+  EXPECT_EQ(smooth.symmetry().components.size(), 4U);
+  EXPECT_EQ(smooth.symmetry().north_south_signs, (std::vector{1, 1, -1, -1}));
 
   const Grid lopsided = Grid::from_rings({0.3, 0.7, 1.2, 1.6, 2.4}, {}, 24, 0.05);
-  const Stencil shifted = own_stencil({grid, lopsided, "morlet", {2, 2}, 0.6});
-  EXPECT_EQ(symmetry_of(shifted).components.size(), 8U);
-  EXPECT_TRUE(symmetry_of(shifted).north_south_signs.empty());
+  const ConvPlan shifted = own_plan({grid, lopsided, "morlet", {2, 2}, 0.6});
+  EXPECT_EQ(shifted.symmetry().components.size(), 8U);
+  EXPECT_TRUE(shifted.symmetry().north_south_signs.empty());
 }
 
 TEST(ConvKernel, EveryPathKeepsANanInsideItsDisks) {
   const Grid grid = Grid::equiangular(9, 40);
   constexpr double kCutoff = 0.5;
   constexpr int64_t kChannels = 3;
-  const Stencil stencil = own_stencil({grid, grid, "morlet", {2, 2}, kCutoff});
+  const ConvPlan plan = own_plan({grid, grid, "morlet", {2, 2}, kCutoff});
   const std::vector<double> reaches = oracle::attention_measure(grid, grid, kCutoff);
   const int64_t points = points_of(grid);
   std::mt19937 random(3);
@@ -79,11 +79,11 @@ TEST(ConvKernel, EveryPathKeepsANanInsideItsDisks) {
     static_cast<float*>(x.data())[poisoned * kChannels] = NAN;
 
     // The points at which the result is NaN and should not be, or the reverse; forward and backward.
-    const auto strays = [&](const Plan& plan) {
+    const auto strays = [&](const Schedule& schedule) {
       const Buffer y(Element::Float32, 1, grid, kChannels);
       const Buffer dx(Element::Float32, 1, grid, kChannels);
-      conv_forward({stencil, 1, plan}, x.view(), w.data(), nullptr, y.field(), {});
-      conv_backward({stencil, 1, plan}, x.view(), {w.data(), dx.field(), {}, nullptr}, {});
+      conv_forward({plan, 1, schedule}, x.view(), w.data(), nullptr, y.field(), {});
+      conv_backward({plan, 1, schedule}, x.view(), {w.data(), dx.field(), {}, nullptr}, {});
       int64_t count = 0;
       for (const std::vector<double>& values : {y.values(), dx.values()}) {
         for (int64_t i = 0; i < points * kChannels; ++i)
@@ -92,12 +92,12 @@ TEST(ConvKernel, EveryPathKeepsANanInsideItsDisks) {
       return count;
     };
     on_every_instruction_set([&] {
-      Plan plan = plan_for(stencil, {1, kChannels, kChannels}, Algorithm::Direct);
+      Schedule schedule = plan.schedule({1, kChannels, kChannels}, Algorithm::Direct);
       for (const DirectKernel kernel : {DirectKernel::Tiled, DirectKernel::Folded}) {
-        plan.direct_kernel = kernel;
-        EXPECT_EQ(strays(plan), 0);
+        schedule.direct_kernel = kernel;
+        EXPECT_EQ(strays(schedule), 0);
       }
-      EXPECT_EQ(strays(plan_for(stencil, {1, kChannels, kChannels}, Algorithm::Spectral)), 0);
+      EXPECT_EQ(strays(plan.schedule({1, kChannels, kChannels}, Algorithm::Spectral)), 0);
     });
   }
 }
@@ -107,29 +107,29 @@ TEST(ConvKernel, SpectralBandsJoinUpAndStayWithinTheirBudget) {
   const Grid in = Grid::equiangular(401, 512);
   const Grid out = Grid::legendre_gauss(330, 512);
   constexpr int64_t kChannels = 16;
-  const Stencil stencil = own_stencil({in, out, "morlet", {1, 2}, 0.012});
+  const ConvPlan plan = own_plan({in, out, "morlet", {1, 2}, 0.012});
   std::mt19937 random(5);
   const Buffer x(Element::Float64, 1, in, kChannels);
   const Buffer g(Element::Float64, 1, out, kChannels);
   const Buffer w(Element::Float64, kChannels * 2);
   for (const Buffer* buffer : {&x, &g, &w}) buffer->randomize(random);
 
-  const auto results = [&](const Plan& plan) {
+  const auto results = [&](const Schedule& schedule) {
     const Buffer y(Element::Float64, 1, out, kChannels);
     const Buffer dx(Element::Float64, 1, in, kChannels);
     const Buffer dw(Element::Float64, kChannels * 2);
     dw.zero();
-    conv_forward({stencil, kChannels, plan}, x.view(), w.data(), nullptr, y.field(), threads(2));
-    conv_backward({stencil, kChannels, plan}, g.view(), {w.data(), dx.field(), x.view(), dw.data()},
+    conv_forward({plan, kChannels, schedule}, x.view(), w.data(), nullptr, y.field(), threads(2));
+    conv_backward({plan, kChannels, schedule}, g.view(), {w.data(), dx.field(), x.view(), dw.data()},
                   threads(2));
     return std::array{y.values(), dx.values(), dw.values()};
   };
-  const auto expected = results(plan_for(stencil, {kChannels, 1, 1}, Algorithm::Direct));
-  Plan plan = plan_for(stencil, {kChannels, 1, 1}, Algorithm::Spectral);
+  const auto expected = results(plan.schedule({kChannels, 1, 1}, Algorithm::Direct));
+  Schedule schedule = plan.schedule({kChannels, 1, 1}, Algorithm::Spectral);
   for (const Side mixing_side : {Side::Input, Side::Output}) {
-    plan.mixing_side = mixing_side;
+    schedule.mixing_side = mixing_side;
     ds::detail::take_scratch_peak();
-    const auto found = results(plan);
+    const auto found = results(schedule);
     EXPECT_LT(ds::detail::take_scratch_peak(), size_t{25} << 20);  // the three fields' spectra take 80 MiB
     for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(near(found[i], expected[i], 1e-11));
   }

@@ -112,29 +112,7 @@ TEST(Stencil, AUserBasisEqualsTheBuiltInOneWithItsFormula) {
                                             values[0] * std::sin(std::numbers::pi * u * std::sin(phi));
                                       },
                                       {0});
-  EXPECT_TRUE(near(densified(*shared_stencil(options, threads(2))), oracle::psi(filter), kGuardedTolerance));
-}
-
-TEST(Stencil, EqualOptionsShareOneTable) {
-  oracle::Filter filter{Grid::equiangular(7, 12), Grid::equiangular(7, 12)};
-  const auto first = shared_stencil(options_of(filter), {});
-  EXPECT_EQ(shared_stencil(options_of(filter), {}), first);
-  EXPECT_EQ(ds::detail::shared_stencil(first->spec, {}, {}), first);
-  filter.cutoff = std::nextafter(filter.cutoff, 1);
-  EXPECT_NE(shared_stencil(options_of(filter), {}), first);
-}
-
-TEST(Stencil, AUserTableIsRebuiltOnlyFromItsOwnValues) {
-  auto options = options_of({Grid::equiangular(5, 8), Grid::equiangular(5, 8)});
-  options.basis =
-      FilterBasis::custom(1, [](double u, double, std::span<double> values) { values[0] = 2 - u; });
-  const auto original = shared_stencil(options, {});
-  const std::string unseen = original->spec + ' ';  // the same JSON, as another process would meet it
-  std::vector<double> values = original->values;
-  EXPECT_REFUSED(ds::detail::shared_stencil(unseen, {}, {}), "table has 0 values");
-  values[3] = -values[3];
-  EXPECT_REFUSED(ds::detail::shared_stencil(unseen, values, {}), "own table");
-  EXPECT_EQ(ds::detail::shared_stencil(unseen, original->values, {})->values, original->values);
+  EXPECT_TRUE(near(densified(build_stencil(options, threads(2))), oracle::psi(filter), kGuardedTolerance));
 }
 
 TEST(Stencil, ItsSizeFollowsTheTapsAndNotTheGrid) {
@@ -150,15 +128,15 @@ TEST(Stencil, BadArgumentsAreRefused) {
   EXPECT_REFUSED(FilterBasis::custom(2, nullptr), "empty function");
   EXPECT_REFUSED(ds::normalization_named("l2"), "basis_norm_mode", "geometric");
   EXPECT_REFUSED(ds::convention_named("0.9"), "torch-harmonics-0.9.3");
-  EXPECT_REFUSED(ds::detail::stencil_shape("{"), "spec");
-  EXPECT_REFUSED(ds::detail::stencil_shape(R"({"version":2})"), "version 2", "upgrade");
+  EXPECT_REFUSED(ConvPlan::of("{"), "spec");
+  EXPECT_REFUSED(ConvPlan::of(R"({"version":2})"), "version 2", "upgrade");
   EXPECT_REFUSED(built({Grid::equiangular(721, 1440), Grid::equiangular(721, 1440), "morlet", {3}, 3}),
                  "too large");
 
   auto options = options_of({Grid::equiangular(5, 8), Grid::equiangular(5, 8)});
   options.basis =
       FilterBasis::custom(1, [](double u, double, std::span<double> values) { values[0] = 1 / u; });
-  EXPECT_REFUSED(shared_stencil(options, {}), "function 0", "u = 0");
+  EXPECT_REFUSED(ConvPlan::of(options), "function 0", "u = 0");
 }
 
 }  // namespace

@@ -1,10 +1,11 @@
 // Buffers and threads for testing kernels without LibTorch.
 #pragma once
 
+#include "../support/bfloat16.h"
 #include "../support/expect.h"
 #include "../support/oracle.h"
 
-#include <discosphere/basis/stencil_cache.h>
+#include <discosphere/disco/plan.h>
 #include <discosphere/support/field.h>
 #include <discosphere/support/half.h>
 
@@ -18,6 +19,7 @@ namespace support {
 
 namespace ds = discosphere;
 using ds::Grid;
+using ds::detail::ConvPlan;
 using ds::detail::Element;
 
 inline constexpr std::array kElements{Element::Float32, Element::Float64, Element::BFloat16,
@@ -81,8 +83,7 @@ class Buffer {
       const double value = fill != 0 && i == index ? fill : normal(random);
       if (field_.element == Element::Float64) as<double>()[i] = value;
       if (field_.element == Element::Float32) as<float>()[i] = float(value);
-      if (field_.element == Element::BFloat16)
-        as<uint16_t>()[i] = ds::detail::bfloat16_from_float(float(value));
+      if (field_.element == Element::BFloat16) as<uint16_t>()[i] = bfloat16_from_float(float(value));
       if (field_.element == Element::Float16)
         as<uint16_t>()[i] = ds::detail::float16_from_float(float(value));
     }
@@ -94,7 +95,7 @@ class Buffer {
     for (int64_t i = 0; i < size_; ++i) {
       if (field_.element == Element::Float64) values[i] = as<double>()[i];
       if (field_.element == Element::Float32) values[i] = as<float>()[i];
-      if (field_.element == Element::BFloat16) values[i] = ds::detail::float_from_bfloat16(as<uint16_t>()[i]);
+      if (field_.element == Element::BFloat16) values[i] = float_from_bfloat16(as<uint16_t>()[i]);
       if (field_.element == Element::Float16) values[i] = ds::detail::float_from_float16(as<uint16_t>()[i]);
     }
     return values;
@@ -129,6 +130,8 @@ inline ds::detail::StencilOptions options_of(const oracle::Filter& filter) {
           ds::kDefaultConvention,
           filter.transposed};
 }
+
+inline auto plan_of(const oracle::Filter& filter) { return ConvPlan::of(options_of(filter)); }
 
 inline int64_t points_of(const Grid& grid) { return grid.nlat() * grid.nlon(); }
 

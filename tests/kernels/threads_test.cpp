@@ -1,8 +1,9 @@
-// Many threads share the caches and what hangs on a table. Built with ThreadSanitizer.
+// Many threads share the registry and its plans. Built with ThreadSanitizer.
 #include "support.h"
 
-#include <discosphere/attention/neighborhood.h>
+#include <discosphere/attention/plan.h>
 #include <discosphere/disco/cpu/execute.h>
+#include <discosphere/support/clear_cache.h>
 
 #include <latch>
 
@@ -18,16 +19,15 @@ std::vector<double> step_of(int64_t job) {
   const auto options =
       detail::resolve_stencil_options(in, out, ds::FilterBasis::morlet(2, 2), cutoff, ds::Normalization::Mean,
                                       ds::ZeroSupport::Legacy, ds::kDefaultConvention, /*transposed=*/false);
-  const auto stencil = detail::shared_stencil(options, threads(2));
-  EXPECT_EQ(detail::stencil_shape(stencil->spec).basis_size, 4);
-  EXPECT_EQ(detail::shared_stencil(detail::window_spec(stencil->spec, {{0, 4}, {1, 3}}), {}, {})
-                ->forward.target()
-                .nlat,
-            2);
-  EXPECT_EQ(detail::local_neighborhood(in, out, cutoff, ds::kDefaultConvention)->cutoff, cutoff);
+  const auto plan = ConvPlan::of(options);
+  EXPECT_EQ(ConvPlan::of(plan->json), plan);
+  const auto part = detail::plan_of_spec<ConvPlan>(plan->spec.within(detail::RingWindow{{0, 4}, {1, 3}}));
+  EXPECT_EQ(part->stencil().forward.target().nlat, 2);
+  EXPECT_EQ(detail::attention_plan({in, out, cutoff, ds::kDefaultConvention})->spec.cutoff, cutoff);
+  if (job % 7 == 0) ds::clear_cache();
 
   const ds::Algorithm algorithm = job % 2 == 0 ? ds::Algorithm::Spectral : ds::Algorithm::Direct;
-  const detail::ConvLayer layer{*stencil, 1, detail::plan_for(*stencil, {1, 3, 2}, algorithm)};
+  const detail::ConvLayer layer{*plan, 1, plan->schedule({1, 3, 2}, algorithm)};
   const Buffer input(Element::Float32, 1, in, 3);
   const Buffer output(Element::Float32, 1, out, 2);
   const Buffer weight(Element::Float32, 24);
@@ -45,10 +45,11 @@ std::vector<double> step_of(int64_t job) {
   return results;
 }
 
-// More tables than the cache keeps, so that some are dropped while others are looked up.
+// Some plans are dropped while others are looked up.
 TEST(ManyThreads, BuildAndRunTheSameLayersAtOnce) {
   constexpr int64_t kThreads = 6;
   constexpr int64_t kJobs = 80;
+  detail::set_table_executor([] { return threads(2); });
   std::vector<std::vector<double>> found(kThreads * kJobs);
   std::latch start(kThreads);
   threads(kThreads).run(kThreads, [&](int64_t thread) {

@@ -2,7 +2,7 @@
 #include "autocast.h"
 #include "support.h"
 
-#include <discosphere/basis/stencil_cache.h>
+#include <discosphere/disco/plan.h>
 #include <discosphere/disco/torch/operators.h>
 #include <discosphere/support/scratch.h>
 
@@ -357,7 +357,7 @@ TEST(Conv, OperatorsRefuseInconsistentArguments) {
   const Grid grid = Grid::equiangular(4, 6);
   const auto options = ds::detail::resolve_stencil_options(grid, grid, ds::FilterBasis::zernike(2), {}, {},
                                                            {}, ds::kDefaultConvention, false);
-  const std::string spec = shared_stencil(options, {})->spec;
+  const std::string spec = ds::detail::ConvPlan::of(options)->json;
   const Tensor x = torch::zeros({2, 4, 4, 6});
   const Tensor w = torch::zeros({4, 4, 3});
   EXPECT_REFUSED(ds::detail::conv_operator(x, w, {}, "{}", {}, 1, "auto"), "spec");

@@ -1,6 +1,11 @@
 // The C++ example of docs/distributed.md, on a mesh of one.
 #include <discosphere/distributed/distributed.h>
 
+// Headers stay where any release has installed them.
+#include <discosphere/runtime/fixed_options.h>
+#include <discosphere/runtime/layer_description.h>
+#include <discosphere/runtime/saved_layer.h>
+
 namespace ds = discosphere;
 
 at::Tensor train(const ds::distributed::Mesh& mesh, const at::Tensor& block) {

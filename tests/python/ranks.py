@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from support import assert_close, bumps, randomized
 from torch.utils.checkpoint import checkpoint
 
 import discosphere as ds
 from discosphere import distributed as dd
+from support import assert_close, bumps, randomized
 
 FINE, COARSE, TALL = (13, 15), (7, 10), (61, 9)
 CUSTOM = ds.FilterBasis.custom(3, bumps)
@@ -135,8 +135,8 @@ def modules(folder):
     serial, split, (x,) = pair(*LAYERS[1])
     if dist.get_rank() == 0:
         ds.save(split, path)
-    assert split._share.nbytes < 0.6 * serial._table.nbytes
-    assert split._table.nbytes == 0
+    assert split._share.nbytes < 0.6 * serial._plan.nbytes
+    assert split._plan.nbytes < 1000  # only its spec
     assert "2x2 mesh" in repr(split)
     assert block(x).shape[2:] == (split.nlat_in_local, split.nlon_in_local)
     for twin in (

@@ -1,9 +1,10 @@
-#include <discosphere/basis/spec.h>
+#include <discosphere/basis/spec_json.h>
 
 namespace discosphere::detail {
 namespace {
 constexpr int kSpecVersion = 1;
-}
+constexpr int64_t kMaxJsonDepth = 16;
+}  // namespace
 
 Json grid_to_json(const Grid& grid) {
   if (grid.name() != "custom") return {{"name", grid.name()}, {"nlat", grid.nlat()}, {"nlon", grid.nlon()}};
@@ -25,6 +26,25 @@ std::string write_spec(std::string_view kind, Json fields) {
   fields["version"] = kSpecVersion;
   fields["kind"] = kind;
   return fields.dump();
+}
+
+void check_json_size(std::string_view text) {
+  int64_t depth = 0;
+  int64_t values = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '\\') ++i;
+    if (letter == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (letter == ']' || letter == '}') --depth;
+    if (letter == '[' || letter == '{') ++depth;
+    if (letter == '[' || letter == '{' || letter == ',') ++values;
+    if (depth > kMaxJsonDepth || values > kMaxJsonValues) {
+      refuse("the header has more than ", kMaxJsonValues, " values or ", kMaxJsonDepth, " levels",
+             "; the file is damaged, so copy or save it again");
+    }
+  }
 }
 
 Json open_spec(std::string_view kind, std::string_view spec) {

@@ -1,13 +1,7 @@
-#include <discosphere/checkpoint/layer_record.h>
+#include <discosphere/bridge/layer_record.h>
 
-#include <discosphere/attention/neighborhood.h>
-#include <discosphere/basis/release_rules.h>
-#include <discosphere/basis/spec.h>
-#include <discosphere/basis/stencil_cache.h>
-#include <discosphere/basis/warnings.h>
-#include <discosphere/checkpoint/fingerprint.h>
-#include <discosphere/checkpoint/safetensors.h>
-#include <discosphere/resample/interpolation.h>
+#include <discosphere/basis/plan.h>
+#include <discosphere/basis/spec_json.h>
 
 #include <cmath>
 #include <set>
@@ -26,15 +20,9 @@ const std::set<std::string> kTableOptions{"grid_in",         "grid_out",     "th
                                           "basis_norm_mode", "zero_support", "convention"};
 
 Json record_json(const LayerDescription& layer) {
-  Json record = {{"version", kRecordVersion}, {"spec", Json::parse(layer.spec)}, {"numbers", layer.numbers}};
-  const Json& kind = record["spec"].at("kind");
-  if (layer.stencil) record["fingerprint"] = fingerprint_of(*layer.stencil);
-  if (kind == "resample") record["fingerprint"] = fingerprint_of(*shared_interpolation(layer.spec));
-  if (kind == "attention") {
-    const auto neighborhood = shared_neighborhood(layer.spec);
-    record["fingerprint"] = fingerprint_of(*neighborhood);
-    record["numbers"]["scale_before_bias"] = neighborhood->early_scaling ? 1.0 : 0.0;
-  }
+  Json record = {
+      {"version", kRecordVersion}, {"spec", Json::parse(layer.plan->json)}, {"numbers", layer.numbers}};
+  if (const auto fingerprint = layer.plan->fingerprint()) record["fingerprint"] = *fingerprint;
   return record;
 }
 
@@ -110,52 +98,6 @@ std::string difference(const Json& saved, const Json& live, std::string_view whe
                 ' ', where, " and ", shown(live["fingerprint"]), " in the model");
 }
 
-// The layer as the same constructor call makes it in another release.
-LayerDescription built_under(LayerDescription layer, Convention convention) {
-  const auto is_default = [&](const char* option) { return std::ranges::count(layer.defaults, option) > 0; };
-  const Json spec = Json::parse(layer.spec);
-  require(spec.value("mode", "") != "bilinear-spherical" || convention >= Convention::TorchHarmonics_0_9_3,
-          "mode \"bilinear-spherical\" had another formula before torch-harmonics 0.9.3, which discosphere "
-          "does not have");
-  if (!spec.contains("convention") || spec["cutoff"].is_null()) return layer;
-  if (!table_to_store(layer).empty() && spec["convention"] == name_of(convention)) return layer;
-  const auto cutoff = is_default("cutoff") ? std::nullopt : std::optional(spec["cutoff"].get<double>());
-  if (!layer.stencil) {
-    const auto neighborhood =
-        local_neighborhood(grid_from_json(spec["in"]), grid_from_json(spec["out"]), cutoff, convention);
-    layer.spec = neighborhood->spec;
-    if (is_default("scale")) {
-      layer.numbers["scale"] = neighborhood->default_scale(std::llround(layer.numbers["k_channels"]),
-                                                           std::llround(layer.numbers["num_heads"]));
-    }
-    return layer;
-  }
-  require(table_to_store(layer).empty(), "its table is custom, was made under ", spec["convention"],
-          ", and cannot be rebuilt to compare");
-  const StencilOptions old = stencil_options_in(layer.spec);
-  layer.stencil = shared_stencil(
-      resolve_stencil_options(old.in_grid, old.out_grid, old.basis, cutoff,
-                              is_default("normalization") ? std::nullopt : std::optional(old.normalization),
-                              ZeroSupport::Legacy, convention, old.transposed),
-      {});
-  layer.spec = layer.stencil->spec;
-  return layer;
-}
-
-bool decided_by_rounding(const LayerDescription& layer) {
-  return layer.stencil && table_to_store(layer).empty() &&
-         counts_points_on_edges(stencil_options_in(layer.spec));
-}
-
-std::string difference_from_release(const LayerDescription& layer, Convention release) {
-  try {
-    return difference(record_json(built_under(layer, release)), record_json(layer),
-                      concat("in ", name_of(release)));
-  } catch (const std::invalid_argument& error) {
-    return error.what();
-  }
-}
-
 }  // namespace
 
 std::string layer_title(const std::string& name) {
@@ -174,60 +116,41 @@ std::map<std::string, std::string> options_of_spec(std::string_view spec) {
 
 std::string record_of(const LayerDescription& layer) { return record_json(layer).dump(); }
 
-std::span<const double> table_to_store(const LayerDescription& layer) {
-  if (!layer.stencil || stencil_shape(layer.spec).source == TableSource::Options) return {};
-  return layer.stencil->values;
+std::string difference_between(const LayerDescription& theirs, const LayerDescription& ours,
+                               std::string_view where) {
+  return difference(record_json(theirs), record_json(ours), where);
 }
 
-std::shared_ptr<const Stencil> check_against_record(const std::string& name, const LayerDescription& layer,
-                                                    std::string_view record,
-                                                    std::span<const double> stored_table) try {
+std::shared_ptr<const Plan> check_against_record(const std::string& name, const LayerDescription& layer,
+                                                 std::string_view record,
+                                                 std::span<const double> stored_table) try {
   check_json_size(record);
   const Json saved = Json::parse(record);
   require(saved.at("version") == kRecordVersion, layer_title(name), " was saved in format version ",
           shown(saved.at("version")), ", and this discosphere reads version ", kRecordVersion,
           "; upgrade discosphere");
   const Json& spec = saved.at("spec");
-  const bool taken_over = layer.stencil && spec.contains("basis") && spec["basis"].contains("taken_over");
+  const Json live = record_json(layer);
+  const bool taken_over =
+      live["spec"].contains("basis") && spec.contains("basis") && spec["basis"].contains("taken_over");
   // A torch-harmonics layer does not say which grids and normalisation its table came from.
   const std::string problem =
-      taken_over ? differing_options(saved, record_json(layer), kInFile,
+      taken_over ? differing_options(saved, live, kInFile,
                                      {"grid_in", "grid_out", "basis_norm_mode", "zero_support", "convention"})
-                 : difference(saved, record_json(layer), kInFile);
+                 : difference(saved, live, kInFile);
   require(problem.empty(), layer_title(name), " would not compute what was saved: ", problem,
           ". Build it as it was saved");
   if (!taken_over) return nullptr;
   require(!spec.contains("window"), "the record of ", layer_title(name),
           " names part of a table; the file is damaged, so copy or save it again");
-  auto stencil = shared_stencil(spec.dump(), stored_table, {});
-  require(same_table(saved.at("fingerprint"), fingerprint_of(*stencil)), "the stored table of ",
+  auto plan = layer.plan->with_saved_table(spec.dump(), stored_table);
+  require(same_table(saved.at("fingerprint"), *plan->fingerprint()), "the stored table of ",
           layer_title(name),
           " does not match its fingerprint; the file is damaged, so copy or save it again");
-  return stencil;
+  return plan;
 } catch (const Json::exception& error) {
   refuse("the record of ", layer_title(name), " is not valid (",
          std::string_view(error.what()).substr(0, 200), "); the file is damaged, so copy or save it again");
-}
-
-void check_against_releases(const std::string& name, const LayerDescription& layer,
-                            std::optional<Convention> trained_with) {
-  require(!decided_by_rounding(layer), layer_title(name),
-          " has anisotropic hats under \"support\" or \"modal\", whose table "
-          "torch-harmonics decides by rounding. Load the weights into the torch-harmonics model, then "
-          "convert and save that");
-  if (trained_with) {
-    const std::string problem = difference_from_release(layer, *trained_with);
-    require(problem.empty(), layer_title(name), " would not compute what it did in ", name_of(*trained_with),
-            ": ", problem, ". Build it with that convention, and with zero_support \"legacy\"");
-    return;
-  }
-  for (auto release = static_cast<int>(kDefaultConvention); release >= 0; --release) {
-    const std::string problem = difference_from_release(layer, static_cast<Convention>(release));
-    require(problem.empty(), "it does not say which release trained ", layer_title(name),
-            ", and releases differ there: ", problem,
-            ". Pass the release that trained it as convention, such as \"", name_of(kDefaultConvention),
-            "\", to load and to the layers");
-  }
 }
 
 }  // namespace discosphere::detail

@@ -1,5 +1,5 @@
-// Specs: the versioned JSON strings in which operators receive their options. Exported programs store
-// them, so they are a saved format (docs/architecture.md). Only source files include this header.
+// The saved form of specs: the versioned JSON in which operators receive their options, and exported programs
+// store them (docs/architecture.md). Only source files include this header.
 #pragma once
 
 #include <discosphere/basis/grid.h>
@@ -14,11 +14,16 @@ namespace discosphere::detail {
 
 using Json = nlohmann::json;
 
+inline constexpr int64_t kMaxJsonValues = int64_t{1} << 21;  // over 130,000 tensors
+
 Json grid_to_json(const Grid& grid);
 Grid grid_from_json(const Json& json);
 
 // Adds the version and the kind. Keys are sorted, so equal options give equal strings.
 std::string write_spec(std::string_view kind, Json fields);
+
+// Refuses text that would take far more memory or stack to parse than any real header or record.
+void check_json_size(std::string_view text);
 
 // Checks the version and the kind.
 Json open_spec(std::string_view kind, std::string_view spec);

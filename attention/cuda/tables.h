@@ -1,0 +1,23 @@
+// What an attention plan keeps on GPUs. Types are those of the sums.
+#pragma once
+
+#include <discosphere/bridge/cuda/call.h>
+
+namespace discosphere::detail::gpu {
+
+struct AttentionTables {
+  struct TilingKey {
+    bool over_keys;
+    int64_t thread_groups;
+
+    auto operator<=>(const TilingKey& other) const = default;
+  };
+
+  DeviceTable<TilingKey, Tiling> tilings;
+  // The logarithms of the keys' areas.
+  DeviceTable<at::ScalarType, const void*> ring_log_weights;  // [ring]
+  DeviceTable<at::ScalarType, at::Tensor> point_log_weights;  // (1, 1, 1, points)
+  DeviceTable<NoKey, at::Tensor> padded_log_weights;          // (points + padding), in float32
+};
+
+}  // namespace discosphere::detail::gpu
