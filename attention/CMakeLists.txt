@@ -2,10 +2,10 @@
 discosphere_add_part(attention NEEDS bridge
   CORE description.cpp plan.cpp
 
-    cpu/backward.cpp cpu/forward.cpp cpu/projection.cpp
+    cpu/backward.cpp cpu/forward.cpp cpu/projection.cpp cpu/tangent.cpp
 
   TORCH cpu/global.cpp torch/arguments.cpp torch/autograd.cpp torch/blocks.cpp torch/conditioning.cpp
-    torch/layer.cpp torch/modules.cpp torch/operators.cpp torch/project.cpp torch/random_state.cpp
+    torch/layer.cpp torch/modules.cpp torch/operators.cpp torch/project.cpp torch/random_state.cpp torch/tangent.cpp
 
   GPU_KERNELS cuda/backward.cu cuda/dropout.cu cuda/forward.cu
   GPU_OPERATORS cuda/global.cpp cuda/operators.cpp cuda/project.cpp)

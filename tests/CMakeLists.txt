@@ -63,6 +63,7 @@ endif()
 
 # Operators and modules. Optimising these files would only slow the build.
 add_library(layer_test_objects OBJECT
+  layers/attention_tangent_test.cpp
   layers/attention_test.cpp layers/cases_test.cpp layers/checkpoint_test.cpp layers/conv_test.cpp
   layers/resample_test.cpp layers/bridge_test.cpp layers/support.cpp layers/warnings_test.cpp)
 target_compile_options(layer_test_objects PRIVATE -O0)

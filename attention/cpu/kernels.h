@@ -29,4 +29,15 @@ struct AttentionGradients {
 void attend_backward(const AttentionInputs& inputs, const AttentionGradients& gradients,
                      const Executor& executor);
 
+// Each has the shape of its field.
+struct AttentionTangents {
+  ConstField query;
+  ConstField key;
+  ConstField value;
+};
+
+// The output's derivative along the tangents. Unlike the others, this kernel also takes global attention.
+void attend_tangent(const AttentionInputs& inputs, const AttentionTangents& tangents, Field output_tangent,
+                    const Executor& executor);
+
 }  // namespace discosphere::detail

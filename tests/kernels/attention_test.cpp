@@ -3,6 +3,8 @@
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/attention/cpu/projection.h>
 
+#include <deque>
+
 namespace {
 
 using namespace support;
@@ -62,6 +64,120 @@ Results by_definition(const Values& measure, int64_t outputs, Widths widths, con
   return results;
 }
 
+// Query, key and value, and then their tangents.
+using Duals = std::array<Values, 6>;
+
+// By the quotient rule on Σ e · v / Σ e, with e = area · exp(score).
+Values tangent_by_definition(const Values& measure, int64_t outputs, Widths widths, const Duals& fields) {
+  const auto& [q, k, v, dq, dk, dv] = fields;
+  const int64_t inputs = std::ssize(measure) / outputs;
+  Values tangent;
+  for (int64_t row = 0; row < kBatch * outputs * widths.heads; ++row) {
+    const int64_t point = row / widths.heads;
+    struct Pair {
+      int64_t key_row;
+      double area, score, change;
+    };
+    std::vector<Pair> pairs;
+    for (int64_t i = 0; i < inputs; ++i) {
+      Pair pair{(point / outputs * inputs + i) * widths.heads + row % widths.heads,
+                measure[point % outputs * inputs + i], 0, 0};
+      if (pair.area == 0) continue;
+      for (int64_t c = 0; c < widths.key; ++c) {
+        const int64_t a = row * widths.key + c;
+        const int64_t b = pair.key_row * widths.key + c;
+        pair.score += kScale * q[a] * k[b];
+        pair.change += kScale * (dq[a] * k[b] + q[a] * dk[b]);
+      }
+      pairs.push_back(pair);
+    }
+    const double peak = std::ranges::max(pairs, {}, &Pair::score).score;
+    for (int64_t c = 0; c < widths.value; ++c) {
+      double above = 0;
+      double below = 0;
+      double d_above = 0;
+      double d_below = 0;
+      for (const Pair& pair : pairs) {
+        const double e = pair.area * std::exp(pair.score - peak);
+        const int64_t at = pair.key_row * widths.value + c;
+        above += e * v[at];
+        below += e;
+        d_above += e * (pair.change * v[at] + dv[at]);
+        d_below += e * pair.change;
+      }
+      tangent.push_back((d_above * below - above * d_below) / (below * below));
+    }
+  }
+  return tangent;
+}
+
+// Random fields and tangents. Without a cutoff, for global attention.
+class TangentCase {
+ public:
+  TangentCase(const Grid& in, const Grid& out, std::optional<double> cutoff, Widths widths, Element element)
+      : out_(out),
+        widths_(widths),
+        element_(element),
+        neighborhood_(cutoff ? ds::detail::local_neighborhood(in, out, cutoff, ds::kDefaultConvention)
+                             : ds::detail::global_neighborhood(in, out, ds::kDefaultConvention)),
+        measure_(oracle::attention_measure(in, out, cutoff.value_or(4))) {
+    std::mt19937 random(4);
+    for (int i = 0; i < 6; ++i) {
+      const int64_t width = i % 3 == 2 ? widths.value : widths.key;
+      fields_.emplace_back(element, kBatch, i % 3 == 0 ? out : in, widths.heads * width).randomize(random);
+    }
+  }
+
+  enum Name : uint8_t { Query, Key, Value, QueryTangent, KeyTangent, ValueTangent };
+
+  // Only in float32.
+  std::span<float> operator[](Name name) const {
+    return {static_cast<float*>(fields_[name].data()), fields_[name].values().size()};
+  }
+
+  // The kernel's result is finite just where the definition's is, and agrees there. Returns how many numbers
+  // are not.
+  int64_t expect_definition(double tolerance) const {
+    Duals values;
+    std::ranges::transform(fields_, values.begin(), &Buffer::values);
+    Values expected = tangent_by_definition(measure_, points_of(out_), widths_, values);
+    const std::vector<size_t> spoiled = clear_spoiled(expected);
+    on_every_instruction_set([&] {
+      for (const int64_t workers : {1, 5}) {
+        const Buffer tangent(element_, kBatch, out_, widths_.heads * widths_.value);
+        attend_tangent(
+            {neighborhood_.get(), widths_.heads, kScale, fields_[Query].view(), fields_[Key].view(),
+             fields_[Value].view()},
+            {fields_[QueryTangent].view(), fields_[KeyTangent].view(), fields_[ValueTangent].view()},
+            tangent.field(), threads(workers));
+        Values actual = tangent.values();
+        EXPECT_EQ(clear_spoiled(actual), spoiled);
+        EXPECT_TRUE(near(actual, expected, tolerance));
+      }
+    });
+    return std::ssize(spoiled);
+  }
+
+ private:
+  // Sets the numbers that are not finite to 0, and returns their indices.
+  static std::vector<size_t> clear_spoiled(Values& values) {
+    std::vector<size_t> indices;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (std::isfinite(values[i])) continue;
+      values[i] = 0;
+      indices.push_back(i);
+    }
+    return indices;
+  }
+
+  Grid out_;
+  Widths widths_;
+  Element element_;
+  std::shared_ptr<const ds::detail::Neighborhood> neighborhood_;
+  Values measure_;
+  std::deque<Buffer> fields_;
+};
+
 void check(const Grid& in, const Grid& out, double cutoff, Widths widths) {
   SCOPED_TRACE(testing::Message() << in << " -> " << out << ", widths " << widths.key << ", "
                                   << widths.value);
@@ -98,6 +214,8 @@ void check(const Grid& in, const Grid& out, double cutoff, Widths widths) {
         EXPECT_TRUE(near(dk.values(), expected.grad_key, 2 * tolerance_of(element)));
       }
     });
+    for (const std::optional<double> reach : {std::optional(cutoff), std::optional<double>()})
+      EXPECT_EQ(TangentCase(in, out, reach, widths, element).expect_definition(tolerance_of(element)), 0);
   }
 }
 
@@ -119,6 +237,51 @@ TEST(AttentionKernel, ShiftedGridsAndKeysThatNobodyReaches) {
 
 TEST(AttentionKernel, NeighborhoodsOfManyChunks) {
   check(Grid::legendre_gauss(6, 70), Grid::equiangular(3, 35), 3.2, {2, 4, 3});
+}
+
+// A few keys, several chunks of them, and the whole sphere.
+void for_each_reach(const std::function<void(const TangentCase&)>& test) {
+  for (const std::optional<double> cutoff :
+       {std::optional(0.3), std::optional(1.2), std::optional<double>()}) {
+    SCOPED_TRACE(cutoff.value_or(0));
+    test({Grid::legendre_gauss(12, 40), Grid::equiangular(5, 35), cutoff, {2, 4, 3}, Element::Float32});
+  }
+}
+
+// The scores, their tangents and the sums over values are each rounded at the size of the mean. Without
+// centring, the error would grow with its square.
+TEST(AttentionTangentKernel, KeysAndValuesWithALargeMean) {
+  constexpr float kMean = 280;
+  for_each_reach([&](const TangentCase& fields) {
+    for (const auto name : {TangentCase::Key, TangentCase::Value}) {
+      for (float& x : fields[name]) x += kMean;
+    }
+    EXPECT_EQ(fields.expect_definition(4 * kMean * std::numeric_limits<float>::epsilon()), 0);
+  });
+}
+
+TEST(AttentionTangentKernel, OneKeyWithAllTheWeightLeavesOnlyItsValuesTangent) {
+  for_each_reach([](const TangentCase& fields) {
+    for (float& x : fields[TangentCase::Query]) x *= 1e6F;
+    EXPECT_EQ(fields.expect_definition(tolerance_of(Element::Float32)), 0);
+  });
+}
+
+TEST(AttentionTangentKernel, BadValuesStayInTheirDisks) {
+  using enum TangentCase::Name;
+  for_each_reach([](const TangentCase& fields) {
+    for (const auto name : {Query, Key, Value, QueryTangent, KeyTangent, ValueTangent}) {
+      const std::span<float> field = fields[name];
+      float& number = field[field.size() / 4 + 13];  // near the first sample's equator
+      const float good = number;
+      for (const float bad : {NAN, INFINITY}) {
+        SCOPED_TRACE(testing::Message() << bad << " in field " << int{name});
+        number = bad;
+        EXPECT_GT(fields.expect_definition(tolerance_of(Element::Float32)), 0);
+      }
+      number = good;
+    }
+  });
 }
 
 TEST(ProjectionKernel, MatchesPlainLoopsInEveryType) {

@@ -1,0 +1,86 @@
+#include <discosphere/attention/torch/tangent.h>
+
+#include <discosphere/attention/cpu/kernels.h>
+#include <discosphere/attention/torch/arguments.h>
+#include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/threads.h>
+
+#include <torch/library.h>
+
+namespace discosphere::detail {
+namespace {
+
+at::Tensor attention_tangent_meta(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                                  const at::Tensor& query_tangent, const at::Tensor& key_tangent,
+                                  const at::Tensor& value_tangent, std::string_view spec, int64_t heads,
+                                  double scale) {
+  checked_tangent_settings({query, key, value}, {query_tangent, key_tangent, value_tangent}, spec, heads,
+                           scale);
+  return empty_output_tangent({query, key, value});
+}
+
+at::Tensor attention_tangent_cpu(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                                 const at::Tensor& query_tangent, const at::Tensor& key_tangent,
+                                 const at::Tensor& value_tangent, std::string_view spec, int64_t heads,
+                                 double scale) {
+  Qkv inputs{query, key, value};
+  Qkv tangents{query_tangent, key_tangent, value_tangent};
+  const AttentionSettings settings = checked_tangent_settings(inputs, tangents, spec, heads, scale);
+  if (query.numel() == 0) return empty_output_tangent(inputs);
+  const auto summable = [](const at::Tensor& field) {
+    return as_field(field, sum_type(field.scalar_type()));
+  };
+  inputs = map_distinct(inputs, summable);
+  tangents = map_distinct(tangents, summable);
+  const at::Tensor result = empty_output_tangent(inputs);
+  attend_tangent({settings.neighborhood.get(), heads, scale, field_of(inputs[0]), field_of(inputs[1]),
+                  field_of(inputs[2])},
+                 {field_of(tangents[0]), field_of(tangents[1]), field_of(tangents[2])},
+                 mutable_field_of(result), torch_executor());
+  return as_field(result, query.scalar_type());
+}
+
+}  // namespace
+
+AttentionSettings checked_tangent_settings(const Qkv& inputs, const Qkv& tangents, std::string_view spec,
+                                           int64_t heads, double scale) {
+  AttentionSettings settings = checked_settings(inputs, spec, heads, scale, /*dropout=*/0, std::nullopt);
+  const auto check = [](const at::Tensor& tangent, const char* name, const at::Tensor& field,
+                        const char* field_name) {
+    check_floating(tangent, name);
+    check_same_type_and_device(tangent, name, field, field_name);
+    TORCH_CHECK(tangent.sym_sizes() == field.sym_sizes(), name, " has shape ", tangent.sym_sizes(),
+                "; expected ", field.sym_sizes(), ", as ", field_name, " has");
+  };
+  check(tangents[0], "query_tangent", inputs[0], "query");
+  check(tangents[1], "key_tangent", inputs[1], "key");
+  check(tangents[2], "value_tangent", inputs[2], "value");
+  return settings;
+}
+
+at::Tensor empty_output_tangent(const Qkv& inputs) {
+  const at::Tensor& query = inputs[0];
+  return empty_field({query.sym_size(0), inputs[2].sym_size(1), query.sym_size(2), query.sym_size(3)},
+                     query.options());
+}
+
+at::Tensor attention_tangent_operator(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                                      const at::Tensor& query_tangent, const at::Tensor& key_tangent,
+                                      const at::Tensor& value_tangent, std::string_view spec, int64_t heads,
+                                      double scale) {
+  static const auto handle =
+      find_operator<decltype(attention_tangent_operator)>("discosphere::attention_tangent");
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  return handle.call(query, key, value, query_tangent, key_tangent, value_tangent, spec, heads, scale);
+}
+
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.def(
+      "attention_tangent(Tensor query, Tensor key, Tensor value, Tensor query_tangent, Tensor key_tangent, "
+      "Tensor value_tangent, str spec, int heads, float scale) -> Tensor",
+      {at::Tag::pt2_compliant_tag});
+  library.impl("attention_tangent", c10::kMeta, attention_tangent_meta);
+  library.impl("attention_tangent", c10::kCPU, attention_tangent_cpu);
+}
+
+}  // namespace discosphere::detail
