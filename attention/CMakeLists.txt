@@ -7,5 +7,5 @@ discosphere_add_part(attention NEEDS bridge
   TORCH cpu/global.cpp torch/arguments.cpp torch/autograd.cpp torch/blocks.cpp torch/conditioning.cpp
     torch/layer.cpp torch/modules.cpp torch/operators.cpp torch/project.cpp torch/random_state.cpp torch/tangent.cpp
 
-  GPU_KERNELS cuda/backward.cu cuda/dropout.cu cuda/forward.cu
+  GPU_KERNELS cuda/backward.cu cuda/dropout.cu cuda/forward.cu cuda/tangent.cu
   GPU_OPERATORS cuda/global.cpp cuda/operators.cpp cuda/project.cpp)

@@ -22,15 +22,20 @@ struct Head {
     for (int o = 0; o < Parts; ++o) parts[o] = parts[o].times(factor);
   }
 
-  // Over all the head's threads. Every thread of the warp calls this.
-  DISCOSPHERE_DEVICE S dot(const Head& other, const TileThread& thread) const {
+  // Over this thread's channels.
+  DISCOSPHERE_DEVICE S own_dot(const Head& other) const {
     S sum = 0;
     DISCOSPHERE_UNROLL
     for (int o = 0; o < Parts; ++o) {
       DISCOSPHERE_UNROLL
       for (int i = 0; i < kPartChannels; ++i) sum += parts[o][i] * other.parts[o][i];
     }
-    return sum_over_lanes(sum, thread.lanes);
+    return sum;
+  }
+
+  // Over all the head's threads. Every thread of the warp calls this.
+  DISCOSPHERE_DEVICE S dot(const Head& other, const TileThread& thread) const {
+    return sum_over_lanes(own_dot(other), thread.lanes);
   }
 
   template <int Threads>

@@ -30,6 +30,17 @@ TileOptions attention_tile_options(const AttentionArguments& arguments);
 void attend(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries, Field output,
             Field log_sum);
 
+// The tangents. Each has the shape and type of its field.
+struct TangentFields {
+  ConstField query;
+  ConstField key;
+  ConstField value;
+  Field output;
+};
+
+void attend_tangent(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+                    const TangentFields& fields);
+
 inline constexpr int64_t kSoftmaxNumbers = 4;
 
 struct AttentionBackward {

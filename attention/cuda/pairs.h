@@ -1,8 +1,8 @@
 // The walk over a tile's pairs of points, which all attention kernels share.
 //
 // A block takes one head of one tile. On each arc, the tile's runs overlap and together form one window. The
-// block stages that window's rows of two fields in shared memory, a chunk at a time, and each thread group
-// then goes through its own run.
+// block stages that window's rows of two or more fields in shared memory, a chunk at a time, and each thread
+// group then goes through its own run.
 #pragma once
 
 #include <discosphere/attention/cuda/head.h>
@@ -45,12 +45,12 @@ struct PairLayout {
   int capacity;  // the points of a chunk
   int64_t shared_bytes;
 
-  PairLayout(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& over)
+  PairLayout(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& over, int staged_fields = 2)
       : tiling(over), samples(arguments.query.batch), heads(arguments.heads) {
     const HeadShape shape(arguments.head_width());
     lanes = shape.lanes;
     const int64_t part_bytes = int64_t{kPartChannels} * (arguments.query.element == Element::Float64 ? 8 : 4);
-    const int64_t point_bytes = 2 * part_bytes * shape.parts * lanes;
+    const int64_t point_bytes = staged_fields * part_bytes * shape.parts * lanes;
     const int64_t window =
         ceil_div(int64_t{kAttentionThreads} / lanes * tiling.shift, tiling.phases) + kUsualRun;
     capacity = static_cast<int>(smaller(window, smaller(kSharedBudget, gpu.max_shared_bytes) / point_bytes));
@@ -99,7 +99,7 @@ class PairWalker {
     return field.read<S, Parts>(own_row(), thread_);
   }
 
-  // The neighbour's row of the first (0) or second (1) staged field.
+  // The neighbour's row of a field, counted from 0 in the order that for_each_neighbor got them.
   DISCOSPHERE_DEVICE Row staged(int field, const Neighbor& neighbor) const {
     Row row;
     for_each_pack(field, neighbor.slot, [&](int o, int first, const S* at) {
@@ -111,9 +111,9 @@ class PairWalker {
   }
 
   // All threads of the block make the same number of visits.
-  template <class Visit>
+  template <class Visit, class... Rows>
   DISCOSPHERE_DEVICE void for_each_neighbor(const InputRows& first_field, const InputRows& second_field,
-                                            const Visit& visit) const {
+                                            const Visit& visit, const Rows&... more_fields) const {
     const Tiling& tiling = layout_.tiling;
     const Tile& tile = thread_.tile;
     const auto nlon = static_cast<int>(tiling.source.nlon);
@@ -136,6 +136,10 @@ class PairWalker {
           const Row b = second_field.read<S, Parts>(first_row + slot * layout_.heads, thread_);
           stage(0, slot, a);
           stage(1, slot, b);
+          [[maybe_unused]] int field = 2;
+          (stage(field++, slot,
+                 more_fields.template read<S, Parts>(first_row + slot * layout_.heads, thread_)),
+           ...);
         }
         barrier();
         const int from = larger(own.first - begin, 0) + thread_.slice;

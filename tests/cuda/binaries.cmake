@@ -1,8 +1,8 @@
 # Checks what nvcc made of the kernels. Takes OBJECTS, ARCHITECTURES, CUDA_VERSION and SCALAR_ATOMICS.
 cmake_minimum_required(VERSION 3.25)
 
-# Attention for heads of over 256 channels holds up to 192 numbers per thread, and is allowed to spill.
-set(cold_kernels "(Attend|QueryGradients|KeyGradients)I[fd]Li4E|FindSoftmaxesIdLi4E")
+# Attention for heads of over 256 channels holds up to 256 numbers per thread, and is allowed to spill.
+set(cold_kernels "(Attend|AttendTangent|QueryGradients|KeyGradients)I[fd]Li4E|FindSoftmaxesIdLi4E")
 
 foreach(object IN LISTS OBJECTS)
   get_filename_component(file "${object}" NAME)
