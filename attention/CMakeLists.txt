@@ -4,7 +4,8 @@ discosphere_add_part(attention NEEDS bridge
 
     cpu/backward.cpp cpu/forward.cpp cpu/projection.cpp cpu/tangent.cpp
 
-  TORCH cpu/global.cpp torch/arguments.cpp torch/autograd.cpp torch/blocks.cpp torch/conditioning.cpp
+  TORCH cpu/global.cpp torch/arguments.cpp torch/autograd.cpp torch/batching.cpp torch/blocks.cpp
+    torch/conditioning.cpp
     torch/layer.cpp torch/modules.cpp torch/operators.cpp torch/project.cpp torch/random_state.cpp torch/tangent.cpp
 
   GPU_KERNELS cuda/backward.cu cuda/dropout.cu cuda/forward.cu cuda/tangent.cu

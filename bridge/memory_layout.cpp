@@ -1,6 +1,7 @@
 #include <discosphere/bridge/memory_layout.h>
 
-#include <torch/csrc/autograd/custom_function.h>
+#include <discosphere/bridge/derivatives.h>
+#include <discosphere/bridge/transforms.h>
 
 #include <algorithm>
 
@@ -15,7 +16,8 @@ bool has_channels_last(const at::Tensor& tensor) {
          std::ranges::any_of(strides.slice(2), [&](const c10::SymInt& other) { return strides[1] < other; });
 }
 
-// The tensor's own strides or, if it has gaps or repeats, those of a dense one in its format.
+}  // namespace
+
 std::vector<c10::SymInt> dense_strides(const at::Tensor& tensor) {
   if (tensor.is_non_overlapping_and_dense()) return tensor.sym_strides().vec();
   std::vector<c10::SymInt> strides(tensor.dim());
@@ -29,37 +31,26 @@ std::vector<c10::SymInt> dense_strides(const at::Tensor& tensor) {
   return strides;
 }
 
-// Copies only if an axis with several entries changes its stride.
 at::Tensor with_strides(const at::Tensor& tensor, c10::SymIntArrayRef strides) {
   if (tensor.sym_strides() == strides) return tensor;
   for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
     if (tensor.sym_size(axis) != 1 && tensor.sym_stride(axis) != strides[axis])
       return copy_field(tensor, tensor.new_empty_strided_symint(tensor.sym_sizes(), strides));
   }
+  // vmap refuses most strided views, and its kernels never see these strides.
+  if (unwrapped(tensor).dim() > tensor.dim()) return tensor;
   const at::Tensor view = tensor.as_strided_symint(tensor.sym_sizes(), strides);
   // A view keeps its base alive, and autograd adds gradients in place only to memory with one owner.
-  return at::GradMode::is_enabled() || !has_values(view) ? view : view.variable_data();
+  return at::GradMode::is_enabled() || !has_values(view) || has_tangent(view) ? view : view.variable_data();
 }
 
-struct KeepLayout : torch::autograd::Function<KeepLayout> {
-  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& tensor) {
-    context->saved_data["strides"] = c10::SymIntArrayRef(dense_strides(tensor));
-    context->set_materialize_grads(false);
-    return tensor;
-  }
-
-  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
-                                                 const torch::autograd::variable_list& grads) {
-    if (!grads[0].defined()) return grads;
-    return {with_strides(grads[0], context->saved_data["strides"].toSymIntVector())};
-  }
-};
-
-}  // namespace
-
+// Every step gives its gradients their inputs' strides, so one that does nothing else is enough.
 at::Tensor keeping_layout(const at::Tensor& tensor) {
-  const bool gets_gradient = tensor.defined() && tensor.requires_grad() && at::GradMode::is_enabled();
-  return gets_gradient && tensor.layout() == at::kStrided ? KeepLayout::apply(tensor) : tensor;
+  const bool may_get_gradient = needs_gradient(tensor) || (at::GradMode::is_enabled() && is_wrapped(tensor));
+  if (!may_get_gradient || tensor.layout() != at::kStrided) return tensor;
+  at::Tensor alias = tensor.alias();
+  adjust_gradient("KeepLayoutBackward", {alias}, [](const Backward& call) { return call.grads; });
+  return alias;
 }
 
 OptionalTensor keeping_layout(const OptionalTensor& tensor) {

@@ -1,4 +1,4 @@
-// Kernels read and write channels-last memory. These two give a layer's neighbours the layout they expect.
+// Kernels read and write channels-last memory. These give a layer's neighbours the layout they expect.
 #pragma once
 
 #include <discosphere/bridge/tensors.h>
@@ -6,6 +6,11 @@
 #include <array>
 
 namespace discosphere::detail {
+
+// The tensor's own strides or, if it has gaps or repeats, those of a dense one in its format.
+std::vector<c10::SymInt> dense_strides(const at::Tensor& tensor);
+// Copies only if an axis with several entries changes its stride.
+at::Tensor with_strides(const at::Tensor& tensor, c10::SymIntArrayRef strides);
 
 // The same tensor, except that its gradient will have its layout. Some of PyTorch's backward kernels misread
 // any other, and fused optimizers refuse one.

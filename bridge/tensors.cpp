@@ -1,5 +1,6 @@
 #include <discosphere/bridge/tensors.h>
 
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/simd/change_layout.h>
 #include <discosphere/support/scratch.h>
@@ -81,8 +82,10 @@ at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& optio
 
 at::Tensor copy_field(const at::Tensor& from, const at::Tensor& to) {
   // Tracing and autograd must see the copy. With few channels LibTorch's is as fast.
-  const bool is_plain = from.is_cpu() && !at::isTensorSubclassLike(from) &&
-                        !(at::GradMode::is_enabled() && from.requires_grad());
+  const bool is_recorded =
+      !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality) &&
+      (needs_gradient(from) || has_tangent(from));
+  const bool is_plain = from.is_cpu() && has_values(from) && has_values(to) && !is_recorded;
   if (!is_plain || from.dim() != 4 || from.dtype() != to.dtype() || from.size(1) < 8 || from.numel() == 0)
     return to.copy_(from);
   if (from.is_contiguous() && to.is_contiguous(at::MemoryFormat::ChannelsLast)) {

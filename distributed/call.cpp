@@ -21,8 +21,9 @@ CallNotes::CallNotes(const SplitCall& call, const at::Tensor& input)
 }
 
 void CallNotes::note_parameter(const std::string& name, const OptionalTensor& parameter) {
-  if (present(parameter))
-    note(name, concat(parameter->scalar_type(), parameter->sizes(), gradient_note(*parameter)));
+  if (!present(parameter)) return;
+  check_plain_autograd(*parameter);
+  note(name, concat(parameter->scalar_type(), parameter->sizes(), gradient_note(*parameter)));
 }
 
 void CallNotes::note_values(const std::string& name, const at::Tensor& tensor) {
@@ -33,6 +34,7 @@ void CallNotes::note_values(const std::string& name, const at::Tensor& tensor) {
 }
 
 void CallNotes::note_block(const std::string& name, const at::Tensor& block, const Patch& patch) {
+  check_plain_autograd(block);
   const int64_t rings = patch.rings.size();
   const int64_t longitudes = patch.longitudes.size();
   if (block.dim() != 4 || block.size(2) != rings || block.size(3) != longitudes) {

@@ -1,5 +1,8 @@
 #include <discosphere/distributed/transfer.h>
 
+#include <discosphere/bridge/derivatives.h>
+#include <discosphere/bridge/transforms.h>
+
 #include <discosphere/bridge/tensors.h>
 
 #include <torch/csrc/autograd/custom_function.h>
@@ -76,6 +79,13 @@ c10::intrusive_ptr<c10d::Backend> backend_of(const Group& group, c10::DeviceType
   return group.group_ ? group.group_->getBackend(device) : group.backend_;
 }
 
+void check_plain_autograd(const at::Tensor& tensor) {
+  TORCH_CHECK(
+      !in_transform() && !has_tangent(tensor),
+      "a split layer works neither under torch.func nor in forward mode; use torch.autograd's backward "
+      "pass, or a serial layer");
+}
+
 at::Tensor PlacedField::view(const Patch& part) const {
   return values.narrow(2, part.rings.begin - patch.rings.begin, part.rings.size())
       .narrow(3, part.longitudes.begin - patch.longitudes.begin, part.longitudes.size());
@@ -90,6 +100,7 @@ PlacedField field_like(const at::Tensor& like, const Patch& patch) {
 Transfer::Transfer(const Group& group, const Route& route, std::span<const PlacedField> sources,
                    const at::Tensor& like)
     : adds_(route.adds()) {
+  for (const PlacedField& source : sources) check_plain_autograd(source.values);
   Messages outgoing(route.before[group.rank()], route.after, group.rank(), like);
   Messages incoming(route.after[group.rank()], route.before, group.rank(), like);
   for (const PlacedField& message : outgoing.fields) {

@@ -20,6 +20,9 @@ inline void wait_for(const c10::intrusive_ptr<c10d::Work>& work) {
   if (work) work->wait();
 }
 
+// Throws inside a torch.func transform, or if the tensor has a tangent: messages would carry neither along.
+void check_plain_autograd(const at::Tensor& tensor);
+
 // A (batch, channels, rings, longitudes) tensor, and where it lies.
 struct PlacedField {
   at::Tensor values;

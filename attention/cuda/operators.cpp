@@ -58,12 +58,15 @@ GlobalBlocks global_blocks(const Call& call, const at::Tensor& query, const Atte
     return memory.keep(log_weights(plan.spec.in_grid, type));
   });
   if (settings.dropout == 0) return global;
-  const at::Tensor seed = hash_seed(settings).to(query.device());
-  global.mark_kept = [&, seed](const DropoutBlock& block) {
+  const at::Tensor seeds = hash_seeds(settings).to(query.device()).contiguous();
+  global.mark_kept = [&, seeds](const DropoutBlock& block) {
     at::Tensor kept = at::empty({query.size(0), settings.heads, block.queries, block.keys},
                                 query.options().dtype(at::kFloat));
-    mark_kept_weights(call.gpu(), block, seed.const_data_ptr<int64_t>(), kept.numel(),
-                      kept.mutable_data_ptr<float>());
+    const int64_t count = kept.numel() / seeds.numel();
+    for (int64_t part = 0; part < seeds.numel(); ++part) {
+      mark_kept_weights(call.gpu(), block, seeds.const_data_ptr<int64_t>() + part, count,
+                        kept.mutable_data_ptr<float>() + part * count);
+    }
     return kept;
   };
   return global;
@@ -190,16 +193,15 @@ TensorTriple attention_with_dropout_gpu(const at::Tensor& query, const at::Tenso
   return {output, log_sum, state};
 }
 
-TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorList saved,
-                                    std::string_view spec, int64_t heads, double scale, double dropout,
-                                    const OptionalTensor& seed) {
-  const Qkv inputs = checked_saved(grad_output, saved, heads);
+TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorList list, std::string_view spec,
+                                    int64_t heads, double scale, double dropout, const OptionalTensor& seed) {
+  const SavedAttention saved = checked_saved(grad_output, list, heads);
+  const Qkv& inputs = saved.inputs;
   const AttentionSettings settings = checked_backward_settings(inputs, spec, heads, scale, dropout, seed);
-  if (grad_output.numel() == 0)
-    return as_results(empty_gradients(inputs, value_is_key(saved)), saved, grad_output.scalar_type());
+  if (grad_output.numel() == 0) return as_results(empty_gradients(inputs, saved.value_is_key), saved);
   const Call call(grad_output);
-  const at::Tensor& output = saved[saved.size() - 2];
-  const at::Tensor& log_sum = saved.back();
+  const at::Tensor& output = saved.output;
+  const at::Tensor& log_sum = saved.log_sum;
   // In deterministic mode the fused backward passes take one thread block per head, or gigabytes. But only
   // they can replay their own dropout.
   const bool fuses =
@@ -217,7 +219,7 @@ TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorLis
   } else {
     grads = gradients_in_blocks(grad_output, inputs, settings, global_blocks(call, inputs[0], settings));
   }
-  return as_results(grads, saved, grad_output.scalar_type());
+  return as_results(grads, saved);
 }
 
 }  // namespace

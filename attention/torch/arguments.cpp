@@ -39,8 +39,9 @@ AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int
   check_dropout(dropout);
   if (dropout > 0) {
     TORCH_CHECK(!plan->footprint, "dropout is ", dropout, "; neighbourhood attention has none, so pass 0");
-    TORCH_CHECK(present(seed) && seed->dim() == 0 && seed->scalar_type() == at::kLong, "dropout is ", dropout,
-                " without a valid seed; pass an int64 scalar tensor");
+    TORCH_CHECK(present(seed) && seed->dim() <= 1 && seed->scalar_type() == at::kLong &&
+                    seed->sym_numel() > 0 && query.sym_size(0) % seed->sym_numel() == 0,
+                "dropout is ", dropout, " without a valid seed; pass an int64 scalar tensor");
   }
   return {plan, heads, scale, dropout, seed};
 }
@@ -59,41 +60,54 @@ AttentionSettings checked_backward_settings(const Qkv& inputs, std::string_view 
   return settings;
 }
 
-std::vector<at::Tensor> with_value(at::TensorList saved) {
+SavedAttention SavedAttention::from_list(at::TensorList saved) {
   TORCH_CHECK(saved.size() == 4 || saved.size() == 5, "saved has ", saved.size(),
               " tensors; expected query, key, value unless it is the key, output, log_sum");
-  return {saved[0], saved[1], saved[saved.size() - 3], saved[saved.size() - 2], saved.back()};
+  if (saved.size() == 4) return {{saved[0], saved[1], saved[1]}, saved[2], saved[3], true};
+  return {{saved[0], saved[1], saved[2]}, saved[3], saved[4], false};
 }
 
-TensorTriple as_results(Qkv grads, at::TensorList saved, at::ScalarType type) {
-  if (value_is_key(saved)) {
-    if (!grads[2].is_same(grads[1])) grads[1] = grads[1].add(grads[2]);
-    return {as_field(grads[0], type), as_field(grads[1], type),
-            at::empty({0}, grads[0].options().dtype(type))};
-  }
-  return {as_field(grads[0], type), as_field(grads[1], type), as_field(grads[2], type)};
+std::vector<at::Tensor> SavedAttention::listed() const {
+  const auto& [query, key, value] = inputs;
+  if (value_is_key) return {query, key, output, log_sum};
+  return {query, key, value, output, log_sum};
 }
 
-Qkv checked_saved(const at::Tensor& grad_output, at::TensorList given, int64_t heads) {
-  const std::vector<at::Tensor> saved = with_value(given);
-  for (const at::Tensor& tensor : saved) {
+TensorTriple attention_gradients(const at::Tensor& grad_output, const SavedAttention& saved,
+                                 const AttentionSettings& settings) {
+  return attention_backward_operator(grad_output, saved.listed(), settings.plan->json, settings.heads,
+                                     settings.scale, settings.dropout, settings.seed);
+}
+
+TensorTriple as_results(const Qkv& grads, const SavedAttention& saved) {
+  const auto& [query, key, value] = grads;
+  const at::ScalarType type = saved.output.scalar_type();
+  if (!saved.value_is_key) return {as_field(query, type), as_field(key, type), as_field(value, type)};
+  return {as_field(query, type), as_field(value.is_same(key) ? key : key.add(value), type),
+          at::empty({0}, saved.output.options())};
+}
+
+SavedAttention checked_saved(const at::Tensor& grad_output, at::TensorList list, int64_t heads) {
+  SavedAttention saved = SavedAttention::from_list(list);
+  for (const at::Tensor& tensor : list) {
     check_floating(tensor, "a saved tensor");
     TORCH_CHECK(tensor.dim() == 4, "a saved tensor has shape ", tensor.sym_sizes(),
                 "; expected four dimensions");
   }
+  const auto& [query, key, value] = saved.inputs;
   const auto check = [&](const at::Tensor& tensor, const char* name, const c10::SymInt& channels,
                          at::ScalarType type) {
-    const auto shape = shape_with_channels(saved[0], channels);
+    const auto shape = shape_with_channels(query, channels);
     check_floating(tensor, name);
     TORCH_CHECK(tensor.sym_sizes() == c10::SymIntArrayRef(shape) && tensor.scalar_type() == type &&
-                    tensor.device() == saved[0].device(),
+                    tensor.device() == query.device(),
                 name, " is ", tensor.scalar_type(), tensor.sym_sizes(), " on ", tensor.device(),
-                "; expected ", type, c10::SymIntArrayRef(shape), " on ", saved[0].device());
+                "; expected ", type, c10::SymIntArrayRef(shape), " on ", query.device());
   };
-  check(grad_output, "grad_output", saved[2].sym_size(1), saved[0].scalar_type());
-  check(saved[3], "output", saved[2].sym_size(1), saved[0].scalar_type());
-  check(saved[4], "log_sum", heads, sum_type(saved[0].scalar_type()));
-  return {saved[0], saved[1], saved[2]};
+  check(grad_output, "grad_output", value.sym_size(1), query.scalar_type());
+  check(saved.output, "output", value.sym_size(1), query.scalar_type());
+  check(saved.log_sum, "log_sum", heads, sum_type(query.scalar_type()));
+  return saved;
 }
 
 std::tuple<at::Tensor, at::Tensor> empty_results(const Qkv& inputs, int64_t heads) {

@@ -11,17 +11,29 @@ AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int
 AttentionSettings checked_backward_settings(const Qkv& inputs, std::string_view spec, int64_t heads,
                                             double scale, double dropout, const OptionalTensor& seed);
 
-// Returns the inputs among the backward operator's `saved`.
-Qkv checked_saved(const at::Tensor& grad_output, at::TensorList given, int64_t heads);
+// What the backward pass needs of the forward one. The operator takes it as the list `saved`.
+struct SavedAttention {
+  Qkv inputs;
+  at::Tensor output;   // (batch, value channels, lat, lon)
+  at::Tensor log_sum;  // (batch, heads, lat, lon)
+  bool value_is_key;   // then the list leaves the value out, and the key gets both gradients
+
+  static SavedAttention from_list(at::TensorList saved);
+  std::vector<at::Tensor> listed() const;
+};
+
+SavedAttention checked_saved(const at::Tensor& grad_output, at::TensorList list, int64_t heads);
+
+// Calls the backward operator.
+TensorTriple attention_gradients(const at::Tensor& grad_output, const SavedAttention& saved,
+                                 const AttentionSettings& settings);
 
 // (output, log_sum)
 std::tuple<at::Tensor, at::Tensor> empty_results(const Qkv& inputs, int64_t heads);
 // If `shared`, key and value get one and the same.
 Qkv empty_gradients(const Qkv& inputs, bool shared);
 
-// For the backward operator's `saved`, which may leave out the value.
-inline bool value_is_key(at::TensorList saved) { return saved.size() == 4; }
-std::vector<at::Tensor> with_value(at::TensorList saved);
-TensorTriple as_results(Qkv grads, at::TensorList saved, at::ScalarType type);
+// As the backward operator returns them.
+TensorTriple as_results(const Qkv& grads, const SavedAttention& saved);
 
 }  // namespace discosphere::detail

@@ -1,132 +1,159 @@
-// Derivatives of attention: the first on the fused kernels, the higher ones block by block.
+// Derivatives of attention f: the first on the fused kernels, the higher ones block by block.
+//
+// With J for f's Jacobian, the gradients are Jᵀg and the tangent is J t. Both are derivatives of ⟨g, J t⟩, so
+// each one's derivatives are the other, and the product of t with the Hessian of ⟨g, f⟩.
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/tangent.h>
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/memory_layout.h>
 
-#include <torch/csrc/autograd/custom_function.h>
+#include <ATen/ops/zeros_like.h>
 #include <torch/library.h>
 
 namespace discosphere::detail {
 namespace {
 
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
-
-void save(AutogradContext* context, const AttentionSettings& settings) {
-  auto& saved = context->saved_data;
-  saved["spec"] = settings.plan->json;
-  saved["heads"] = settings.heads;
-  saved["scale"] = settings.scale;
-  saved["dropout"] = settings.dropout;
-  saved["seed"] = settings.seed;
-}
-
-AttentionSettings load(AutogradContext* context) {
-  auto& saved = context->saved_data;
-  return {attention_plan(saved["spec"].toStringRef()), saved["heads"].toInt(), saved["scale"].toDouble(),
-          saved["dropout"].toDouble(), saved["seed"].toOptional<at::Tensor>()};
-}
-
-TensorTriple gradients(const at::Tensor& grad, at::TensorList saved, const AttentionSettings& settings) {
-  return attention_backward_operator(grad, saved, settings.plan->json, settings.heads, settings.scale,
-                                     settings.dropout, settings.seed);
-}
-
-struct SphericalAttention : torch::autograd::Function<SphericalAttention> {
-  // `draws` picks attention_with_dropout, whose random state is then a third result.
-  static variable_list forward(AutogradContext* context, const at::Tensor& query, const at::Tensor& key,
-                               const at::Tensor& value, AttentionSettings settings, bool draws) {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const std::string& spec = settings.plan->json;
-    variable_list results(draws ? 3 : 2);
-    if (draws) {
-      std::tie(results[0], results[1], results[2]) =
-          attention_with_dropout_operator(query, key, value, spec, settings.heads, settings.scale,
-                                          settings.dropout, settings.seed.value_or(at::Tensor()));
-      settings.seed = results[2];
-    } else {
-      std::tie(results[0], results[1]) = attention_operator(query, key, value, spec, settings.heads,
-                                                            settings.scale, settings.dropout, settings.seed);
-    }
-    save(context, settings);
-    context->save_for_backward(value.is_same(key) ? variable_list{query, key, results[0], results[1]}
-                                                  : variable_list{query, key, value, results[0], results[1]});
-    context->mark_non_differentiable({results.begin() + 1, results.end()});
-    context->set_materialize_grads(false);
-    return results;
+// A rule finds the seed among its saved tensors, since it differs from call to call.
+struct SettingsWithoutSeed {
+  explicit SettingsWithoutSeed(AttentionSettings given) : settings(std::move(given)) {
+    settings.seed.reset();
   }
 
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    if (!grads[0].defined()) return variable_list(5);
-    const variable_list saved = context->get_saved_variables();
-    const auto [query, key, value] = gradients(grads[0], saved, load(context));
-    return {query, key, value_is_key(saved) ? at::Tensor() : value, {}, {}};
+  std::vector<c10::IValue> constants() const {
+    return {settings.plan->json, settings.heads, settings.scale, settings.dropout};
   }
+  AttentionSettings with(const at::Tensor& seed) const {
+    AttentionSettings all = settings;
+    all.seed = if_defined(seed);
+    return all;
+  }
+
+  AttentionSettings settings;
 };
 
-// The saved output and log_sum only spare work. They are functions of query, key and value, whose
-// derivatives below take that into account.
-struct SphericalAttentionGradients : torch::autograd::Function<SphericalAttentionGradients> {
-  struct Results {
-    at::Tensor output;
-    at::Tensor log_sum;
-  };
+Qkv primals_of(const Qkv& fields) {
+  return map_distinct(fields, [](const at::Tensor& field) { return dual_of(field).primal; });
+}
 
-  static variable_list forward(AutogradContext* context, const at::Tensor& query, const at::Tensor& key,
-                               const at::Tensor& value, const at::Tensor& grad, const Results& results,
-                               const AttentionSettings& settings) {
-    save(context, settings);
-    context->save_for_backward({query, key, value, grad});
-    context->set_materialize_grads(false);
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const auto [of_query, of_key, of_value] =
-        gradients(grad, {query, key, value, results.output, results.log_sum}, settings);
-    return {of_query, of_key, of_value};
+// Zeros for a field that has none.
+Qkv tangents_of(const Qkv& fields) {
+  return map_distinct(fields, [](const at::Tensor& field) {
+    const Dual dual = dual_of(field);
+    return dual.tangent.defined() ? dual.tangent : at::zeros_like(field);
+  });
+}
+
+void record_attention(const Qkv& inputs, const at::Tensor& output, const at::Tensor& log_sum,
+                      const AttentionSettings& settings) {
+  const auto& [query, key, value] = inputs;
+  if (needs_gradient(inputs)) {
+    const SettingsWithoutSeed kept(settings);
+    Tensors saved = SavedAttention{inputs, output.detach(), log_sum, value.is_same(key)}.listed();
+    saved.push_back(or_undefined(settings.seed));
+    set_backward({"AttentionS2Backward", {query, key, value}, {output}, saved, kept.constants()},
+                 [kept](const Backward& call) -> Tensors {
+                   const auto forward = SavedAttention::from_list({call.saved.data(), call.saved.size() - 1});
+                   const auto [of_query, of_key, of_value] =
+                       attention_gradients(call.grads.front(), forward, kept.with(call.saved.back()));
+                   return {of_query, of_key, only_if(!forward.value_is_key, of_value)};
+                 });
   }
-
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    const variable_list saved = context->get_saved_variables();
-    const auto [query, key, value, grad] = second_derivatives_in_blocks(
-        saved[3], {saved[0], saved[1], saved[2]}, {grads[0], grads[1], grads[2]}, load(context));
-    return {query, key, value, grad, {}, {}};
-  }
-};
-
-variable_list attend_differentiably(const Qkv& inputs, const AttentionSettings& settings, bool draws) {
-  const auto [query, key, value] = keeping_layout(inputs);
-  return SphericalAttention::apply(query, key, value, settings, draws);
+  if (has_tangent(inputs))
+    set_tangent(output, attention_tangent(primals_of(inputs), tangents_of(inputs), settings));
 }
 
 std::tuple<at::Tensor, at::Tensor> attention_autograd(const at::Tensor& query, const at::Tensor& key,
                                                       const at::Tensor& value, std::string_view spec,
                                                       int64_t heads, double scale, double dropout,
                                                       const OptionalTensor& seed) {
-  const variable_list results = attend_differentiably(
-      {query, key, value}, {attention_plan(spec), heads, scale, dropout, seed}, /*draws=*/false);
-  return {results[0], results[1]};
+  const auto [output, log_sum] = below_autograd(
+      [&] { return attention_operator(query, key, value, spec, heads, scale, dropout, seed); });
+  record_attention({query, key, value}, output, log_sum, {attention_plan(spec), heads, scale, dropout, seed});
+  return {output, log_sum};
 }
 
 TensorTriple attention_with_dropout_autograd(const at::Tensor& query, const at::Tensor& key,
                                              const at::Tensor& value, std::string_view spec, int64_t heads,
                                              double scale, double dropout, const at::Tensor& seed) {
-  const variable_list results = attend_differentiably(
-      {query, key, value}, {attention_plan(spec), heads, scale, dropout, seed}, /*draws=*/true);
-  return {results[0], results[1], results[2]};
+  const auto [output, log_sum, state] = below_autograd(
+      [&] { return attention_with_dropout_operator(query, key, value, spec, heads, scale, dropout, seed); });
+  record_attention({query, key, value}, output, log_sum,
+                   {attention_plan(spec), heads, scale, dropout, state});
+  return {output, log_sum, state};
 }
 
+// The saved output and log_sum only spare work. They are functions of query, key and value, whose
+// derivatives here take that into account.
 TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::TensorList saved,
                                          std::string_view spec, int64_t heads, double scale, double dropout,
                                          const OptionalTensor& seed) {
-  if (!at::GradMode::is_enabled() && value_is_key(saved)) {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return attention_backward_operator(grad_output, saved, spec, heads, scale, dropout, seed);
+  const auto [grad_query, grad_key, grad_value] = below_autograd(
+      [&] { return attention_backward_operator(grad_output, saved, spec, heads, scale, dropout, seed); });
+  const SavedAttention forward = SavedAttention::from_list(saved);
+  const bool shared = forward.value_is_key;
+  const auto& [query, key, value] = forward.inputs;
+  const Tensors inputs{query, key, value, grad_output};
+  if (!needs_gradient(inputs) && !has_tangent(inputs)) return {grad_query, grad_key, grad_value};
+
+  const AttentionSettings settings{attention_plan(spec), heads, scale, dropout, seed};
+  if (needs_gradient(inputs)) {
+    const SettingsWithoutSeed kept(settings);
+    std::vector<c10::IValue> constants = kept.constants();
+    constants.emplace_back(shared);
+    set_backward({"AttentionS2GradientsBackward",
+                  inputs,
+                  {grad_query, grad_key, grad_value},
+                  {query, key, value, grad_output, or_undefined(seed)},
+                  constants},
+                 [kept, shared](const Backward& call) -> Tensors {
+                   const auto [q, k, v, g, draw] = unpack<5>(call.saved);
+                   const auto [along_query, along_key, along_value] = unpack<3>(call.grads);
+                   const SecondDerivatives of = second_derivatives_in_blocks(
+                       g, {q, k, v}, {along_query, along_key, shared ? along_key : along_value},
+                       kept.with(draw));
+                   return {of.query, of.key, of.value, of.grad_output};
+                 });
   }
-  const variable_list all = with_value(saved);
-  const variable_list results = SphericalAttentionGradients::apply(
-      all[0], all[1], all[2], keeping_layout(grad_output),
-      SphericalAttentionGradients::Results{all[3], all[4]},
-      AttentionSettings{attention_plan(spec), heads, scale, dropout, seed});
-  if (value_is_key(saved)) return {results[0], results[1].add(results[2]), grad_output.new_empty({0})};
-  return {results[0], results[1], results[2]};
+  if (has_tangent(inputs)) {
+    const Dual grad = dual_of(grad_output);
+    const Qkv primals = primals_of(forward.inputs);
+    SecondDerivatives second;
+    if (has_tangent(forward.inputs))
+      second = second_derivatives_in_blocks(grad.primal, primals, tangents_of(forward.inputs), settings);
+    const auto [of_query, of_key, of_value] =
+        grad.tangent.defined()
+            ? attention_gradients(grad.tangent, {primals, forward.output, forward.log_sum, shared}, settings)
+            : TensorTriple();
+    set_tangent(grad_query, sum_of(of_query, second.query));
+    set_tangent(grad_key, sum_of(of_key, sum_of(second.key, only_if(shared, second.value))));
+    if (!shared) set_tangent(grad_value, sum_of(of_value, second.value));
+  }
+  return {grad_query, grad_key, grad_value};
+}
+
+Tensors gradients_of_tangent(const SettingsWithoutSeed& kept, const Backward& call) {
+  const auto [query, key, value, query_tangent, key_tangent, value_tangent, seed] = unpack<7>(call.saved);
+  const at::Tensor& grad = call.grads.front();
+  const SecondDerivatives second = second_derivatives_in_blocks(
+      grad, {query, key, value}, {query_tangent, key_tangent, value_tangent}, kept.with(seed));
+  const auto [of_query, of_key, of_value] = gradients_in_blocks(grad, {query, key, value}, kept.with(seed));
+  const at::ScalarType type = grad.scalar_type();
+  return {second.query, second.key, second.value, of_query.to(type), of_key.to(type), of_value.to(type)};
+}
+
+at::Tensor tangent_autograd(const Qkv& fields, const Qkv& tangents, const AttentionSettings& settings) {
+  if (has_tangent(fields) || has_tangent(tangents)) return tangent_in_blocks(fields, tangents, settings);
+  at::Tensor result = below_autograd([&] { return attention_tangent(fields, tangents, settings); });
+  Tensors inputs(fields.begin(), fields.end());
+  inputs.insert(inputs.end(), tangents.begin(), tangents.end());
+  if (needs_gradient(inputs)) {
+    const SettingsWithoutSeed kept(settings);
+    Tensors saved = inputs;
+    saved.push_back(or_undefined(settings.seed));
+    set_backward({"AttentionS2TangentBackward", inputs, {result}, saved, kept.constants()},
+                 [kept](const Backward& call) { return gradients_of_tangent(kept, call); });
+  }
+  return result;
 }
 
 }  // namespace
@@ -135,6 +162,8 @@ TORCH_LIBRARY_IMPL(discosphere, Autograd, library) {
   library.impl("attention", attention_autograd);
   library.impl("attention_with_dropout", attention_with_dropout_autograd);
   library.impl("attention_backward", attention_backward_autograd);
+  library.impl("attention_tangent", TangentKernels<tangent_autograd>::fused);
+  library.impl("_attention_tangent_in_blocks", TangentKernels<tangent_autograd>::in_blocks);
 }
 
 }  // namespace discosphere::detail

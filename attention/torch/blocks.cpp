@@ -1,16 +1,14 @@
 #include <discosphere/attention/torch/blocks.h>
 
 #include <discosphere/attention/torch/random_state.h>
-#include <discosphere/bridge/threads.h>
+#include <discosphere/bridge/transforms.h>
 #include <discosphere/support/bad_values.h>
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/full.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include <cmath>
 #include <limits>
@@ -20,6 +18,13 @@ namespace {
 
 constexpr int64_t kPoints = 2;  // the axis of points in split heads
 constexpr int64_t kLocalBlockQueries = 64;
+
+// Each is (batch, heads, points, width).
+struct Rows {
+  at::Tensor query;
+  at::Tensor key;
+  at::Tensor value;
+};
 
 struct Block {
   Range queries;
@@ -33,19 +38,53 @@ struct Block {
   at::Tensor of_keys(const at::Tensor& rows) const {
     return keys.defined() ? rows.index_select(kPoints, keys) : rows.alias();
   }
-  Qkv of(const Qkv& rows) const { return {of_queries(rows[0]), of_keys(rows[1]), of_keys(rows[2])}; }
+  Rows of(const Rows& rows) const { return {of_queries(rows.query), of_keys(rows.key), of_keys(rows.value)}; }
   at::Tensor dropped(const at::Tensor& weights) const { return keep.defined() ? weights * keep : weights; }
+};
 
-  // Adds a block's share of the gradient of input number `index` to the whole.
-  void add(size_t index, const at::Tensor& share, const at::Tensor& whole) const {
-    if (index == 0) {
-      of_queries(whole).add_(share);
-    } else if (keys.defined()) {
-      whole.index_add_(kPoints, keys, share);
+// A field that the blocks put together. Its memory comes from the first share, so that vmap maps it whenever
+// it maps the shares.
+class Total {
+ public:
+  explicit Total(at::Tensor like) : like_(std::move(like)) {}
+
+  // Blocks come in the order of their queries.
+  void append(const at::Tensor& share) { parts_.push_back(share); }
+
+  void add_to_keys(const Block& block, const at::Tensor& share) {
+    if (parts_.empty()) parts_.push_back(share.new_zeros_symint(like_.sym_sizes()));
+    if (block.keys.defined()) {
+      parts_.front().index_add_(kPoints, block.keys, share);
     } else {
-      whole.add_(share);
+      parts_.front().add_(share);
     }
   }
+
+  at::Tensor field(const Grid& grid) const {
+    if (parts_.empty()) return join_heads(at::zeros_like(like_), grid);
+    return join_heads(parts_.size() == 1 ? parts_.front() : at::cat(parts_, kPoints), grid);
+  }
+
+ private:
+  at::Tensor like_;  // (batch, heads, points, width)
+  std::vector<at::Tensor> parts_;
+};
+
+struct Totals {
+  explicit Totals(const Rows& like) : query(like.query), key(like.key), value(like.value) {}
+
+  void add(const Block& block, const Rows& shares) {
+    query.append(shares.query);
+    key.add_to_keys(block, shares.key);
+    value.add_to_keys(block, shares.value);
+  }
+  Qkv fields(const AttentionPlan& plan) const {
+    return {query.field(plan.spec.out_grid), key.field(plan.spec.in_grid), value.field(plan.spec.in_grid)};
+  }
+
+  Total query;
+  Total key;
+  Total value;
 };
 
 Block local_block(const AttentionPlan& plan, int64_t ring, Range points, const at::TensorOptions& options) {
@@ -74,21 +113,6 @@ Block local_block(const AttentionPlan& plan, int64_t ring, Range points, const a
           {}};
 }
 
-at::Tensor mark_kept_on_cpu(const AttentionSettings& settings, int64_t batch, const DropoutBlock& block) {
-  const at::Tensor kept = at::empty({batch, settings.heads, block.queries, block.keys}, at::kFloat);
-  auto* const data = kept.mutable_data_ptr<float>();
-  const auto seed = hash_seed(settings).item<int64_t>();
-  for_ranges(torch_executor(), kept.numel() / block.keys, [&](Range rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t start = block.row_start(row);
-      for (int64_t key = 0; key < block.keys; ++key) {
-        data[row * block.keys + key] = static_cast<float>(block.keeps(seed, start + key));
-      }
-    }
-  });
-  return kept;
-}
-
 // The rows that a computation reads.
 struct Operands {
   std::vector<at::Tensor> of_queries;
@@ -99,7 +123,7 @@ struct Operands {
 at::Tensor bad_points(at::TensorList all_rows) {
   at::Tensor bad = at::zeros({1, 1, all_rows[0].size(kPoints)}, all_rows[0].options().dtype(at::kBool));
   for (const at::Tensor& rows : all_rows)
-    bad.logical_or_(rows.detach().abs().amax({0, 1, 3}).le(kLargestGoodValue).logical_not());
+    bad = bad.logical_or(rows.detach().abs().amax({0, 1, 3}).le(kLargestGoodValue).logical_not());
   return bad;
 }
 
@@ -109,11 +133,12 @@ void for_each_local_block(const AttentionPlan& plan, const Operands& operands,
   const at::TensorOptions options = operands.of_queries[0].options();
   const at::Tensor bad_queries = bad_points(operands.of_queries);
   const at::Tensor bad_keys = bad_points(operands.of_keys);
+  const bool any_bad = is_known_to_have_any(bad_queries) || is_known_to_have_any(bad_keys);
   for (int64_t ring = 0; ring < plan.spec.out_grid.nlat(); ++ring) {
     for (const Range points : cut({0, plan.spec.out_grid.nlon()}, kLocalBlockQueries)) {
       const Block block = local_block(plan, ring, points, options);
-      if (has_values(bad_keys) &&
-          block.of_queries(bad_queries).any().logical_or(block.of_keys(bad_keys).any()).item<bool>()) {
+      if (any_bad && is_known_to_have_any(
+                         block.of_queries(bad_queries).any().logical_or(block.of_keys(bad_keys).any()))) {
         for (const Range point : cut(points, 1)) visit(local_block(plan, ring, point, options));
       } else {
         visit(block);
@@ -139,7 +164,7 @@ void for_each_block(const AttentionSettings& settings, const GlobalBlocks& globa
     if (settings.dropout > 0) {
       const DropoutBlock weights{settings.dropout, out.points(), q, block.queries.size(), keys};
       const at::Tensor kept =
-          global.mark_kept ? global.mark_kept(weights) : mark_kept_on_cpu(settings, like.size(0), weights);
+          global.mark_kept ? global.mark_kept(weights) : hashed_kept_weights(like.size(0), settings, weights);
       block.keep = kept.to(like.options()).mul_(settings.dropout < 1 ? 1 / (1 - settings.dropout) : 0);
     }
     visit(block);
@@ -150,21 +175,42 @@ at::Tensor summable_rows(const at::Tensor& field, int64_t heads) {
   return split_heads(field.to(sum_type(field.scalar_type())), heads);
 }
 
-Qkv summable_rows(const Qkv& fields, int64_t heads) {
-  return {summable_rows(fields[0], heads), summable_rows(fields[1], heads), summable_rows(fields[2], heads)};
+Rows summable_rows(const Qkv& fields, int64_t heads) {
+  const auto& [query, key, value] = fields;
+  return {summable_rows(query, heads), summable_rows(key, heads), summable_rows(value, heads)};
 }
 
-at::Tensor scores_of(const Qkv& rows, const Block& block, double scale) {
-  return (rows[0] * scale).matmul(rows[1].mT()).add_(block.bias);
+// The rest are (batch, heads, the block's queries, its keys).
+at::Tensor scores_of(const Rows& rows, const Block& block, double scale) {
+  return (rows.query * scale).matmul(rows.key.mT()).add_(block.bias);
 }
 
-Qkv block_gradients(const at::Tensor& grad, const Qkv& rows, const Block& block, double scale) {
+// The softmax's Jacobian is symmetric: forward and backward it takes x to P x − P Σ P x, given here P x.
+at::Tensor through_softmax(const at::Tensor& weights, const at::Tensor& products) {
+  return products.addcmul(weights, products.sum(-1, /*keepdim=*/true), -1);
+}
+
+at::Tensor weights_tangent(const at::Tensor& weights, const Rows& rows, const Rows& along, double scale) {
+  const at::Tensor scores =
+      (along.query * scale).matmul(rows.key.mT()) + (rows.query * scale).matmul(along.key.mT());
+  return through_softmax(weights, weights * scores);
+}
+
+Rows block_gradients(const at::Tensor& grad, const Rows& rows, const Block& block, double scale) {
   const at::Tensor weights = scores_of(rows, block, scale).softmax(-1);
   const at::Tensor used = block.dropped(weights);
-  const at::Tensor products = used * grad.matmul(rows[2].mT());
-  const at::Tensor grad_scores = products.addcmul(weights, products.sum(-1, /*keepdim=*/true), -1);
-  return {grad_scores.matmul(rows[1]) * scale, grad_scores.mT().matmul(rows[0] * scale),
+  const at::Tensor grad_scores = through_softmax(weights, used * grad.matmul(rows.value.mT()));
+  return {grad_scores.matmul(rows.key) * scale, grad_scores.mT().matmul(rows.query * scale),
           used.mT().matmul(grad)};
+}
+
+// For blocks that follow a forward pass, whichever kernel drew its dropout.
+GlobalBlocks repeating_the_draw(GlobalBlocks global, const Qkv& inputs, const AttentionSettings& settings) {
+  if (!global.mark_kept && was_drawn_by_fused_kernel(settings))
+    global.mark_kept = [&](const DropoutBlock& block) {
+      return recover_kept_weights(inputs, settings, block);
+    };
+  return global;
 }
 
 }  // namespace
@@ -187,15 +233,16 @@ at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options) {
 
 std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
                                                     const GlobalBlocks& global) {
-  const Qkv rows = summable_rows(inputs, settings.heads);
+  const Rows rows = summable_rows(inputs, settings.heads);
+  const at::Tensor& query = rows.query;
   const at::Tensor output =
-      rows[0].new_empty({rows[0].size(0), settings.heads, rows[0].size(kPoints), rows[2].size(3)});
-  const at::Tensor log_sum = rows[0].new_empty({rows[0].size(0), settings.heads, rows[0].size(kPoints), 1});
-  for_each_block(settings, global, {{rows[0]}, {rows[1], rows[2]}}, [&](const Block& block) {
-    const Qkv part = block.of(rows);
+      query.new_empty({query.size(0), settings.heads, query.size(kPoints), rows.value.size(3)});
+  const at::Tensor log_sum = query.new_empty({query.size(0), settings.heads, query.size(kPoints), 1});
+  for_each_block(settings, global, {{query}, {rows.key, rows.value}}, [&](const Block& block) {
+    const Rows part = block.of(rows);
     const at::Tensor scores = scores_of(part, block, settings.scale);
     const at::Tensor weights = scores.softmax(-1);
-    block.of_queries(output).copy_(block.dropped(weights).matmul(part[2]));
+    block.of_queries(output).copy_(block.dropped(weights).matmul(part.value));
     block.of_queries(log_sum).copy_(scores.amax(-1, /*keepdim=*/true) -
                                     weights.amax(-1, /*keepdim=*/true).log());
   });
@@ -205,64 +252,73 @@ std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const Att
 
 Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings,
                         const GlobalBlocks& global) {
-  const Qkv rows = summable_rows(inputs, settings.heads);
+  const Rows rows = summable_rows(inputs, settings.heads);
   const at::Tensor grad = summable_rows(grad_output, settings.heads);
-  const Qkv sums{at::zeros_like(rows[0]), at::zeros_like(rows[1]), at::zeros_like(rows[2])};
-  for_each_block(settings, global, {{rows[0], grad}, {rows[1], rows[2]}}, [&](const Block& block) {
-    const Qkv shares = block_gradients(block.of_queries(grad), block.of(rows), block, settings.scale);
-    for (size_t i = 0; i < 3; ++i) block.add(i, shares[i], sums[i]);
-  });
-  const AttentionPlan& plan = *settings.plan;
-  return {join_heads(sums[0], plan.spec.out_grid), join_heads(sums[1], plan.spec.in_grid),
-          join_heads(sums[2], plan.spec.in_grid)};
+  Totals totals(rows);
+  for_each_block(settings, repeating_the_draw(global, inputs, settings),
+                 {{rows.query, grad}, {rows.key, rows.value}}, [&](const Block& block) {
+                   totals.add(block,
+                              block_gradients(block.of_queries(grad), block.of(rows), block, settings.scale));
+                 });
+  return totals.fields(*settings.plan);
 }
 
-std::array<at::Tensor, 4> second_derivatives_in_blocks(const at::Tensor& grad_output, const Qkv& inputs,
-                                                       const Qkv& tangents,
-                                                       const AttentionSettings& settings) {
+at::Tensor tangent_in_blocks(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings,
+                             const GlobalBlocks& global) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const bool differentiable = at::GradMode::is_enabled();
-  const Qkv rows = summable_rows(inputs, settings.heads);
-  const at::Tensor grad = summable_rows(grad_output, settings.heads);
-  Qkv directions;
-  for (size_t i = 0; i < 3; ++i) {
-    directions[i] =
-        tangents[i].defined() ? summable_rows(tangents[i], settings.heads) : at::zeros_like(rows[i]);
-  }
-  std::array<at::Tensor, 4> sums{at::zeros_like(rows[0]), at::zeros_like(rows[1]), at::zeros_like(rows[2]),
-                                 at::zeros_like(grad)};
-
-  GlobalBlocks global;
-  if (was_drawn_by_fused_kernel(settings)) {
-    global.mark_kept = [&](const DropoutBlock& block) {
-      return recover_kept_weights(inputs, settings, block);
-    };
-  }
-  const Operands operands{{rows[0], directions[0], grad}, {rows[1], rows[2], directions[1], directions[2]}};
-  for_each_block(settings, global, operands, [&](const Block& block) {
-    // Each slice is a node of its own, so these are partial derivatives even if the inputs are one tensor.
-    const auto variable = [&](const at::Tensor& slice) {
-      return differentiable && slice.requires_grad() ? slice : slice.detach().requires_grad_();
-    };
-    const Qkv part = block.of(rows);
-    const Qkv direction = block.of(directions);
-    const std::vector<at::Tensor> at{variable(part[0]), variable(part[1]), variable(part[2]),
-                                     variable(block.of_queries(grad))};
-    const Qkv first = [&] {
-      const at::AutoGradMode record(true);
-      return block_gradients(at[3], {at[0], at[1], at[2]}, block, settings.scale);
-    }();
-    const auto second =
-        torch::autograd::grad({first.begin(), first.end()}, at, {direction.begin(), direction.end()},
-                              /*retain_graph=*/differentiable, /*create_graph=*/differentiable);
-    for (size_t i = 0; i < 4; ++i) block.add(i % 3, second[i], sums[i]);
+  const Rows rows = summable_rows(inputs, settings.heads);
+  const Rows directions = summable_rows(tangents, settings.heads);
+  Total total(rows.query.narrow(3, 0, 1).expand_symint({-1, -1, -1, rows.value.sym_size(3)}));
+  const Operands operands{{rows.query, directions.query},
+                          {rows.key, rows.value, directions.key, directions.value}};
+  for_each_block(settings, repeating_the_draw(global, inputs, settings), operands, [&](const Block& block) {
+    const Rows part = block.of(rows);
+    const Rows along = block.of(directions);
+    const at::Tensor weights = scores_of(part, block, settings.scale).softmax(-1);
+    total.append(block.dropped(weights_tangent(weights, part, along, settings.scale)).matmul(part.value) +
+                 block.dropped(weights).matmul(along.value));
   });
+  return total.field(settings.plan->spec.out_grid).to(inputs.front().scalar_type());
+}
 
-  for (size_t i = 0; i < 4; ++i) {
-    const Grid& grid = i % 3 == 0 ? settings.plan->spec.out_grid : settings.plan->spec.in_grid;
-    sums[i] = join_heads(sums[i], grid).to(grad_output.scalar_type());
-  }
-  return sums;
+// A Hessian is symmetric, so these are also the tangents of the gradients and of the output. With P for the
+// weights, A for their gradient, D = Σ P A, and a prime for a tangent, the scores' gradient is P (A − D).
+// Since Σ P′ = 0, its tangent is T − P Σ T, where T = P′ (A − D) + P A′.
+SecondDerivatives second_derivatives_in_blocks(const at::Tensor& grad_output, const Qkv& inputs,
+                                               const Qkv& tangents, const AttentionSettings& settings) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  Qkv given;
+  for (size_t i = 0; i < given.size(); ++i)
+    given[i] = tangents[i].defined() ? tangents[i] : at::zeros_like(inputs[i]);
+  const Rows rows = summable_rows(inputs, settings.heads);
+  const Rows directions = summable_rows(given, settings.heads);
+  const at::Tensor grads = summable_rows(grad_output, settings.heads);
+  const double scale = settings.scale;
+
+  Totals totals(rows);
+  Total of_grad(grads);
+  const Operands operands{{rows.query, directions.query, grads},
+                          {rows.key, rows.value, directions.key, directions.value}};
+  for_each_block(settings, repeating_the_draw({}, inputs, settings), operands, [&](const Block& block) {
+    const Rows part = block.of(rows);
+    const Rows along = block.of(directions);
+    const at::Tensor grad = block.of_queries(grads);
+    const at::Tensor weights = scores_of(part, block, scale).softmax(-1);
+    const at::Tensor moved = weights_tangent(weights, part, along, scale);
+    const at::Tensor grad_weights = block.dropped(grad.matmul(part.value.mT()));
+    const at::Tensor centred = grad_weights - (weights * grad_weights).sum(-1, /*keepdim=*/true);
+    const at::Tensor first = weights * centred;
+    const at::Tensor second = through_softmax(
+        weights, (moved * centred).addcmul(weights, block.dropped(grad.matmul(along.value.mT()))));
+    const at::Tensor used_moved = block.dropped(moved);
+    totals.add(block, {(second.matmul(part.key) + first.matmul(along.key)) * scale,
+                       second.mT().matmul(part.query * scale) + first.mT().matmul(along.query * scale),
+                       used_moved.mT().matmul(grad)});
+    of_grad.append(used_moved.matmul(part.value) + block.dropped(weights).matmul(along.value));
+  });
+  const at::ScalarType type = grad_output.scalar_type();
+  const auto [query, key, value] = totals.fields(*settings.plan);
+  return {query.to(type), key.to(type), value.to(type), of_grad.field(settings.plan->spec.out_grid).to(type)};
 }
 
 }  // namespace discosphere::detail

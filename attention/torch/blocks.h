@@ -1,6 +1,6 @@
 // Attention written with ordinary LibTorch operations, one block of queries at a time so that no N×N matrix
 // exists. It serves where the fused kernels cannot: dropout on a CPU, float64 on a GPU, and derivatives
-// beyond the first.
+// beyond the first. The derivatives here are differentiable in turn, and run under vmap.
 #pragma once
 
 #include <discosphere/attention/dropout.h>
@@ -38,7 +38,7 @@ using Qkv = std::array<at::Tensor, 3>;
 struct GlobalBlocks {
   int64_t scores = int64_t{1} << 21;  // per block
   at::Tensor log_weights;             // computed if undefined
-  // Returns (batch, heads, queries, keys) float32 ones and zeros. If absent, the CPU makes them.
+  // Returns (batch, heads, queries, keys) float32 ones and zeros. If absent, they follow the settings' seed.
   std::function<at::Tensor(const DropoutBlock&)> mark_kept;
 };
 
@@ -49,10 +49,20 @@ std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const Att
 Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings,
                         const GlobalBlocks& global = {});
 
-// The derivatives of ⟨gradients, tangents⟩ by query, key, value and grad_output. Undefined tangents count
-// as zero. Under grad mode the results are differentiable in turn.
-std::array<at::Tensor, 4> second_derivatives_in_blocks(const at::Tensor& grad_output, const Qkv& inputs,
-                                                       const Qkv& tangents,
-                                                       const AttentionSettings& settings);
+// The output's derivative along the tangents, in the inputs' type.
+at::Tensor tangent_in_blocks(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings,
+                             const GlobalBlocks& global = {});
+
+// The derivatives of ⟨gradients, tangents⟩, each with the shape and type of the field that it is named after.
+struct SecondDerivatives {
+  at::Tensor query;
+  at::Tensor key;
+  at::Tensor value;
+  at::Tensor grad_output;
+};
+
+// Undefined tangents count as zero.
+SecondDerivatives second_derivatives_in_blocks(const at::Tensor& grad_output, const Qkv& inputs,
+                                               const Qkv& tangents, const AttentionSettings& settings);
 
 }  // namespace discosphere::detail

@@ -1,15 +1,13 @@
 #include <discosphere/attention/torch/conditioning.h>
 
+#include <discosphere/bridge/derivatives.h>
+#include <discosphere/bridge/transforms.h>
 #include <discosphere/support/integer.h>
 
 #include <ATen/TensorOperators.h>
-#include <torch/csrc/autograd/custom_function.h>
 
 namespace discosphere::detail {
 namespace {
-
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
 
 // (batch, channels, up to 64 points from all over the grid)
 at::Tensor some_points(at::Tensor field) {
@@ -40,34 +38,32 @@ at::Tensor usable_median(const at::Tensor& field) {
 // The results do not depend on the centre. So the field's gradients must sum to the centre's, and an earlier
 // layer would multiply any rounding error in that sum by the mean of its input. Each point takes a share of
 // the error in proportion to its own gradient, which keeps a small one exact and a zero zero.
-struct Centre : torch::autograd::Function<Centre> {
-  static variable_list forward(AutogradContext*, const at::Tensor& field) {
-    const at::Tensor centre = usable_median(field);
-    return {field - centre, centre};
-  }
-
-  static variable_list backward(AutogradContext*, const variable_list& grads) {
-    if (grads[0].element_size() == 2) return {grads[0]};  // the shares would be rounded away
-    const auto total = [](const at::Tensor& field) { return field.sum({2, 3}, /*keepdim=*/true); };
-    const at::Tensor size = grads[0].detach().abs();
-    const at::Tensor error = (total(grads[0]) - grads[1]).detach();
-    return {grads[0] - size * (error / total(size)).nan_to_num(0, 0, 0)};
-  }
-};
+Tensors share_rounding_error(const Backward& call) {
+  const auto [of_rest, of_centre] = unpack<2>(call.grads);
+  if (!of_rest.defined() || of_rest.element_size() == 2)
+    return {of_rest};  // the shares would be rounded away
+  const auto total = [](const at::Tensor& field) { return field.sum({-2, -1}, /*keepdim=*/true); };
+  const at::Tensor size = of_rest.detach().abs();
+  const at::Tensor error = (of_centre.defined() ? total(of_rest) - of_centre : total(of_rest)).detach();
+  return {of_rest - size * (error / total(size)).nan_to_num(0, 0, 0)};
+}
 
 }  // namespace
 
 CentredField centred(const at::Tensor& field) {
-  const variable_list results = Centre::apply(field);
-  return {results[0], results[1]};
+  const at::Tensor centre = usable_median(field.detach()).clone();
+  const at::Tensor rest = field - centre;
+  adjust_gradient("CentreBackward", {rest, centre}, share_rounding_error);
+  return {rest, centre};
 }
 
 bool is_known_to_have_large_mean(const at::Tensor& field) {
   constexpr double kLargestMeanOverSpread = 2;
-  if (!field.is_cpu() || !has_values(field)) return false;
+  if (!field.is_cpu() || !has_values(unwrapped(field))) return false;
   const at::Tensor points = some_points(field.detach());
   const at::Tensor mean = points.mean(2, /*keepdim=*/true).expand_as(points);
-  return (mean.norm(2, {1, 2}) > kLargestMeanOverSpread * (points - mean).norm(2, {1, 2})).any().item<bool>();
+  return is_known_to_have_any(mean.norm(2, {1, 2}) >
+                              kLargestMeanOverSpread * (points - mean).norm(2, {1, 2}));
 }
 
 // Every weight of a query is off by the rounding of its log-sum-exp. At these limits that is 1e-6 in float32,

@@ -2,7 +2,9 @@
 
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/project.h>
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/transforms.h>
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
@@ -137,6 +139,11 @@ at::Tensor attend_and_drop(const Qkv& projected, const AttentionSettings& settin
     return std::get<0>(
         attention_operator(query, key, value, spec, settings.heads, settings.scale, 0, std::nullopt));
   const at::Tensor seed = at::randint(int64_t{1} << 62, {}, query.options().dtype(at::kLong));
+  // What a fused kernel draws, only its own backward pass can repeat.
+  if (in_transform() || has_tangent(projected)) {
+    return std::get<0>(
+        attention_operator(query, key, value, spec, settings.heads, settings.scale, settings.dropout, seed));
+  }
   return std::get<0>(attention_with_dropout_operator(query, key, value, spec, settings.heads, settings.scale,
                                                      settings.dropout, seed));
 }
@@ -151,7 +158,10 @@ void check_fields(const Qkv& inputs, const AttentionPlan& plan) {
 Qkv checked_inputs(const Qkv& inputs, const AttentionPlan& plan) {
   check_fields(inputs, plan);
   return map_distinct(inputs, [](const at::Tensor& input) {
-    return keeping_layout(input).contiguous(at::MemoryFormat::ChannelsLast);
+    const at::Tensor kept = keeping_layout(input);
+    // vmap knows no memory formats.
+    return is_wrapped(kept) ? kept.movedim(1, -1).contiguous().movedim(-1, 1)
+                            : kept.contiguous(at::MemoryFormat::ChannelsLast);
   });
 }
 
@@ -189,8 +199,8 @@ AttentionParameters listed_parameters(at::TensorList weights, const c10::List<Op
 
 at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings) {
   check_fields(projected, *settings.plan);
-  if (settings.plan->footprint) return attend_and_drop(projected, settings);
   const auto [query, key, value] = keeping_layout(projected);
+  if (settings.plan->footprint) return attend_and_drop({query, key, value}, settings);
   if (settings.dropout > 0) return attend_and_drop({query, centred(key).rest, value}, settings);
   const CentredField keys = centred(key);
   const CentredField values = value.is_same(key) ? keys : centred(value);
@@ -205,39 +215,41 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
   const bool early = settings.plan->early_scaling;
   const Qkv inputs = checked_inputs(fields, *settings.plan);
 
-  const at::Tensor raw_query =
-      early && present(learned_scale) ? scaled(inputs[0], *learned_scale, settings) : inputs[0];
-  const at::Tensor query_weight = early ? weights[0] * std::exchange(settings.scale, 1.0) : weights[0];
+  const auto& [query_field, key_field, value_field] = inputs;
+  const auto& [query_weight, key_weight, value_weight, output_weight] = weights;
+  const auto& [query_bias, key_bias, value_bias, output_bias] = biases;
   const OptionalTensor late_scale = early ? std::nullopt : learned_scale;
-  std::vector<Projection> first{{"query", raw_query, query_weight, biases[0]},
-                                {"key", inputs[1], weights[1], biases[1]},
-                                {"value", inputs[2], weights[2], biases[2]}};
-  Projection last{"the attention's result", {}, weights[3], biases[3]};
-  for (const Projection& projection : first) check_projection(projection, projection.field.sym_size(1));
-  check_projection(last, weights[2].sym_size(0));
-  TORCH_CHECK(weights[0].sym_size(0) == weights[1].sym_size(0), "the weights for query and key give ",
-              weights[0].sym_size(0), " and ", weights[1].sym_size(0), " channels; expected as many of each");
+  const Projection of_query{
+      "query", early && present(learned_scale) ? scaled(query_field, *learned_scale, settings) : query_field,
+      early ? query_weight * std::exchange(settings.scale, 1.0) : query_weight, query_bias};
+  Projection of_key{"key", key_field, key_weight, key_bias};
+  const Projection of_value{"value", value_field, value_weight, value_bias};
+  Projection last{"the attention's result", {}, output_weight, output_bias};
+  for (const Projection& first : {of_query, of_key, of_value})
+    check_projection(first, first.field.sym_size(1));
+  check_projection(last, value_weight.sym_size(0));
+  TORCH_CHECK(query_weight.sym_size(0) == key_weight.sym_size(0), "the weights for query and key give ",
+              query_weight.sym_size(0), " and ", key_weight.sym_size(0),
+              " channels; expected as many of each");
   if (can_merge(inputs, parameters, settings))
-    return merged_layer(first[0], first[1], first[2], last, late_scale, settings);
+    return merged_layer(of_query, of_key, of_value, last, late_scale, settings);
 
   // Global attention's keys are centred before they are rounded to 16 bits: after their norm, or else before
   // their projection.
   const bool global = !settings.plan->footprint;
-  if (!present(key_gain) && present(biases[1])) {
-    const at::Tensor zeros = *zeros_for_key_bias(biases[1], weights[1].sym_size(0));
-    first[1].bias = global ? zeros : zeros + biases[1]->detach();  // it may be what centres them
+  if (!present(key_gain) && present(key_bias)) {
+    const at::Tensor zeros = *zeros_for_key_bias(key_bias, key_weight.sym_size(0));
+    of_key.bias = global ? zeros : zeros + key_bias->detach();  // it may be what centres them
   }
-  if (!present(key_gain) && global) first[1].field = centred(inputs[1]).rest;
-  const std::vector<at::Tensor> projected = project(first);
-  at::Tensor query = projected[0];
-  at::Tensor key = projected[1];
+  if (!present(key_gain) && global) of_key.field = centred(key_field).rest;
+  auto [query, key, value] = unpack<3>(project({of_query, of_key, of_value}));
   if (present(query_gain)) query = rms_normalized(query, *query_gain, settings.heads).to(query.scalar_type());
   if (present(key_gain)) {
     const at::Tensor normalized = rms_normalized(key, *key_gain, settings.heads);
     key = (global ? centred(normalized).rest : normalized).to(key.scalar_type());
   }
   if (present(late_scale)) query = scaled(query, *late_scale, settings);
-  last.field = attend_projected({query, key, projected[2]}, settings);
+  last.field = attend_projected({query, key, value}, settings);
   return project({last})[0];
 }
 
@@ -248,6 +260,7 @@ TORCH_LIBRARY_FRAGMENT(discosphere, library) {
       "Tensor? learned_scale, str spec, int heads, float scale, float dropout) -> Tensor",
       {at::Tag::pt2_compliant_tag});
   library.impl("attention_layer", c10::DispatchKey::CompositeImplicitAutograd, attention_layer_operator);
+  library.impl("attention_layer", kBeforeTransforms, attention_layer_operator);
 }
 
 }  // namespace discosphere::detail

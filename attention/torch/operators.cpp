@@ -29,12 +29,13 @@ TensorTriple attention_with_dropout_meta(const at::Tensor& query, const at::Tens
   return {output, log_sum, empty_random_state(query, settings)};
 }
 
-TensorTriple attention_backward_meta(const at::Tensor& grad_output, at::TensorList saved,
+TensorTriple attention_backward_meta(const at::Tensor& grad_output, at::TensorList list,
                                      std::string_view spec, int64_t heads, double scale, double dropout,
                                      const OptionalTensor& seed) {
-  const Qkv inputs = checked_saved(grad_output, saved, heads);
+  const SavedAttention saved = checked_saved(grad_output, list, heads);
+  const Qkv& inputs = saved.inputs;
   checked_backward_settings(inputs, spec, heads, scale, dropout, seed);
-  return as_results(empty_gradients(inputs, value_is_key(saved)), saved, grad_output.scalar_type());
+  return as_results(empty_gradients(inputs, saved.value_is_key), saved);
 }
 
 // Keys are read one number at a time, many times over, so 16-bit fields are widened once beforehand.
@@ -86,22 +87,20 @@ TensorTriple attention_with_dropout_cpu(const at::Tensor& query, const at::Tenso
   return {output, log_sum, hashed_random_state(query, settings)};
 }
 
-TensorTriple attention_backward_cpu(const at::Tensor& grad_output, at::TensorList saved,
-                                    std::string_view spec, int64_t heads, double scale, double dropout,
-                                    const OptionalTensor& seed) {
-  const Qkv inputs = checked_saved(grad_output, saved, heads);
+TensorTriple attention_backward_cpu(const at::Tensor& grad_output, at::TensorList list, std::string_view spec,
+                                    int64_t heads, double scale, double dropout, const OptionalTensor& seed) {
+  const SavedAttention saved = checked_saved(grad_output, list, heads);
+  const Qkv& inputs = saved.inputs;
   const AttentionSettings settings = checked_backward_settings(inputs, spec, heads, scale, dropout, seed);
-  if (grad_output.numel() == 0)
-    return as_results(empty_gradients(inputs, value_is_key(saved)), saved, grad_output.scalar_type());
-  const at::ScalarType type = grad_output.scalar_type();
+  if (grad_output.numel() == 0) return as_results(empty_gradients(inputs, saved.value_is_key), saved);
   if (settings.plan->footprint)
-    return as_results(local_gradients(widened(grad_output), widened(inputs), settings, value_is_key(saved)),
-                      saved, type);
-  if (dropout > 0 || has_large_scores(saved.back(), type).item<bool>())
-    return as_results(gradients_in_blocks(grad_output, inputs, settings), saved, type);
-  return as_results(global_gradients(widened(grad_output), widened(inputs), widened(saved[saved.size() - 2]),
-                                     widened(saved.back()), settings),
-                    saved, type);
+    return as_results(local_gradients(widened(grad_output), widened(inputs), settings, saved.value_is_key),
+                      saved);
+  if (dropout > 0 || has_large_scores(saved.log_sum, grad_output.scalar_type()).item<bool>())
+    return as_results(gradients_in_blocks(grad_output, inputs, settings), saved);
+  return as_results(global_gradients(widened(grad_output), widened(inputs), widened(saved.output),
+                                     widened(saved.log_sum), settings),
+                    saved);
 }
 
 template <auto Operator, class Seed>

@@ -13,6 +13,7 @@ using TensorTriple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
 // On projected fields. Returns the output and, with one channel per head, the log of the softmax's
 // denominator. `seed` is an int64 scalar that decides which weights drop out; it is needed if dropout > 0.
+// A vector of seeds divides the batch into as many equal parts, each with its own.
 std::tuple<at::Tensor, at::Tensor> attention_operator(const at::Tensor& query, const at::Tensor& key,
                                                       const at::Tensor& value, std::string_view spec,
                                                       int64_t heads, double scale, double dropout,

@@ -18,8 +18,13 @@ at::Tensor hashed_random_state(const at::Tensor& query, const AttentionSettings&
 
 inline bool is_random_state(const OptionalTensor& seed) { return present(seed) && seed->dim() == 3; }
 
-// The hash's seed as a scalar tensor, whether the settings hold that or a random state.
-at::Tensor hash_seed(const AttentionSettings& settings);
+// The hash's seeds, as a scalar or a vector, whether the settings hold those or a random state.
+at::Tensor hash_seeds(const AttentionSettings& settings);
+
+// Ones and zeros on the CPU, as (batch, heads, the block's queries, keys), for the weights that the hash
+// keeps.
+at::Tensor hashed_kept_weights(const c10::SymInt& batch, const AttentionSettings& settings,
+                               const DropoutBlock& block);
 
 // Waits for the device.
 bool was_drawn_by_fused_kernel(const AttentionSettings& settings);

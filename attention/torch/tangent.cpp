@@ -1,6 +1,7 @@
 #include <discosphere/attention/torch/tangent.h>
 
 #include <discosphere/attention/cpu/kernels.h>
+#include <discosphere/attention/cuda/kernels.h>
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/threads.h>
@@ -33,11 +34,21 @@ at::Tensor attention_tangent_cpu(const at::Tensor& query, const at::Tensor& key,
   inputs = map_distinct(inputs, summable);
   tangents = map_distinct(tangents, summable);
   const at::Tensor result = empty_output_tangent(inputs);
-  attend_tangent({settings.neighborhood.get(), heads, scale, field_of(inputs[0]), field_of(inputs[1]),
-                  field_of(inputs[2])},
-                 {field_of(tangents[0]), field_of(tangents[1]), field_of(tangents[2])},
-                 mutable_field_of(result), torch_executor());
+  attend_tangent(
+      {settings.plan.get(), heads, scale, field_of(inputs[0]), field_of(inputs[1]), field_of(inputs[2])},
+      {field_of(tangents[0]), field_of(tangents[1]), field_of(tangents[2])}, mutable_field_of(result),
+      torch_executor());
   return as_field(result, query.scalar_type());
+}
+
+at::Tensor blocks_meta(const Qkv& inputs, const Qkv& /*tangents*/, const AttentionSettings& /*settings*/) {
+  return empty_output_tangent(inputs);
+}
+
+at::Tensor blocks_on_any_device(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings) {
+  checked_backward_settings(inputs, settings.plan->json, settings.heads, settings.scale, settings.dropout,
+                            settings.seed);
+  return as_field(tangent_in_blocks(inputs, tangents, settings));
 }
 
 }  // namespace
@@ -74,7 +85,31 @@ at::Tensor attention_tangent_operator(const at::Tensor& query, const at::Tensor&
   return handle.call(query, key, value, query_tangent, key_tangent, value_tangent, spec, heads, scale);
 }
 
+at::Tensor attention_tangent(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings) {
+  using InBlocks = decltype(TangentKernels<blocks_meta>::in_blocks);
+  static const auto in_blocks = find_operator<InBlocks>("discosphere::_attention_tangent_in_blocks");
+  const auto& [query, key, value] = inputs;
+  const auto& [query_tangent, key_tangent, value_tangent] = tangents;
+  const std::string& spec = settings.plan->json;
+  const bool fits =
+      !query.is_cuda() || key.sym_size(1).max(value.sym_size(1)) <= gpu::kMaxHeadWidth * settings.heads;
+  if (settings.dropout == 0 && fits) {
+    return attention_tangent_operator(query, key, value, query_tangent, key_tangent, value_tangent, spec,
+                                      settings.heads, settings.scale);
+  }
+  return in_blocks.call(query, key, value, query_tangent, key_tangent, value_tangent, spec, settings.heads,
+                        settings.scale, settings.dropout, settings.seed);
+}
+
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.def(
+      "_attention_tangent_in_blocks(Tensor query, Tensor key, Tensor value, Tensor query_tangent, "
+      "Tensor key_tangent, Tensor value_tangent, str spec, int heads, float scale, float dropout, "
+      "Tensor? seed) -> Tensor",
+      {at::Tag::pt2_compliant_tag});
+  library.impl("_attention_tangent_in_blocks", c10::kMeta, TangentKernels<blocks_meta>::in_blocks);
+  library.impl("_attention_tangent_in_blocks", c10::DispatchKey::CompositeExplicitAutograd,
+               TangentKernels<blocks_on_any_device>::in_blocks);
   library.def(
       "attention_tangent(Tensor query, Tensor key, Tensor value, Tensor query_tangent, Tensor key_tangent, "
       "Tensor value_tangent, str spec, int heads, float scale) -> Tensor",

@@ -1,64 +1,40 @@
-// The derivative of a linear map is its adjoint, whose own adjoint is the map again. Whole turns added to
-// angles are constant almost everywhere, so interpolating angles has the linear map's derivative.
+// A linear map is its own tangent. Its gradient is its adjoint, whose own adjoint is the map again. Whole
+// turns added to angles are constant almost everywhere, so interpolating angles has the linear map's
+// derivatives.
 #include <discosphere/resample/torch/operators.h>
 
-#include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/derivatives.h>
 
-#include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
 namespace discosphere::detail {
 namespace {
 
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
-
-struct SphericalInterpolate : torch::autograd::Function<SphericalInterpolate> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& input, std::string_view spec,
-                            bool adjoint, bool angles) {
-    context->saved_data["spec"] = std::string(spec);
-    context->saved_data["adjoint"] = adjoint;
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return interpolate_operator(input, spec, adjoint, angles);
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    auto& saved = context->saved_data;
-    return {interpolate_operator(grads[0], saved["spec"].toStringRef(), !saved["adjoint"].toBool(),
-                                 /*angles=*/false),
-            {},
-            {},
-            {}};
-  }
-};
-
-struct SphericalPool : torch::autograd::Function<SphericalPool> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& input, std::string_view spec,
-                            bool adjoint, c10::SymIntArrayRef extents) {
-    context->saved_data["spec"] = std::string(spec);
-    context->saved_data["adjoint"] = adjoint;
-    context->saved_data["extents"] = extents;
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return pool_operator(input, spec, adjoint, extents);
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    auto& saved = context->saved_data;
-    return {pool_operator(grads[0], saved["spec"].toStringRef(), !saved["adjoint"].toBool(),
-                          saved["extents"].toSymIntVector()),
-            {},
-            {},
-            {}};
-  }
-};
-
 at::Tensor interpolate_autograd(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
-  return SphericalInterpolate::apply(keeping_layout(input), spec, adjoint, angles);
+  at::Tensor output = below_autograd([&] { return interpolate_operator(input, spec, adjoint, angles); });
+  if (needs_gradient(input)) {
+    set_backward({"InterpolateS2Backward", {input}, {output}, {}, {spec, adjoint}},
+                 [spec = std::string(spec), adjoint](const Backward& call) -> Tensors {
+                   return {interpolate_operator(call.grads.front(), spec, !adjoint, /*angles=*/false)};
+                 });
+  }
+  if (has_tangent(input))
+    set_tangent(output, interpolate_operator(dual_of(input).tangent, spec, adjoint, /*angles=*/false));
+  return output;
 }
 
 at::Tensor pool_autograd(const at::Tensor& input, std::string_view spec, bool adjoint,
                          c10::SymIntArrayRef extents) {
-  return SphericalPool::apply(keeping_layout(input), spec, adjoint, extents);
+  at::Tensor output = below_autograd([&] { return pool_operator(input, spec, adjoint, extents); });
+  if (needs_gradient(input)) {
+    set_backward(
+        {"PoolS2Backward", {input}, {output}, {}, {spec, adjoint, extents}},
+        [spec = std::string(spec), adjoint, extents = extents.vec()](const Backward& call) -> Tensors {
+          return {pool_operator(call.grads.front(), spec, !adjoint, extents)};
+        });
+  }
+  if (has_tangent(input)) set_tangent(output, pool_operator(dual_of(input).tangent, spec, adjoint, extents));
+  return output;
 }
 
 }  // namespace

@@ -1,0 +1,84 @@
+// Attention under vmap: the M inputs are a larger batch. Each of them brings its dropout seed, which is the
+// same for all unless vmap's `randomness` is "different".
+#include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/tangent.h>
+#include <discosphere/bridge/derivatives.h>
+#include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/transforms.h>
+
+#include <torch/library.h>
+
+namespace discosphere::detail {
+namespace {
+
+Qkv in_rows(const Vmap& vmap, const Qkv& fields) {
+  return map_distinct(fields, [&](const at::Tensor& field) { return vmap.in_rows(field); });
+}
+
+AttentionSettings with_all_seeds(const Vmap& vmap, AttentionSettings settings) {
+  if (!present(settings.seed)) return settings;
+  const at::Tensor seeds = vmap.stacked(*settings.seed).flatten(is_random_state(settings.seed) ? 1 : 0);
+  TORCH_CHECK(!was_drawn_by_fused_kernel(settings),
+              "a GPU's fused kernel drew this dropout, and cannot repeat it under torch.vmap; call the layer "
+              "inside the torch.func transform too");
+  settings.seed = is_random_state(settings.seed) ? seeds.select(1, 0) : seeds;
+  return settings;
+}
+
+std::tuple<at::Tensor, at::Tensor> attention_batched(const at::Tensor& query, const at::Tensor& key,
+                                                     const at::Tensor& value, std::string_view spec,
+                                                     int64_t heads, double scale, double dropout,
+                                                     const OptionalTensor& seed) {
+  const Vmap vmap;
+  if (!vmap.maps({query, key, value, or_undefined(seed)}))
+    return attention_operator(query, key, value, spec, heads, scale, dropout, seed);
+  const auto [queries, keys, values] = in_rows(vmap, {query, key, value});
+  const OptionalTensor seeds = present(seed) ? OptionalTensor(vmap.stacked(*seed).flatten()) : std::nullopt;
+  const auto [output, log_sum] =
+      attention_operator(queries, keys, values, spec, heads, scale, dropout, seeds);
+  return {vmap.from_rows(output), vmap.from_rows(log_sum)};
+}
+
+// A fused kernel would draw differently for each entry of the map, so the seed decides.
+TensorTriple attention_with_dropout_batched(const at::Tensor& query, const at::Tensor& key,
+                                            const at::Tensor& value, std::string_view spec, int64_t heads,
+                                            double scale, double dropout, const at::Tensor& seed) {
+  const auto [output, log_sum] = attention_batched(query, key, value, spec, heads, scale, dropout, seed);
+  return {output, log_sum, hashed_random_state(query, {attention_plan(spec), heads, scale, dropout, seed})};
+}
+
+TensorTriple attention_backward_batched(const at::Tensor& grad_output, at::TensorList saved,
+                                        std::string_view spec, int64_t heads, double scale, double dropout,
+                                        const OptionalTensor& seed) {
+  const Vmap vmap;
+  if (!vmap.maps(saved) && !vmap.maps({grad_output, or_undefined(seed)}))
+    return attention_backward_operator(grad_output, saved, spec, heads, scale, dropout, seed);
+  const SavedAttention one = SavedAttention::from_list(saved);
+  const auto [of_query, of_key, of_value] = attention_gradients(
+      vmap.in_rows(grad_output),
+      {in_rows(vmap, one.inputs), vmap.in_rows(one.output), vmap.in_rows(one.log_sum), one.value_is_key},
+      with_all_seeds(vmap, {attention_plan(spec), heads, scale, dropout, seed}));
+  return {vmap.from_rows(of_query), vmap.from_rows(of_key),
+          one.value_is_key ? of_value : vmap.from_rows(of_value)};
+}
+
+at::Tensor tangent_batched(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings) {
+  const Vmap vmap;
+  if (!vmap.maps(inputs) && !vmap.maps(tangents) && !vmap.maps(or_undefined(settings.seed)))
+    return attention_tangent(inputs, tangents, settings);
+  return vmap.from_rows(
+      attention_tangent(in_rows(vmap, inputs), in_rows(vmap, tangents), with_all_seeds(vmap, settings)));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(discosphere, FuncTorchBatched, library) {
+  library.impl("attention", attention_batched);
+  library.impl("attention_with_dropout", attention_with_dropout_batched);
+  library.impl("attention_backward", attention_backward_batched);
+  library.impl("attention_tangent", TangentKernels<tangent_batched>::fused);
+  library.impl("_attention_tangent_in_blocks", TangentKernels<tangent_batched>::in_blocks);
+}
+
+}  // namespace discosphere::detail
