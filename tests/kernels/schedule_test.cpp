@@ -27,7 +27,7 @@ TEST(Schedule, FollowsTheShapeOfTheLayer) {
   EXPECT_EQ(small_disk.schedule({64, 1, 1}, Algorithm::Auto).direct_kernel, DirectKernel::Folded);
   EXPECT_GT(small_disk.schedule({1, 64, 64}, Algorithm::Auto).forward.direct.size(), 150U);
   EXPECT_EQ(describe(large_disk.schedule({1, 2, 32}, Algorithm::Auto)),
-            "rings 0-179 spectral (plan, then mix)");
+            "rings 0-179 spectral (stencil, then mix)");
   EXPECT_EQ(describe(large_disk.schedule({1, 32, 2}, Algorithm::Auto)),
             "rings 0-179 spectral (mix, then stencil)");
 }
