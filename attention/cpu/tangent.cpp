@@ -37,6 +37,63 @@ struct ChunkFactors {
 };
 
 template <class T>
+struct KeyHeads {
+  Head<T> key;
+  Head<T> key_tangent;  // with the key's stride
+  Head<T> value;
+  Head<T> value_tangent;  // with the value's
+
+  KeyHeads(const AttentionInputs& inputs, const AttentionTangents& tangents, int64_t head)
+      : key(inputs.key, head, inputs.heads),
+        key_tangent(tangents.key, head, inputs.heads),
+        value(inputs.value, head, inputs.heads),
+        value_tangent(tangents.value, head, inputs.heads) {}
+};
+
+// Adds a chunk to the sums, from channel `first` on. Like sum_over_keys, but its products share their loads.
+//
+//   sums = keep · (sums + drift · output) + Σ changes · v + Σ weights · dv
+//   output = keep · output + Σ weights · v, which only a later chunk reads
+template <bool IsLast, class T, int Channels = kRegisters / 4>
+HWY_INLINE void sum_values(const ChunkFactors<T>& factors, const KeyChunk<T>& chunk, const KeyHeads<T>& heads,
+                           Vector<T> keep, Vector<T> drift, T* output, T* sums, int64_t first = 0) {
+  for (; first + Channels <= heads.value.width; first += Channels) {
+    Vector<T> held_output[Channels];
+    Vector<T> held_sums[Channels];
+    DISCOSPHERE_UNROLL
+    for (int c = 0; c < Channels; ++c) {
+      const int64_t at = (first + c) * kLanes<T>;
+      held_output[c] = hn::Mul(keep, load(output + at));
+      held_sums[c] = hn::MulAdd(drift, held_output[c], hn::Mul(keep, load(sums + at)));
+    }
+    const T* const values = heads.value.data + first;
+    const T* const tangents = heads.value_tangent.data + first;
+    for (int64_t key = 0; key < chunk.count; ++key) {
+      const Vector<T> weight = load(factors.weights + key * kLanes<T>);
+      const Vector<T> change = load(factors.changes + key * kLanes<T>);
+      const T* v = values + chunk.points[key] * heads.value.stride;
+      const T* dv = tangents + chunk.points[key] * heads.value.stride;
+#ifdef ASM
+      asm("" : "+r"(dv));
+#endif
+      DISCOSPHERE_UNROLL
+      for (int c = 0; c < Channels; ++c) {
+        held_sums[c] =
+            hn::MulAdd(broadcast(v[c]), change, hn::MulAdd(broadcast(dv[c]), weight, held_sums[c]));
+        if constexpr (!IsLast) held_output[c] = hn::MulAdd(broadcast(v[c]), weight, held_output[c]);
+      }
+    }
+    DISCOSPHERE_UNROLL
+    for (int c = 0; c < Channels; ++c) {
+      store(held_sums[c], sums + (first + c) * kLanes<T>);
+      if constexpr (!IsLast) store(held_output[c], output + (first + c) * kLanes<T>);
+    }
+  }
+  if constexpr (Channels > 1)
+    sum_values<IsLast, T, Channels / 2>(factors, chunk, heads, keep, drift, output, sums, first);
+}
+
+template <class T>
 class TangentTile {
  public:
   TangentTile(const AttentionInputs& inputs, const AttentionTangents& tangents, Field result)
@@ -61,21 +118,17 @@ class TangentTile {
     std::fill_n(softmaxes_.data(), inputs_.heads, empty);
   }
 
-  void absorb(const KeyChunk<T>& chunk, int64_t head, bool is_last) {
+  void absorb(const KeyChunk<T>& chunk, int64_t head, const KeyHeads<T>& heads, bool is_last) {
     ChunkFactors<T> factors;
     RunningSoftmax<T>& softmax = softmaxes_[head];
-    const Vector<T> peak = score_with_tangents(chunk, head, load(softmax.peak), factors);
+    const Vector<T> peak = score_with_tangents(chunk, head, heads, load(softmax.peak), factors);
     const Vector<T> keep = exp_of_nonpositive<T>(hn::Sub(load(softmax.peak), peak));
     const Vector<T> drift = weigh_and_centre(chunk, peak, keep, softmax, factors);
 
-    const Head<T> values(inputs_.value, head, inputs_.heads);
-    T* const output = &output_[head * values.width * kLanes<T>];
-    T* const sums = &sums_[head * values.width * kLanes<T>];
-    for (int64_t at = 0; at < values.width * kLanes<T>; at += kLanes<T>)
-      store(hn::MulAdd(drift, load(output + at), load(sums + at)), sums + at);
-    sum_over_keys<T>(factors.changes, chunk, values, keep, sums);
-    if (!is_last) sum_over_keys<T>(factors.weights, chunk, values, keep, output);
-    sum_over_keys<T>(factors.weights, chunk, {tangents_.value, head, inputs_.heads}, broadcast(T{1}), sums);
+    T* const output = &output_[head * heads.value.width * kLanes<T>];
+    T* const sums = &sums_[head * heads.value.width * kLanes<T>];
+    if (is_last) return sum_values<true>(factors, chunk, heads, keep, drift, output, sums);
+    sum_values<false>(factors, chunk, heads, keep, drift, output, sums);
   }
 
   // Returns whether all that it wrote is finite.
@@ -101,11 +154,10 @@ class TangentTile {
 
   // Stores the masked scores and ds, and returns the largest of those scores and `peak`. The three products
   // share their loads, which bound dot_with_keys.
-  HWY_INLINE Vector<T> score_with_tangents(const KeyChunk<T>& chunk, int64_t head, Vector<T> peak,
-                                           ChunkFactors<T>& factors) const {
+  HWY_INLINE Vector<T> score_with_tangents(const KeyChunk<T>& chunk, int64_t head, const KeyHeads<T>& heads,
+                                           Vector<T> peak, ChunkFactors<T>& factors) const {
     constexpr int kKeys = kKeysAtOnce / 2;  // their twelve sums fit AVX2's registers
-    const Head<T> keys(inputs_.key, head, inputs_.heads);
-    const Head<T> key_tangents(tangents_.key, head, inputs_.heads);
+    const Head<T> keys = heads.key;
     const T* const queries = &queries_[head * keys.width * kLanes<T>];
     const T* const query_tangents = &query_tangents_[head * keys.width * kLanes<T>];
     const Vector<T> scale = broadcast(static_cast<T>(inputs_.scale));
@@ -118,7 +170,7 @@ class TangentTile {
       DISCOSPHERE_UNROLL
       for (int i = 0; i < kKeys; ++i) {
         k[i] = keys.data + chunk.points[first + i] * keys.stride;
-        dk[i] = key_tangents.data + chunk.points[first + i] * keys.stride;
+        dk[i] = heads.key_tangent.data + chunk.points[first + i] * keys.stride;
         q_k[i] = dq_k[i] = q_dk[i] = hn::Zero(kTag<T>);
       }
       const auto add_channel = [&](int64_t c) HWY_ATTR {
@@ -197,13 +249,14 @@ void local_tangent(const AttentionInputs& inputs, const AttentionTangents& tange
   const std::vector<Range> parts = tiles.split(executor.fine_parts());
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
     TangentTile<T> worker(inputs, tangents, result);
-    KeyStream<T> stream(*inputs.neighborhood);
+    KeyStream<T> stream(*inputs.plan);
     KeyChunk<T> chunk;
     const auto run = [&](const QueryTile& tile) HWY_ATTR {
       worker.start(tile);
       stream.start(tile);
       for (int64_t left = stream.chunks(); stream.next(chunk); --left) {
-        for (int64_t head = 0; head < inputs.heads; ++head) worker.absorb(chunk, head, left == 1);
+        for (int64_t head = 0; head < inputs.heads; ++head)
+          worker.absorb(chunk, head, {inputs, tangents, head}, left == 1);
       }
       return worker.finish();
     };
@@ -215,30 +268,62 @@ void local_tangent(const AttentionInputs& inputs, const AttentionTangents& tange
   });
 }
 
-// These `points` of a sample, for queries that reach them all. `areas` is (rings).
+// Consecutive keys that all queries reach, with a copy of one head's rows. In place, rows often lie a power
+// of two apart, and evict each other from the cache.
 template <class T>
-void fill_unmasked(KeyChunk<T>& chunk, const ConstField& keys, int64_t sample, Range points,
-                   const std::vector<T>& areas) {
-  chunk.count = points.size();
-  for (int64_t key = 0; key < kChunkKeys; ++key) {
-    const int64_t point = std::min(points.begin + key, points.end - 1);
-    chunk.points[key] = sample * keys.nlat * keys.nlon + point;
-    chunk.areas[key] = areas[point / keys.nlon];
-    store(broadcast(key < chunk.count ? T{0} : -std::numeric_limits<T>::infinity()),
-          chunk.mask + key * kLanes<T>);
+class CopiedChunk {
+ public:
+  explicit CopiedChunk(const AttentionInputs& inputs)
+      : inputs_(inputs),
+        weights_(inputs.plan->spec.in_grid.weights()),
+        area_unit_(std::ranges::max(weights_)),
+        stride_((ceil_div(std::max(inputs.key.channels, inputs.value.channels) / inputs.heads, kLine) | 1) *
+                kLine),
+        rows_(4 * kChunkKeys * stride_) {}
+
+  const KeyChunk<T>& select(int64_t sample, Range points) {
+    first_ = sample * inputs_.key.nlat * inputs_.key.nlon + points.begin;
+    chunk_.count = points.size();
+    for (int64_t key = 0; key < kChunkKeys; ++key) {
+      chunk_.points[key] = std::min(key, chunk_.count - 1);
+      const int64_t ring = (points.begin + chunk_.points[key]) / inputs_.key.nlon;
+      chunk_.areas[key] = static_cast<T>(weights_[ring] / area_unit_);
+      store(broadcast(key < chunk_.count ? T{0} : -std::numeric_limits<T>::infinity()),
+            chunk_.mask + key * kLanes<T>);
+    }
+    return chunk_;
   }
-}
+
+  KeyHeads<T> copy(KeyHeads<T> heads) const {
+    T* to = rows_.data();
+    for (Head<T>* head : {&heads.key, &heads.key_tangent, &heads.value, &heads.value_tangent}) {
+      for (int64_t key = 0; key < chunk_.count; ++key)
+        std::copy_n(head->data + (first_ + key) * head->stride, head->width, to + key * stride_);
+      head->data = to;
+      head->stride = stride_;
+      to += kChunkKeys * stride_;
+    }
+    return heads;
+  }
+
+ private:
+  static constexpr int64_t kLine = 64 / sizeof(T);
+
+  KeyChunk<T> chunk_;
+  const AttentionInputs& inputs_;
+  const std::vector<double>& weights_;  // (rings)
+  double area_unit_;
+  int64_t stride_;   // an odd number of cache lines
+  Scratch<T> rows_;  // (fields, keys, stride)
+  int64_t first_ = 0;
+};
 
 // All queries have the same keys, so a tile may run on from ring to ring, and a group of tiles meets each
 // chunk while it is in cache.
 template <class T>
 void global_tangent(const AttentionInputs& inputs, const AttentionTangents& tangents, Field result,
                     const Executor& executor) {
-  constexpr int64_t kGroupTiles = 8;
-  const std::vector<double>& weights = inputs.neighborhood->in_grid.weights();
-  const double area_unit = std::ranges::max(weights);
-  std::vector<T> areas;
-  for (const double weight : weights) areas.push_back(static_cast<T>(weight / area_unit));
+  constexpr int64_t kGroupTiles = GT;
   const std::vector<Range> chunks = cut({0, inputs.key.nlat * inputs.key.nlon}, kChunkKeys);
   const std::vector<Range> groups = cut({0, result.nlat * result.nlon}, kGroupTiles * kLanes<T>);
   executor.run(result.batch * std::ssize(groups), [&](int64_t task) HWY_ATTR {
@@ -246,11 +331,12 @@ void global_tangent(const AttentionInputs& inputs, const AttentionTangents& tang
     std::vector<TangentTile<T>> tiles;
     for (const Range queries : cut(groups[task % groups.size()], kLanes<T>))
       tiles.emplace_back(inputs, tangents, result).start({sample, 0, queries.begin, queries.size()});
-    KeyChunk<T> chunk;
-    for (const Range points : chunks) {
-      fill_unmasked(chunk, inputs.key, sample, points, areas);
-      for (int64_t head = 0; head < inputs.heads; ++head) {
-        for (TangentTile<T>& tile : tiles) tile.absorb(chunk, head, points == chunks.back());
+    CopiedChunk<T> copied(inputs);
+    for (int64_t head = 0; head < inputs.heads; ++head) {
+      for (const Range points : chunks) {
+        const KeyChunk<T>& chunk = copied.select(sample, points);
+        const KeyHeads<T> heads = copied.copy({inputs, tangents, head});
+        for (TangentTile<T>& tile : tiles) tile.absorb(chunk, head, heads, points == chunks.back());
       }
     }
     for (TangentTile<T>& tile : tiles) tile.finish();
@@ -260,7 +346,7 @@ void global_tangent(const AttentionInputs& inputs, const AttentionTangents& tang
 template <class T>
 void attend_tangent_as(const AttentionInputs& inputs, const AttentionTangents& tangents, Field result,
                        const Executor& executor) {
-  if (inputs.neighborhood->footprint) return local_tangent<T>(inputs, tangents, result, executor);
+  if (inputs.plan->footprint) return local_tangent<T>(inputs, tangents, result, executor);
   global_tangent<T>(inputs, tangents, result, executor);
 }
 

@@ -6,6 +6,7 @@
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/tangent.h>
 #include <discosphere/bridge/cuda/call.h>
 #include <discosphere/bridge/cuda/platform.h>
 
@@ -87,6 +88,14 @@ class LocalAttention {
     attend(call_.gpu(), arguments_, tiling(/*over_keys=*/false), mutable_field_of(output),
            mutable_field_of(log_sum));
     return {output, log_sum};
+  }
+
+  at::Tensor tangent(const Qkv& tangents) const {
+    const Qkv dense{as_field(tangents[0]), as_field(tangents[1]), as_field(tangents[2])};
+    at::Tensor result = empty_output_tangent(inputs_);
+    attend_tangent(call_.gpu(), arguments_, tiling(/*over_keys=*/false),
+                   {field_of(dense[0]), field_of(dense[1]), field_of(dense[2]), mutable_field_of(result)});
+    return result;
   }
 
   Qkv backward(const at::Tensor& grad_output, const at::Tensor& output) const {
@@ -222,12 +231,27 @@ TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorLis
   return as_results(grads, saved);
 }
 
+at::Tensor attention_tangent_gpu(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                                 const at::Tensor& query_tangent, const at::Tensor& key_tangent,
+                                 const at::Tensor& value_tangent, std::string_view spec, int64_t heads,
+                                 double scale) {
+  const Qkv inputs{query, key, value};
+  const Qkv tangents{query_tangent, key_tangent, value_tangent};
+  const AttentionSettings settings = checked_tangent_settings(inputs, tangents, spec, heads, scale);
+  TORCH_CHECK(heads_fit_a_warp(inputs, settings), "a head has ", std::max(key.size(1), value.size(1)) / heads,
+              " channels; attention_tangent takes at most ", kMaxHeadWidth, " on a GPU, so use more heads");
+  if (query.numel() == 0) return empty_output_tangent(inputs);
+  const Call call(query);
+  return LocalAttention(call, inputs, settings).tangent(tangents);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.impl("attention", dispatch_key(), attention_gpu);
   library.impl("attention_with_dropout", dispatch_key(), attention_with_dropout_gpu);
   library.impl("attention_backward", dispatch_key(), attention_backward_gpu);
+  library.impl("attention_tangent", dispatch_key(), attention_tangent_gpu);
 }
 
 }  // namespace discosphere::detail::gpu

@@ -118,8 +118,7 @@ class TangentCase {
       : out_(out),
         widths_(widths),
         element_(element),
-        neighborhood_(cutoff ? ds::detail::local_neighborhood(in, out, cutoff, ds::kDefaultConvention)
-                             : ds::detail::global_neighborhood(in, out, ds::kDefaultConvention)),
+        plan_(ds::detail::attention_plan({in, out, cutoff, ds::kDefaultConvention})),
         measure_(oracle::attention_measure(in, out, cutoff.value_or(4))) {
     std::mt19937 random(4);
     for (int i = 0; i < 6; ++i) {
@@ -146,7 +145,7 @@ class TangentCase {
       for (const int64_t workers : {1, 5}) {
         const Buffer tangent(element_, kBatch, out_, widths_.heads * widths_.value);
         attend_tangent(
-            {neighborhood_.get(), widths_.heads, kScale, fields_[Query].view(), fields_[Key].view(),
+            {plan_.get(), widths_.heads, kScale, fields_[Query].view(), fields_[Key].view(),
              fields_[Value].view()},
             {fields_[QueryTangent].view(), fields_[KeyTangent].view(), fields_[ValueTangent].view()},
             tangent.field(), threads(workers));
@@ -173,7 +172,7 @@ class TangentCase {
   Grid out_;
   Widths widths_;
   Element element_;
-  std::shared_ptr<const ds::detail::Neighborhood> neighborhood_;
+  std::shared_ptr<const ds::detail::AttentionPlan> plan_;
   Values measure_;
   std::deque<Buffer> fields_;
 };
