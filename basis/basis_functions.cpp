@@ -84,6 +84,9 @@ void fill_harmonics(double t, int64_t count, double* out) {
   }
 }
 
+// cos²(πu/2)
+double hann_window(double u) { return (1 + std::cos(pi * u)) / 2; }
+
 // Morlet functions: a window times plane waves along the two axes of the disk.
 struct Waves {
   int64_t rows;
@@ -91,7 +94,7 @@ struct Waves {
   bool gaussian;
 
   void operator()(double u, double phi, double* values) const {
-    const double window = gaussian ? std::exp(-8 * u * u) * 8 / pi : (1 + std::cos(pi * u)) / 2;
+    const double window = gaussian ? std::exp(-8 * u * u) * 8 / pi : hann_window(u);
     const double phase = (gaussian ? 4 : 1) * pi * u;
     std::array<double, kMaxBasisSize> south;
     std::array<double, kMaxBasisSize> east;
@@ -199,6 +202,17 @@ BasisDefinition define_waves(int64_t m, int64_t n, bool unit_norm) {
     };
   };
   return {unit_norm ? "harmonic" : "morlet", {m, n}, isotropic, evaluator};
+}
+
+BasisDefinition define_radial_waves(int64_t count) {
+  const auto evaluator = [=](double radius, const ReleaseRules& /*rules*/) {
+    return [=](double r, double /*phi*/, double* values, uint8_t* /*own*/) {
+      const double u = r / radius;
+      fill_harmonics(pi * u, count, values);
+      for (int64_t n = 0; n < count; ++n) values[n] *= hann_window(u);
+    };
+  };
+  return {"isotropic morlet", {count}, std::vector<bool>(count, true), evaluator};
 }
 
 BasisDefinition define_zernike(int64_t orders) {

@@ -22,6 +22,7 @@ struct BasisDefinition {
 
 BasisDefinition define_hats(int64_t radial, int64_t angular);
 BasisDefinition define_waves(int64_t m, int64_t n, bool unit_norm);
+BasisDefinition define_radial_waves(int64_t count);
 BasisDefinition define_zernike(int64_t orders);
 BasisDefinition define_fourier_bessel(int64_t radial, int64_t angular);
 

@@ -23,12 +23,13 @@ void check_extent(int64_t extent, int64_t least = 1) {
           "; expected a number between ", least, " and ", kMaxBasisSize);
 }
 
-constexpr std::array<detail::Named<FilterBasis (*)(const Shape&)>, 5> kFactories{{
+constexpr std::array<detail::Named<FilterBasis (*)(const Shape&)>, 6> kFactories{{
     {"piecewise linear",
      [](const Shape& shape) {
        return FilterBasis::piecewise_linear(shape[0], shape.size() > 1 ? shape[1] : 1);
      }},
     {"morlet", [](const Shape& shape) { return FilterBasis::morlet(shape[0], shape.back()); }},
+    {"isotropic morlet", [](const Shape& shape) { return FilterBasis::isotropic_morlet(shape[0]); }},
     {"harmonic", [](const Shape& shape) { return FilterBasis::harmonic(shape[0], shape.back()); }},
     {"zernike", [](const Shape& shape) { return FilterBasis::zernike(shape[0]); }},
     {"fourier-bessel",
@@ -53,6 +54,11 @@ FilterBasis FilterBasis::morlet(int64_t m, int64_t n) {
   check_extent(m);
   check_extent(n);
   return FilterBasis(detail::define_waves(m, n, /*unit_norm=*/false));
+}
+
+FilterBasis FilterBasis::isotropic_morlet(int64_t count) {
+  check_extent(count);
+  return FilterBasis(detail::define_radial_waves(count));
 }
 
 FilterBasis FilterBasis::harmonic(int64_t m, int64_t n) {

@@ -33,6 +33,7 @@ class FilterBasis {
 
   static FilterBasis piecewise_linear(int64_t radial, int64_t angular = 1);
   static FilterBasis morlet(int64_t m, int64_t n);
+  static FilterBasis isotropic_morlet(int64_t count);
   static FilterBasis harmonic(int64_t m, int64_t n);
   static FilterBasis zernike(int64_t orders);
   static FilterBasis fourier_bessel(int64_t radial, int64_t angular);

@@ -10,6 +10,7 @@ import discosphere as ds
 BASES = [
     ds.FilterBasis("piecewise linear", (5, 4)),
     ds.FilterBasis("morlet", (3, 3)),
+    ds.FilterBasis("isotropic morlet", 5),
     ds.FilterBasis("harmonic", (3, 3)),
     ds.FilterBasis("zernike", 4),
     ds.FilterBasis("fourier-bessel", (3, 3)),

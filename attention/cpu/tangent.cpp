@@ -73,9 +73,6 @@ HWY_INLINE void sum_values(const ChunkFactors<T>& factors, const KeyChunk<T>& ch
       const Vector<T> change = load(factors.changes + key * kLanes<T>);
       const T* v = values + chunk.points[key] * heads.value.stride;
       const T* dv = tangents + chunk.points[key] * heads.value.stride;
-#ifdef ASM
-      asm("" : "+r"(dv));
-#endif
       DISCOSPHERE_UNROLL
       for (int c = 0; c < Channels; ++c) {
         held_sums[c] =
@@ -323,7 +320,7 @@ class CopiedChunk {
 template <class T>
 void global_tangent(const AttentionInputs& inputs, const AttentionTangents& tangents, Field result,
                     const Executor& executor) {
-  constexpr int64_t kGroupTiles = GT;
+  constexpr int64_t kGroupTiles = 32;  // they share the cost of copying a chunk
   const std::vector<Range> chunks = cut({0, inputs.key.nlat * inputs.key.nlon}, kChunkKeys);
   const std::vector<Range> groups = cut({0, result.nlat * result.nlon}, kGroupTiles * kLanes<T>);
   executor.run(result.batch * std::ssize(groups), [&](int64_t task) HWY_ATTR {

@@ -107,6 +107,10 @@ def basis(kind, shape, r, phi, radius, release):
             (f / (norms[k] if kind == "harmonic" else 1), k == 0)
             for k, f in enumerate(waves(u, phi, square, release))
         ]
+    elif kind == "isotropic morlet":
+        for n in range(shape[0]):
+            wave = (np.sin if n % 2 else np.cos)(math.ceil(n / 2) * np.pi * u)
+            out.append((np.cos(np.pi * u / 2) ** 2 * wave, True))
     elif kind == "zernike":
         for n in range(shape[0]):
             for m in range(-n, n + 1, 2):

@@ -20,7 +20,7 @@ CUTOFFS = st.sampled_from([0.31, 0.67, 1.13, 2.2, 3.3])
 BASES = st.one_of(
     st.tuples(st.sampled_from(["morlet", "harmonic"]), st.tuples(st.integers(1, 3), st.integers(1, 3))),
     st.tuples(st.just("piecewise linear"), st.tuples(st.integers(1, 4), st.integers(1, 4))),
-    st.tuples(st.just("zernike"), st.tuples(st.integers(1, 4))),
+    st.tuples(st.sampled_from(["zernike", "isotropic morlet"]), st.tuples(st.integers(1, 4))),
     st.tuples(st.just("fourier-bessel"), st.tuples(st.integers(1, 2), st.integers(0, 2))),
 )
 LAYOUTS = st.sampled_from(["contiguous", "channels last", "strided"])

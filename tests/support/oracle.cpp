@@ -93,11 +93,19 @@ std::vector<Function> hats(int64_t nr, int64_t nphi) {
   return functions;
 }
 
+double wave(int64_t n, double t) {
+  const double angle = std::ceil(double(n) / 2) * pi * t;
+  return n % 2 == 1 ? sin(angle) : cos(angle);
+}
+
+std::vector<Function> radial_waves(int64_t count) {
+  std::vector<Function> functions(count);
+  for (int64_t n = 0; n < count; ++n)
+    functions[n] = {[=](double u, double /*phi*/) { return pow(cos(pi * u / 2), 2) * wave(n, u); }, true};
+  return functions;
+}
+
 std::vector<Function> waves(int64_t rows, int64_t columns, bool normalized) {
-  const auto wave = [](int64_t n, double t) {
-    const double angle = std::ceil(double(n) / 2) * pi * t;
-    return n % 2 == 1 ? sin(angle) : cos(angle);
-  };
   std::vector<Function> functions;
   for (int64_t k = 0; k < rows * columns; ++k) {
     const auto raw = [=](double u, double phi) {
@@ -171,6 +179,7 @@ std::vector<Function> functions_of(const Filter& filter) {
   const int64_t first = filter.shape.front();
   const int64_t last = filter.shape.back();
   if (filter.basis == "piecewise linear") return hats(first, filter.shape.size() == 1 ? 1 : last);
+  if (filter.basis == "isotropic morlet") return radial_waves(first);
   if (filter.basis == "zernike") return zernike(int(first));
   if (filter.basis == "fourier-bessel") return fourier_bessel(first, last);
   return waves(first, last, filter.basis == "harmonic");
