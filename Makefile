@@ -18,6 +18,7 @@ demo: configure
 
 test: configure python
 	python -m pip install --quiet --no-deps torch-harmonics==0.9.3 || echo "Tests beside torch-harmonics will be skipped, or fail if CI is set."
+	python -m pip install --quiet --no-deps --ignore-requires-python fme==2026.10.0 || echo "Tests beside ACE will be skipped, or fail if CI is set."
 	cmake --build build
 	OMP_WAIT_POLICY=passive ctest --test-dir build --output-on-failure --no-tests=error --parallel $(JOBS)
 	python -m pytest

@@ -186,6 +186,31 @@ class Worker:
         return {key: statistics.median(lap[key] for lap in laps) for key in laps[0]}
 
     @torch.no_grad()
+    def transform(self, name: str) -> Figures:
+        """A forward pass. The batch, the map and the ensemble have two members."""
+        fields = list(dict.fromkeys(self.inputs))
+        weights = dict(self.layer.named_parameters())
+
+        def call(fields: list[torch.Tensor], weights: dict[str, torch.Tensor] = weights) -> torch.Tensor:
+            inputs = (*fields, *fields[1:])  # the key is the value
+            output: torch.Tensor = torch.func.functional_call(self.layer, weights, inputs)
+            return output
+
+        batch = [torch.cat([field, field]) for field in fields]
+        stacks = [field.unflatten(0, (2, -1)) for field in batch]
+        members = {key: torch.stack([weight, weight]) for key, weight in weights.items()}
+        directions = [field.clone() for field in fields]
+        works: dict[str, Callable[[], Any]] = {
+            "forward": lambda: call(fields),
+            "batch": lambda: call(batch),
+            "vmap": lambda: torch.vmap(call)(stacks),
+            "ensemble": lambda: torch.vmap(call)(stacks, members),
+            "jvp": lambda: torch.func.jvp(call, (fields,), (directions,)),
+            "jvp of all": lambda: torch.func.jvp(call, (fields, weights), (directions, weights)),
+        }
+        return {"seconds": self.timed(works[name])[0]}
+
+    @torch.no_grad()
     def floor(self) -> Figures:
         """For a convolution's step: the larger of its channel mixing and its memory traffic, each alone."""
         x, weight = self.inputs[0], self.layer.weight

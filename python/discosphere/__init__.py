@@ -1,7 +1,7 @@
 """DISCO convolution and attention on the sphere, with the names and parameters of torch-harmonics."""
 
 from . import _library  # isort: skip  (first: it checks PyTorch's version before anything is loaded)
-from . import attention, disco, distributed, filter_basis, quadrature, resample
+from . import _flops, attention, disco, distributed, filter_basis, quadrature, resample  # noqa: F401
 from ._checkpoint import load, migrate, save
 from ._convert import convert
 from ._layer import clear_cache

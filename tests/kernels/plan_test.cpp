@@ -109,7 +109,7 @@ TEST(Registry, AllKindsShareOneBudgetAndTheOldestGoFirst) {
   };
   const std::weak_ptr<const detail::Plan> oldest = detail::interpolation_plan({kFine, kRings, {}});
   const std::weak_ptr<const detail::Plan> newer = pool(2);
-  for (const auto& plan : {oldest, newer}) plan.lock()->count_bytes(kBudget / 3);
+  for (const auto& plan : {oldest, newer}) std::shared_ptr(plan)->count_bytes(kBudget / 3);
   pool(3)->count_bytes(kBudget / 2);
   EXPECT_FALSE(oldest.expired());
   pool(3);

@@ -42,7 +42,7 @@ TEST(Stencil, EveryBasisAndNormalizationMatchesTheOracle) {
                                                                         {"piecewise linear", {4, 3}},
                                                                         {"morlet", {2, 3}},
                                                                         {"isotropic morlet", {4, 2}},
-{"harmonic", {3}},
+                                                                        {"harmonic", {3}},
                                                                         {"zernike", {5}},
                                                                         {"fourier-bessel", {2, 2}}};
   for (const auto& [basis, shape] : bases) {

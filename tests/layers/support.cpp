@@ -3,6 +3,7 @@
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/support/require.h>
 
+#include <c10/util/ScopeExit.h>
 #include <malloc.h>
 
 #include <fstream>
@@ -83,6 +84,15 @@ void expect_same_function(const Function& function, const Function& reference, c
   }
 }
 
+Tensor tangent_of(const Function& function, const Tensors& inputs, const Tensors& directions) {
+  const uint64_t level = torch::autograd::forward_ad::enter_dual_level();
+  const auto leave = c10::make_scope_exit([&] { torch::autograd::forward_ad::exit_dual_level(level); });
+  Tensors duals;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    duals.push_back(at::_make_dual(inputs[i], directions[i], static_cast<int64_t>(level)));
+  return function(duals)._fw_grad(level).clone();
+}
+
 void expect_derivatives(const Function& function, const Tensors& inputs, int order) {
   // The sine makes even a linear layer's higher derivatives nonzero.
   const Tensor weights = torch::randn_like(function(leaves(inputs)));
@@ -90,9 +100,12 @@ void expect_derivatives(const Function& function, const Tensors& inputs, int ord
     return torch::autograd::grad({(function(at).sin() * weights).sum()}, at, {}, true, /*create_graph=*/true);
   };
   const Tensors analytic = gradients(leaves(inputs));
+  Tensors directions;
+  double slope = 0;
+  double total_size = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     constexpr double kStep = 1e-6;
-    const Tensor direction = torch::randn_like(inputs[i]);
+    const Tensor direction = directions.emplace_back(torch::randn_like(inputs[i]));
     const auto value_at = [&](double step) {
       Tensors moved = inputs;
       moved[i] = inputs[i] + step * direction;
@@ -103,7 +116,12 @@ void expect_derivatives(const Function& function, const Tensors& inputs, int ord
     EXPECT_NEAR((analytic[i] * direction).sum().item<double>(),
                 (value_at(kStep) - value_at(-kStep)) / (2 * kStep), 1e-6 * size)
         << "input " << i << ", with " << order - 1 << " orders to go";
+    slope += (analytic[i] * direction).sum().item<double>();
+    total_size += size;
   }
+  const auto loss = [&](const Tensors& at) { return (function(at).sin() * weights).sum(); };
+  EXPECT_NEAR(tangent_of(loss, leaves(inputs), directions).item<double>(), slope, 1e-9 * total_size)
+      << "in forward mode, with " << order - 1 << " orders to go";
   if (order == 1) return;
   const auto joined = [=](const Tensors& at) {
     Tensors parts;

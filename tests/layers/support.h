@@ -33,7 +33,11 @@ void expect_same_function(const Function& function, const Function& reference, c
 void expect_spoiled_only_at(const Tensor& reached, const Tensor& actual, const Tensor& clean,
                             double tolerance);
 
-// Derivatives up to `order` agree with central differences along random directions, one input at a time.
+// By forward mode.
+Tensor tangent_of(const Function& function, const Tensors& inputs, const Tensors& directions);
+
+// Derivatives up to `order` agree with central differences along random directions, one input at a time, and
+// forward mode agrees with them.
 void expect_derivatives(const Function& function, const Tensors& inputs, int order);
 
 template <class Layer>

@@ -3,9 +3,9 @@
 import json
 
 import torch
-from support import ROOT, bumps
 
 import discosphere as ds
+from support import ROOT, bumps
 
 FOLDER = ROOT / "tests" / "frozen"
 

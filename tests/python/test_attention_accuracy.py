@@ -4,10 +4,10 @@ import dense
 import numpy as np
 import pytest
 import torch
-from support import assert_close
 from torch.nn.functional import conv2d, rms_norm
 
 import discosphere as ds
+from support import assert_close
 
 SHAPE, CHANNELS, CUTOFF = (18, 36), 16, 0.4
 # The mean and the spread.

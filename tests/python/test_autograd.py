@@ -2,11 +2,9 @@
 
 import pytest
 import torch
-from support import assert_close, dropping_attention, field, step
-from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-import discosphere as ds
+from support import assert_close, dropping_attention, field, step
 
 
 def test_first_and_second_derivatives_match_finite_differences(layer):
@@ -16,8 +14,8 @@ def test_first_and_second_derivatives_match_finite_differences(layer):
         return torch.func.functional_call(layer, dict(zip(names, parameters, strict=True)), x)
 
     leaves = (field(1, torch.float64), *layer.parameters())
-    assert torch.autograd.gradcheck(call, leaves, fast_mode=True)
-    assert torch.autograd.gradgradcheck(call, leaves, fast_mode=True)
+    assert torch.autograd.gradcheck(call, leaves, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(call, leaves, fast_mode=True, check_fwd_over_rev=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -56,38 +54,3 @@ def test_training_follows_inference_mode(layer):
     output, grads = step(layer, layer, x)
     assert torch.equal(output, served)
     assert grads.isfinite().all()
-
-
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
-def test_vmap_gives_what_a_loop_gives_or_raises(layer):
-    xs = torch.stack([field() for _ in range(3)])
-
-    def looped(xs):
-        return torch.stack([layer(x) for x in xs])
-
-    if isinstance(layer, ds.AttentionS2 | ds.NeighborhoodAttentionS2):
-        with pytest.raises(RuntimeError, match="Batching rule not implemented"):
-            torch.vmap(layer)(xs)
-    else:
-        assert_close(step(torch.vmap(layer), layer, xs), step(looped, layer, xs))
-
-
-def dual_tangent(layer, x):
-    with forward_ad.dual_level():
-        return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x))).tangent
-
-
-@pytest.mark.parametrize("grad_mode", [True, False])
-@pytest.mark.parametrize(
-    "transform",
-    [
-        lambda layer, x: torch.func.grad(lambda x: layer(x).sum())(x),
-        lambda layer, x: torch.func.vjp(layer, x),
-        lambda layer, x: torch.func.jvp(layer, (x,), (x,)),
-        dual_tangent,
-    ],
-    ids=["grad", "vjp", "jvp", "forward_ad"],
-)
-def test_other_transforms_raise(layer, transform, grad_mode):
-    with torch.set_grad_enabled(grad_mode), pytest.raises(RuntimeError, match="functorch|jvp"):
-        transform(layer, field().detach())

@@ -5,9 +5,9 @@ import math
 import dense
 import pytest
 import torch
-from support import assert_close, randomized
 
 import discosphere as ds
+from support import assert_close, randomized
 
 BAD = [math.nan, -math.inf, 1.1e12, 9.97e36]
 CUTOFF = 0.33

@@ -5,9 +5,9 @@ import json
 import pytest
 import torch
 from safetensors import safe_open
-from support import ROOT, assert_close
 
 import discosphere as ds
+from support import ROOT, assert_close
 
 CASES = sorted((ROOT / "tests" / "cases").glob("*.safetensors"))
 

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import COARSE, FINE, LAYERS, assert_close, bumps, conv, field, randomized, step
 
 import discosphere as ds
 from discosphere.__main__ import main
+from support import COARSE, FINE, LAYERS, assert_close, bumps, conv, field, randomized, step
 
 OLD, NEW = "torch-harmonics-0.8.0", "torch-harmonics-0.9.3"
 

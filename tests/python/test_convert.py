@@ -6,9 +6,9 @@ import warnings
 
 import pytest
 import torch
-from support import assert_close, randomized, step
 
 import discosphere as ds
+from support import assert_close, randomized, step
 
 th = pytest.importorskip(
     "torch_harmonics", reason="torch-harmonics does not import", exc_type=(ImportError, OSError)

@@ -9,10 +9,10 @@ import zlib
 import pytest
 import safetensors.torch
 import torch
-from support import conv
 from torch.utils.serialization import config
 
 import discosphere as ds
+from support import conv
 
 
 @pytest.fixture

@@ -10,10 +10,11 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import LAYERS, gradients, pair, train
-from support import FINE, ROOT, assert_close, field, run_python
+from torch.autograd import forward_ad
 
 import discosphere as ds
 from discosphere import distributed as dd
+from support import FINE, ROOT, assert_close, field, run_python
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +96,24 @@ def test_split_layers_on_a_group_of_one_rank(device):
             dd.sum_gradients(split)
             assert found[0].device.type == device
             assert_close([*found, gradients(split)], [*expected, gradients(serial)])
+
+
+@pytest.mark.usefixtures("_alone_in_a_group")
+def test_split_layers_refuse_transforms_and_tangents(device):
+    def with_tangent(layer, x):
+        with forward_ad.dual_level():
+            layer(forward_ad.make_dual(x, x))
+
+    for name, arguments, options in LAYERS:
+        _, split, inputs = pair(name, arguments, options)
+        x, *others = (field.detach().to(device) for field in inputs)
+
+        def layer(x, split=split, others=others):
+            return split.to(device)(x, *others)
+
+        for transform in (torch.func.vjp, lambda f, x: torch.vmap(f)(x[None]), with_tangent):
+            with pytest.raises(RuntimeError, match="a split layer works neither"):
+                transform(layer, x)
 
 
 def test_without_groups_a_split_layer_is_the_serial_one():

@@ -6,9 +6,9 @@ import dense
 import numpy as np
 import pytest
 import torch
-from support import COARSE, FINE, assert_close, bumps, conv, field
 
 import discosphere as ds
+from support import COARSE, FINE, assert_close, bumps, conv, field
 
 WEIGHTS = ["q_weights", "k_weights", "v_weights", "proj_weights"]
 OFFSETS = ["q_bias", "k_bias", "v_bias", "proj_bias", "q_norm_weights", "k_norm_weights"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.image import imread
+
 from support import ROOT, run_python
 
 DEMO = Path(os.environ.get("DISCOSPHERE_DEMO", ROOT / "build" / "examples" / "demo"))

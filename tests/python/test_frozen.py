@@ -5,9 +5,9 @@ import hashlib
 import frozen
 import pytest
 from safetensors.torch import load_file
-from support import ROOT, assert_close
 
 import discosphere as ds
+from support import ROOT, assert_close
 
 WEIGHTS = frozen.FOLDER / "network.safetensors"
 SAVED = load_file(frozen.FOLDER / "activations.safetensors")

@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+
 from support import ROOT, run_python
 
 BENCH = ROOT / "build" / "tests" / "cuda" / "discosphere_gpu_bench"

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from support import assert_close, randomized
 
 import discosphere as ds
+from support import assert_close, randomized
 
 pytestmark = pytest.mark.huge
 

@@ -5,11 +5,11 @@ import re
 
 import pytest
 import torch
-from support import ROOT, run_python
 
 import discosphere as ds
 from discosphere import _self_check
 from discosphere.__main__ import main
+from support import ROOT, run_python
 
 
 def code_blocks(path, language):

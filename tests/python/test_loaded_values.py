@@ -5,10 +5,10 @@ import math
 import pytest
 import safetensors.torch
 import torch
-from support import conv, randomized
 from torch import float16, float32, float64, int64
 
 import discosphere as ds
+from support import conv, randomized
 
 FLOAT8 = [
     torch.float8_e4m3fn,

@@ -5,10 +5,10 @@ import pickle
 
 import pytest
 import torch
-from support import FINE, assert_close, randomized, step
 from torch import nn
 
 import discosphere as ds
+from support import FINE, assert_close, randomized, step
 
 LAST, FIRST, PRESERVE = torch.channels_last, torch.contiguous_format, torch.preserve_format
 

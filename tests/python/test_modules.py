@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import pytest
 import torch
+
 from support import LAYERS, ROOT, assert_close, field, randomized, run_python, step
 
 

@@ -5,9 +5,10 @@ import math
 
 import pytest
 import torch
-from support import LAYERS, dropping_attention, field, step
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+from support import LAYERS, dropping_attention, field, step
 
 REFUSALS = (RuntimeError, ValueError, IndexError)
 ALL_LAYERS = LAYERS | {"attention with dropout": dropping_attention}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import conv
 
 import discosphere as ds
 from discosphere.__main__ import main
+from support import conv
 
 NOT_UTF8 = os.fsdecode(b"caf\xe9")
 

@@ -8,10 +8,10 @@ import time
 
 import pytest
 import torch
-from support import FINE, conv, field
 
 import discosphere as ds
 from discosphere.distributed import DistributedDiscreteContinuousConvS2
+from support import FINE, conv, field
 
 MOST_RINGS = 16385
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import assert_close, randomized
 
 import discosphere as ds
 from discosphere.distributed import DistributedDiscreteContinuousConvS2
+from support import assert_close, randomized
 
 GRIDS = st.sampled_from(["equiangular", "legendre-gauss", "lobatto", "equiangular-trapezoidal"])
 SHAPES = st.tuples(st.integers(3, 10), st.integers(1, 14))

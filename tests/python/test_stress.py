@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import FINE, LAYERS, assert_close, conv, field, randomized, run_python, step
 
 import discosphere as ds
+from support import FINE, LAYERS, assert_close, conv, field, randomized, run_python, step
 
 # Each is far too large. The cap leaves 256 MiB, and the CPU limit ends a search that should not have begun.
 TOO_LARGE = """

@@ -3,10 +3,10 @@
 import pytest
 import torch
 import torch._inductor.cudagraph_trees
-from support import LAYERS, assert_close, dropping_attention, field, randomized, run_python, step
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import discosphere as ds
+from support import LAYERS, assert_close, dropping_attention, field, randomized, run_python, step
 
 KERNELS = {"disco_conv", "attention", "project", "interpolate", "pool"}
 BACKWARD_KERNELS = {"disco_conv_backward", "attention_backward", "project_backward"}

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import COARSE, FINE, LAYERS, conv, field
 
 import discosphere as ds
 from discosphere import distributed as dd
+from support import COARSE, FINE, LAYERS, conv, field
 
 pytestmark = pytest.mark.filterwarnings("error")
 

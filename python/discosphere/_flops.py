@@ -1,0 +1,87 @@
+"""What `torch.utils.flop_counter.FlopCounterMode` counts for each operator.
+
+As for PyTorch's own operators, it is two for each multiply-add of the definition, whichever algorithm runs.
+Each function gets its operator's arguments, with shapes in place of tensors.
+"""
+
+import json
+import math
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import register_flop_formula
+
+from . import _native
+
+_operators = torch.ops.discosphere
+_Shape = torch.Size
+
+
+def _points(field: _Shape) -> int:
+    """Of all samples."""
+    return field[0] * math.prod(field[2:])
+
+
+def _per_pair(field: _Shape, spec: str, products: int) -> int:
+    return 2 * field[0] * _native.pair_count(spec) * products
+
+
+def _convolution(x: _Shape, weight: _Shape, output: _Shape, spec: str) -> int:
+    """The stencil, then the weights. A transposed layer has them the other way round."""
+    filtered, mixed = (output, x) if json.loads(spec)["transposed"] else (x, output)
+    return _per_pair(x, spec, filtered[1] * weight[2]) + 2 * _points(mixed) * math.prod(weight)
+
+
+@register_flop_formula(_operators.disco_conv)
+def _conv(x: _Shape, weight: _Shape, bias: Any, spec: str, *_: Any, out_shape: _Shape) -> int:
+    return _convolution(x, weight, out_shape, spec)
+
+
+@register_flop_formula(_operators.disco_conv_backward)
+def _conv_backward(
+    grad: _Shape, x: _Shape | None, weight: _Shape | None, spec: str, *_: Any, out_shape: list[_Shape]
+) -> int:
+    """The input's gradient needs the weight, and the weight's the input. Each counts as a forward pass."""
+    gradients = (x is not None) + (weight is not None)
+    return gradients and gradients * _convolution(x or out_shape[0], weight or out_shape[1], grad, spec)
+
+
+@register_flop_formula([_operators.attention, _operators.attention_with_dropout])
+def _attention(query: _Shape, key: _Shape, value: _Shape, spec: str, *_: Any, out_shape: Any) -> int:
+    return _per_pair(query, spec, key[1] + value[1])
+
+
+@register_flop_formula(_operators.attention_backward)
+def _attention_backward(grad: _Shape, saved: list[_Shape], spec: str, *_: Any, out_shape: Any) -> int:
+    """With the scores, which are computed again."""
+    query, *_others = saved
+    return _per_pair(query, spec, 3 * query[1] + 2 * grad[1])
+
+
+@register_flop_formula([_operators.attention_tangent, _operators._attention_tangent_in_blocks])
+def _attention_tangent(
+    query: _Shape, key: _Shape, value: _Shape, dq: Any, dk: Any, dv: Any, spec: str, *_: Any, out_shape: Any
+) -> int:
+    return _per_pair(query, spec, 3 * key[1] + 2 * value[1])
+
+
+@register_flop_formula(_operators.project)
+def _project(x: _Shape, weight: _Shape, *_: Any, out_shape: Any) -> int:
+    return 2 * _points(x) * math.prod(weight)
+
+
+@register_flop_formula(_operators.project_backward)
+def _project_backward(
+    grads: Any, x: _Shape, weight: _Shape, for_input: bool, for_parameters: bool, out_shape: Any
+) -> int:
+    return (for_input + for_parameters) * 2 * _points(x) * math.prod(weight)
+
+
+@register_flop_formula(_operators.interpolate)
+def _interpolate(x: _Shape, spec: str, *_: Any, out_shape: Any) -> int:
+    return _per_pair(x, spec, x[1])
+
+
+@register_flop_formula(_operators.pool)
+def _pool(x: _Shape, spec: str, adjoint: bool, extents: Any, out_shape: _Shape) -> int:
+    return 2 * math.prod(x if adjoint else out_shape) * int(math.prod(json.loads(spec)["kernel_size"]))
