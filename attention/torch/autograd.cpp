@@ -3,6 +3,8 @@
 // With J for f's Jacobian, the gradients are Jᵀg and the tangent is J t. Both are derivatives of ⟨g, J t⟩, so
 // each one's derivatives are the other, and the product of t with the Hessian of ⟨g, f⟩.
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/second_derivatives.h>
 #include <discosphere/attention/torch/tangent.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/memory_layout.h>
@@ -108,7 +110,7 @@ TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::Tens
                  [kept, shared](const Backward& call) -> Tensors {
                    const auto [q, k, v, g, draw] = unpack<5>(call.saved);
                    const auto [along_query, along_key, along_value] = unpack<3>(call.grads);
-                   const SecondDerivatives of = second_derivatives_in_blocks(
+                   const SecondDerivatives of = second_derivatives(
                        g, {q, k, v}, {along_query, along_key, shared ? along_key : along_value},
                        kept.with(draw));
                    return {of.query, of.key, of.value, of.grad_output};
@@ -119,7 +121,7 @@ TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::Tens
     const Qkv primals = primals_of(forward.inputs);
     SecondDerivatives second;
     if (has_tangent(forward.inputs))
-      second = second_derivatives_in_blocks(grad.primal, primals, tangents_of(forward.inputs), settings);
+      second = second_derivatives(grad.primal, primals, tangents_of(forward.inputs), settings);
     const auto [of_query, of_key, of_value] =
         grad.tangent.defined()
             ? attention_gradients(grad.tangent, {primals, forward.output, forward.log_sum, shared}, settings)
@@ -131,14 +133,27 @@ TensorTriple attention_backward_autograd(const at::Tensor& grad_output, at::Tens
   return {grad_query, grad_key, grad_value};
 }
 
+// The tangent's operator has kept neither the output nor its log-sum-exp.
+TensorTriple gradients_from_inputs(const at::Tensor& grad, const Qkv& inputs,
+                                   const AttentionSettings& settings) {
+  const auto& [query, key, value] = inputs;
+  if (was_drawn_by_fused_kernel(settings)) {
+    const auto [of_query, of_key, of_value] = gradients_in_blocks(grad, inputs, settings);
+    return {of_query.to(grad.scalar_type()), of_key.to(grad.scalar_type()), of_value.to(grad.scalar_type())};
+  }
+  const auto [output, log_sum] =
+      attention_operator(query.detach(), key.detach(), value.detach(), settings.plan->json, settings.heads,
+                         settings.scale, settings.dropout, if_defined(hash_seeds(settings)));
+  return attention_gradients(grad, {inputs, output, log_sum, /*value_is_key=*/false}, settings);
+}
+
 Tensors gradients_of_tangent(const SettingsWithoutSeed& kept, const Backward& call) {
   const auto [query, key, value, query_tangent, key_tangent, value_tangent, seed] = unpack<7>(call.saved);
   const at::Tensor& grad = call.grads.front();
-  const SecondDerivatives second = second_derivatives_in_blocks(
+  const SecondDerivatives second = second_derivatives(
       grad, {query, key, value}, {query_tangent, key_tangent, value_tangent}, kept.with(seed));
-  const auto [of_query, of_key, of_value] = gradients_in_blocks(grad, {query, key, value}, kept.with(seed));
-  const at::ScalarType type = grad.scalar_type();
-  return {second.query, second.key, second.value, of_query.to(type), of_key.to(type), of_value.to(type)};
+  const auto [of_query, of_key, of_value] = gradients_from_inputs(grad, {query, key, value}, kept.with(seed));
+  return {second.query, second.key, second.value, of_query, of_key, of_value};
 }
 
 at::Tensor tangent_autograd(const Qkv& fields, const Qkv& tangents, const AttentionSettings& settings) {
@@ -156,6 +171,17 @@ at::Tensor tangent_autograd(const Qkv& fields, const Qkv& tangents, const Attent
   return result;
 }
 
+// Autograd finds the next derivatives from the blocks' ordinary operations.
+SecondDerivatives second_derivatives_autograd(const at::Tensor& grad_output, const Qkv& fields,
+                                              const Qkv& tangents, const AttentionSettings& settings) {
+  const auto is_recorded = [](at::TensorList inputs) {
+    return needs_gradient(inputs) || has_tangent(inputs);
+  };
+  if (is_recorded(grad_output) || is_recorded(fields) || is_recorded(tangents))
+    return second_derivatives_in_blocks(grad_output, fields, tangents, settings);
+  return below_autograd([&] { return second_derivatives(grad_output, fields, tangents, settings); });
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(discosphere, Autograd, library) {
@@ -164,6 +190,7 @@ TORCH_LIBRARY_IMPL(discosphere, Autograd, library) {
   library.impl("attention_backward", attention_backward_autograd);
   library.impl("attention_tangent", TangentKernels<tangent_autograd>::fused);
   library.impl("_attention_tangent_in_blocks", TangentKernels<tangent_autograd>::in_blocks);
+  library.impl("_attention_second_derivatives", second_derivatives_kernel<second_derivatives_autograd>);
 }
 
 }  // namespace discosphere::detail

@@ -2,6 +2,7 @@
 // same for all unless vmap's `randomness` is "different".
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/second_derivatives.h>
 #include <discosphere/attention/torch/tangent.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/memory_layout.h>
@@ -71,6 +72,17 @@ at::Tensor tangent_batched(const Qkv& inputs, const Qkv& tangents, const Attenti
       attention_tangent(in_rows(vmap, inputs), in_rows(vmap, tangents), with_all_seeds(vmap, settings)));
 }
 
+SecondDerivatives second_derivatives_batched(const at::Tensor& grad_output, const Qkv& inputs,
+                                             const Qkv& tangents, const AttentionSettings& settings) {
+  const Vmap vmap;
+  if (!vmap.maps(inputs) && !vmap.maps(tangents) && !vmap.maps({grad_output, or_undefined(settings.seed)}))
+    return second_derivatives(grad_output, inputs, tangents, settings);
+  const SecondDerivatives of = second_derivatives(vmap.in_rows(grad_output), in_rows(vmap, inputs),
+                                                  in_rows(vmap, tangents), with_all_seeds(vmap, settings));
+  return {vmap.from_rows(of.query), vmap.from_rows(of.key), vmap.from_rows(of.value),
+          vmap.from_rows(of.grad_output)};
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(discosphere, FuncTorchBatched, library) {
@@ -79,6 +91,7 @@ TORCH_LIBRARY_IMPL(discosphere, FuncTorchBatched, library) {
   library.impl("attention_backward", attention_backward_batched);
   library.impl("attention_tangent", TangentKernels<tangent_batched>::fused);
   library.impl("_attention_tangent_in_blocks", TangentKernels<tangent_batched>::in_blocks);
+  library.impl("_attention_second_derivatives", second_derivatives_kernel<second_derivatives_batched>);
 }
 
 }  // namespace discosphere::detail

@@ -6,9 +6,10 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/tensor.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include <cmath>
 #include <limits>
@@ -18,6 +19,12 @@ namespace {
 
 constexpr int64_t kPoints = 2;  // the axis of points in split heads
 constexpr int64_t kLocalBlockQueries = 64;
+
+// at::tensor would write to a tensor that a transform has wrapped.
+template <class T>
+at::Tensor constant(std::vector<T> values) {
+  return at::from_blob(values.data(), {std::ssize(values)}, c10::CppTypeToScalarType<T>::value).clone();
+}
 
 // Each is (batch, heads, points, width).
 struct Rows {
@@ -108,8 +115,8 @@ Block local_block(const AttentionPlan& plan, int64_t ring, Range points, const a
   }
   const int64_t start = ring * footprint.target().nlon;
   return {{start + points.begin, start + points.end},
-          at::tensor(keys, at::kLong).to(options.device()),
-          at::tensor(bias, at::kDouble).view({-1, points.size()}).t().to(options),
+          constant(keys).to(options.device()),
+          constant(bias).view({-1, points.size()}).t().to(options),
           {}};
 }
 
@@ -152,6 +159,9 @@ void for_each_block(const AttentionSettings& settings, const GlobalBlocks& globa
   const at::Tensor& like = operands.of_queries[0];
   const AttentionPlan& plan = *settings.plan;
   const GridSize out = size_of(plan.spec.out_grid);
+  TORCH_CHECK(!c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE),
+              "attention's third derivatives, and the tangent of its tangent, cannot be traced; run them "
+              "outside torch.compile, or detach the parameters if they need no gradient");
   if (like.size(0) == 0) return;
   if (plan.footprint) return for_each_local_block(plan, operands, visit);
   Block block;
@@ -224,11 +234,7 @@ at::Tensor join_heads(const at::Tensor& rows, const Grid& grid) {
 }
 
 at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options) {
-  return at::tensor(grid.weights(), at::kDouble)
-      .log()
-      .repeat_interleave(grid.nlon())
-      .view({1, 1, 1, -1})
-      .to(options);
+  return constant(grid.weights()).log().repeat_interleave(grid.nlon()).view({1, 1, 1, -1}).to(options);
 }
 
 std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
@@ -287,11 +293,8 @@ at::Tensor tangent_in_blocks(const Qkv& inputs, const Qkv& tangents, const Atten
 SecondDerivatives second_derivatives_in_blocks(const at::Tensor& grad_output, const Qkv& inputs,
                                                const Qkv& tangents, const AttentionSettings& settings) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  Qkv given;
-  for (size_t i = 0; i < given.size(); ++i)
-    given[i] = tangents[i].defined() ? tangents[i] : at::zeros_like(inputs[i]);
   const Rows rows = summable_rows(inputs, settings.heads);
-  const Rows directions = summable_rows(given, settings.heads);
+  const Rows directions = summable_rows(tangents, settings.heads);
   const at::Tensor grads = summable_rows(grad_output, settings.heads);
   const double scale = settings.scale;
 

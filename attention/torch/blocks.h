@@ -61,7 +61,6 @@ struct SecondDerivatives {
   at::Tensor grad_output;
 };
 
-// Undefined tangents count as zero.
 SecondDerivatives second_derivatives_in_blocks(const at::Tensor& grad_output, const Qkv& inputs,
                                                const Qkv& tangents, const AttentionSettings& settings);
 

@@ -65,6 +65,14 @@ def _attention_tangent(
     return _per_pair(query, spec, 3 * key[1] + 2 * value[1])
 
 
+@register_flop_formula(_operators._attention_second_derivatives)
+def _attention_second_derivatives(
+    grad: _Shape, inputs: list[_Shape], tangents: Any, spec: str, *_: Any, out_shape: Any
+) -> int:
+    query, *_others = inputs
+    return _per_pair(query, spec, 7 * query[1] + 5 * grad[1])
+
+
 @register_flop_formula(_operators.project)
 def _project(x: _Shape, weight: _Shape, *_: Any, out_shape: Any) -> int:
     return 2 * _points(x) * math.prod(weight)

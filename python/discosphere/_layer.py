@@ -69,6 +69,12 @@ class Layer(torch.nn.Module):
                 warn_the_caller(_native.fixed_option_warning(name))
         super().__setattr__(name, value)
 
+    def __repr__(self) -> str:
+        # vmap prints what it maps, and torch.compile cannot follow that into the library.
+        if torch.compiler.is_compiling():
+            return type(self).__name__
+        return str(super().__repr__())  # type: ignore[no-untyped-call]
+
     def _implied_options(self) -> dict[str, Any]:
         """Those that are not kept as attributes."""
         layout = torch.contiguous_format if self._contiguous else torch.channels_last

@@ -46,7 +46,7 @@ def test_every_layer_counts_forward_backward_and_in_inference(layer):
     forward, backward = counts(layer, x)
     assert 0 < forward <= backward <= 2.5 * forward
     with torch.inference_mode():
-        assert count(lambda: layer(x)) == forward
+        assert count(lambda: layer(x.detach())) == forward
     assert counts(layer.to("meta"), field(device="meta"))[0] == forward
 
 

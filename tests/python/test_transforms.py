@@ -340,13 +340,14 @@ def test_a_tangent_on_data_with_a_mean(make_layer, device):
     assert_close(found, difference(layer.double(), x.double(), 100 * direction.double()) / 100, 1e-4)
 
 
-def three_layers():
+def every_kind():
     layers = (
         ds.NeighborhoodAttentionS2(4, FINE, FINE, num_heads=2, theta_cutoff=0.6),
         ds.AttentionS2(4, 2, FINE, FINE),
         LAYERS["conv"](),
         ds.ResampleS2(*COARSE, *FINE),
         ds.AvgPool2dS2(2),
+        torch.nn.Tanh(),
     )
     return randomized(torch.nn.Sequential(*layers))
 
@@ -354,13 +355,27 @@ def three_layers():
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transforms_compile(transform, device):
     torch.compiler.reset()
-    function, x = TRANSFORMS[transform](three_layers().to(device)), field(device=device).detach()
-    assert_close(torch.compile(function, fullgraph=True, backend="aot_eager")(x), function(x))
+    model, x = every_kind().to(device), field(device=device)
+    function = TRANSFORMS[transform](model)
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    assert_close(step(compiled, model, x), step(function, model, x))
+
+
+def test_a_hessian_compiles_unless_it_needs_a_gradient_itself(device):
+    model, x = every_kind().to(device), field(1, device=device).detach()
+    hessian = func.hessian(lambda gains: model(x * gains[:, None, None]).sin().sum())
+    gains = torch.ones(4, device=device)
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match="third derivatives"):
+        torch.compile(hessian, fullgraph=True, backend="aot_eager")(gains)
+    model.requires_grad_(False)
+    torch.compiler.reset()
+    assert_close(torch.compile(hessian, fullgraph=True, backend="aot_eager")(gains), hessian(gains))
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_an_exported_program_transforms_like_its_model(transform, device):
-    model, x = three_layers().to(device), field(device=device).detach()
+    model, x = every_kind().to(device), field(device=device).detach()
     exported = torch.export.export(model, (x,)).module()
     assert_close(TRANSFORMS[transform](exported)(x), TRANSFORMS[transform](model)(x))
 
@@ -368,7 +383,7 @@ def test_an_exported_program_transforms_like_its_model(transform, device):
 @pytest.mark.parametrize(("transform", "trains"), list(itertools.product(TRANSFORMS, [True, False])))
 def test_a_transform_around_a_compiled_model_is_right_or_raises(transform, trains, device):
     torch.compiler.reset()
-    model, x = three_layers().to(device).requires_grad_(trains), field(device=device).detach()
+    model, x = every_kind().to(device).requires_grad_(trains), field(device=device).detach()
     try:
         found = TRANSFORMS[transform](torch.compile(model, backend="aot_eager"))(x)
     except RuntimeError:
