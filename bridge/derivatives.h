@@ -24,7 +24,7 @@ inline OptionalTensor if_defined(const at::Tensor& tensor) {
   return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
 }
 inline at::Tensor only_if(bool wanted, const at::Tensor& tensor) { return wanted ? tensor : at::Tensor(); }
-// An absent term counts as zero.
+// An absent term counts as zero. The first one may be overwritten.
 at::Tensor sum_of(const at::Tensor& first, const at::Tensor& second);
 
 // A list of known length, for structured bindings.

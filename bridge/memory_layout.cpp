@@ -38,7 +38,7 @@ at::Tensor with_strides(const at::Tensor& tensor, c10::SymIntArrayRef strides) {
       return copy_field(tensor, tensor.new_empty_strided_symint(tensor.sym_sizes(), strides));
   }
   // vmap refuses most strided views, and its kernels never see these strides.
-  if (unwrapped(tensor).dim() > tensor.dim()) return tensor;
+  if (is_mapped(tensor)) return tensor;
   const at::Tensor view = tensor.as_strided_symint(tensor.sym_sizes(), strides);
   // A view keeps its base alive, and autograd adds gradients in place only to memory with one owner.
   return at::GradMode::is_enabled() || !has_values(view) || has_tangent(view) ? view : view.variable_data();

@@ -13,6 +13,8 @@ bool in_transform() { return functorch::maybeCurrentDynamicLayer().has_value(); 
 
 bool is_wrapped(const at::Tensor& tensor) { return unwrapped_once(tensor).defined(); }
 
+bool is_mapped(const at::Tensor& tensor) { return unwrapped(tensor).dim() > tensor.dim(); }
+
 at::Tensor unwrapped_once(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
   if (const auto* const mapped = functorch::maybeGetBatchedImpl(tensor)) return mapped->value();

@@ -9,6 +9,7 @@ namespace discosphere::detail {
 // Whether this thread is inside a transform.
 bool in_transform();
 bool is_wrapped(const at::Tensor& tensor);
+bool is_mapped(const at::Tensor& tensor);
 
 // What the outermost wrapper holds; undefined if there is none.
 at::Tensor unwrapped_once(const at::Tensor& tensor);

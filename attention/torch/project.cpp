@@ -163,7 +163,7 @@ Tensors project_tangents(const Dual& input, const Dual& weight, const at::Tensor
   Tensors tangents = project_operator(input.tangent, weight.primal, if_defined(offset), widths);
   if (weight.tangent.defined()) {
     const Tensors more = project_operator(input.primal, weight.tangent, std::nullopt, widths);
-    for (size_t i = 0; i < more.size(); ++i) tangents[i] = tangents[i].add(more[i]);
+    for (size_t i = 0; i < more.size(); ++i) tangents[i] = sum_of(tangents[i], more[i]);
   }
   return tangents;
 }
