@@ -131,7 +131,7 @@ void attach_node(const Step& step, BackwardRule rule) {
 at::Tensor sum_of(const at::Tensor& first, const at::Tensor& second) {
   if (!first.defined() || !second.defined()) return first.defined() ? first : second;
   // A new field costs more in page faults than the sum. But vmap may map the second term alone.
-  return is_mapped(second) ? first.add(second) : first.add_(second);
+  return is_mapped(second) || in_trace() ? first.add(second) : first.add_(second);
 }
 
 bool needs_gradient(at::TensorList inputs) {

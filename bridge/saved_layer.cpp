@@ -34,8 +34,8 @@ void SavedLayer::initialize_parameters() {
   const NoFork no_fork;  // LibTorch locks its generator to draw
   for (const ParameterSpec& parameter : parameters) {
     const at::Tensor& tensor = *members.at(parameter.name);
-    if (!tensor.defined()) continue;
-    const double value = parameter.values.at(0);
+    if (!tensor.defined() || parameter.values.empty()) continue;
+    const double value = parameter.values.front();
     if (parameter.start == ParameterSpec::Start::Given) tensor.fill_(value);
     if (parameter.start == ParameterSpec::Start::Normal) tensor.normal_(0, value);
     if (parameter.start == ParameterSpec::Start::Uniform) tensor.uniform_(-value, value);

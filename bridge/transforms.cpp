@@ -2,6 +2,7 @@
 
 #include <ATen/functorch/PlumbingHelper.h>
 #include <ATen/functorch/TensorWrapper.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include <algorithm>
 
@@ -10,6 +11,10 @@ namespace discosphere::detail {
 namespace functorch = at::functorch;
 
 bool in_transform() { return functorch::maybeCurrentDynamicLayer().has_value(); }
+
+bool in_trace() {
+  return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::PROXY).has_value();
+}
 
 bool is_wrapped(const at::Tensor& tensor) { return unwrapped_once(tensor).defined(); }
 

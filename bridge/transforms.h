@@ -8,6 +8,8 @@ namespace discosphere::detail {
 
 // Whether this thread is inside a transform.
 bool in_transform();
+// func.linearize keeps a trace's tensors as constants, and would repeat a write to one at every call.
+bool in_trace();
 bool is_wrapped(const at::Tensor& tensor);
 bool is_mapped(const at::Tensor& tensor);
 

@@ -17,6 +17,7 @@ struct Entry {
   const std::type_info* type;
   std::weak_ptr<const Registered> object;
   std::shared_ptr<const Registered> kept;  // null beyond the budget
+  bool latest_of_its_type = true;
 };
 
 // These need no code to start or end, so there is no guard round their first use that a forked child could
@@ -24,14 +25,17 @@ struct Entry {
 ForkSafeMutex mutex;
 std::list<Entry>* entries = nullptr;  // the most recently used first
 
-// The first is kept whatever its size. Plans grow as they are used, so this is repeated at every search.
+// The latest of each type is kept whatever its size, or a program with one huge table would rebuild it after
+// each of its other layers. Plans grow as they are used, so this is repeated at every search.
 void apply_budget() {
+  const Entry& first = entries->front();
   size_t objects = 0;
   size_t bytes = 0;
   for (Entry& entry : *entries) {
-    if (!entry.kept) break;
+    if (*entry.type == *first.type) entry.latest_of_its_type = &entry == &first;
+    if (!entry.kept || entry.latest_of_its_type) continue;
     bytes += entry.kept->bytes();
-    if (++objects > 1 && (objects > kKeptObjects || bytes > kKeptBytes)) entry.kept.reset();
+    if (++objects > kKeptObjects || bytes > kKeptBytes) entry.kept.reset();
   }
 }
 

@@ -1,6 +1,7 @@
 #include <discosphere/attention/torch/blocks.h>
 
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/transforms.h>
 #include <discosphere/support/bad_values.h>
 
@@ -20,10 +21,14 @@ namespace {
 constexpr int64_t kPoints = 2;  // the axis of points in split heads
 constexpr int64_t kLocalBlockQueries = 64;
 
-// at::tensor would write to a tensor that a transform has wrapped.
+// at::tensor would write to a tensor that a transform has wrapped. This one owns its values, because
+// a trace keeps it.
 template <class T>
 at::Tensor constant(std::vector<T> values) {
-  return at::from_blob(values.data(), {std::ssize(values)}, c10::CppTypeToScalarType<T>::value).clone();
+  const auto owned = std::make_shared<std::vector<T>>(std::move(values));
+  return at::from_blob(
+             owned->data(), {std::ssize(*owned)}, [owned](void*) {}, c10::CppTypeToScalarType<T>::value)
+      .clone();
 }
 
 // Each is (batch, heads, points, width).
@@ -60,10 +65,11 @@ class Total {
 
   void add_to_keys(const Block& block, const at::Tensor& share) {
     if (parts_.empty()) parts_.push_back(share.new_zeros_symint(like_.sym_sizes()));
-    if (block.keys.defined()) {
-      parts_.front().index_add_(kPoints, block.keys, share);
+    at::Tensor& sum = parts_.front();
+    if (in_trace()) {
+      sum = block.keys.defined() ? sum.index_add(kPoints, block.keys, share) : sum + share;
     } else {
-      parts_.front().add_(share);
+      sum = block.keys.defined() ? sum.index_add_(kPoints, block.keys, share) : sum.add_(share);
     }
   }
 
@@ -175,7 +181,8 @@ void for_each_block(const AttentionSettings& settings, const GlobalBlocks& globa
       const DropoutBlock weights{settings.dropout, out.points(), q, block.queries.size(), keys};
       const at::Tensor kept =
           global.mark_kept ? global.mark_kept(weights) : hashed_kept_weights(like.size(0), settings, weights);
-      block.keep = kept.to(like.options()).mul_(settings.dropout < 1 ? 1 / (1 - settings.dropout) : 0);
+      const double factor = settings.dropout < 1 ? 1 / (1 - settings.dropout) : 0;
+      block.keep = in_trace() ? kept.to(like.options()) * factor : kept.to(like.options()).mul_(factor);
     }
     visit(block);
   }
@@ -192,7 +199,7 @@ Rows summable_rows(const Qkv& fields, int64_t heads) {
 
 // The rest are (batch, heads, the block's queries, its keys).
 at::Tensor scores_of(const Rows& rows, const Block& block, double scale) {
-  return (rows.query * scale).matmul(rows.key.mT()).add_(block.bias);
+  return sum_of((rows.query * scale).matmul(rows.key.mT()), block.bias);
 }
 
 // The softmax's Jacobian is symmetric: forward and backward it takes x to P x − P Σ P x, given here P x.

@@ -196,7 +196,12 @@ TensorTriple project_backward_autograd(at::TensorList grads, const at::Tensor& i
 
 Tensors project_batched(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                         c10::SymIntArrayRef widths) {
-  if (Vmap().maps({weight, or_undefined(bias)})) return project_by_products(input, weight, bias, widths);
+  if (Vmap().maps({weight, or_undefined(bias)})) {
+    // Batching comes before autocast, so the products would never meet project_autocast.
+    if (!autocasts(input)) return project_by_products(input, weight, bias, widths);
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    return project_by_products(autocast(input), autocast(weight), autocast(bias), widths);
+  }
   const Vmap vmap;
   if (!vmap.maps(input)) return project_operator(input, weight, bias, widths);
   Tensors outputs = project_operator(vmap.in_rows(input), weight, bias, widths);

@@ -44,14 +44,14 @@ def _initialize(tensor: torch.Tensor, spec: _native.ParameterSpec) -> None:
             torch.nn.init.uniform_(tensor, -spec.values[0], spec.values[0])
         elif len(set(spec.values)) == 1:
             torch.nn.init.constant_(tensor, spec.values[0])
-        elif spec.values:
+        elif len(spec.values) == tensor.numel():
             tensor.copy_(tensor.new_tensor(spec.values).view(tensor.shape))
 
 
 class Layer(torch.nn.Module):
     """Operators return channels-last memory; a layer can be asked for the other layout, or its input's."""
 
-    _plan: _native.Plan
+    _held: _native.Plan | None = None
     _spec: str  # the plan's JSON, which is what tracing and pickles keep
     _preserves_format = False  # older pickles lack it
     # The options, and what follows from them, that count only while the layer is built.
@@ -88,9 +88,16 @@ class Layer(torch.nn.Module):
         # With one channel both formats are contiguous; only the strides tell the next layer which it is.
         return output.contiguous().to(memory_format=torch.contiguous_format)
 
+    @property
+    def _plan(self) -> _native.Plan:
+        """Pickles lose it, and a subclass's own `__setstate__` may not bring it back."""
+        if self._held is None:
+            self._held = _native.plan_of_any_kind(self._spec, b"")
+        return self._held
+
     def _hold(self, plan: Any) -> None:
         """From now on the layer computes with this plan, which is of its own kind."""
-        self._plan = plan
+        self._held = plan
         self._spec = plan.json
 
     def _description(self) -> _native.LayerDescription:
@@ -99,7 +106,7 @@ class Layer(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        del state["_plan"]
+        state.pop("_held", None)
         # As bytes, which `torch.load(map_location=...)` leaves on the CPU.
         state["_values"] = bytes(self._plan.stored_values())
         return state
@@ -153,8 +160,9 @@ class LearnedLayer(GridLayer):
     def reset_parameters(self) -> None:
         """Draws the weights anew, and puts the other parameters back where they started."""
         for spec in self._description().parameters:
-            if spec.present:
-                _initialize(getattr(self, spec.name), spec)
+            # Callers may have set or removed any one of them.
+            if isinstance(tensor := getattr(self, spec.name), torch.Tensor):
+                _initialize(tensor, spec)
 
     def _switch_to(self, plan: Any) -> None:
         """After a migration."""

@@ -110,14 +110,18 @@ TEST(Registry, AllKindsShareOneBudgetAndTheOldestGoFirst) {
   const std::weak_ptr<const detail::Plan> oldest = detail::interpolation_plan({kFine, kRings, {}});
   const std::weak_ptr<const detail::Plan> newer = pool(2);
   for (const auto& plan : {oldest, newer}) std::shared_ptr(plan)->count_bytes(kBudget / 3);
+  const std::weak_ptr<const detail::Plan> latest_of_its_kind =
+      detail::interpolation_plan({kRings, kFine, {}});
+  std::shared_ptr(latest_of_its_kind)->count_bytes(2 * kBudget);
   pool(3)->count_bytes(kBudget / 2);
   EXPECT_FALSE(oldest.expired());
-  pool(3);
+  pool(4);
   EXPECT_TRUE(oldest.expired());
   EXPECT_FALSE(newer.expired());
 
   for (int64_t size = 4; size < 1000; ++size) pool(size);
   EXPECT_TRUE(newer.expired());
+  EXPECT_FALSE(latest_of_its_kind.expired());
 }
 
 }  // namespace
