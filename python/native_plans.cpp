@@ -138,6 +138,8 @@ void bind_plans(py::module_& module) {
       .def_readonly("json", &Plan::json)
       .def_property_readonly("nbytes", [](const Plan& plan) { return plan.bytes(); })
       .def("stored_values", [](const Plan& plan) { return to_bytes(plan.stored_values()); })
+      // As None, for a subclass that pickles its whole __dict__: the layer's spec is the saved form.
+      .def("__reduce__", [](const Plan&) { return py::make_tuple(py::type::of(py::none()), py::tuple()); })
       .def("__deepcopy__", [](const py::object& plan, const py::object& /*memo*/) { return plan; });
   module.def(
       "plan_of_any_kind",

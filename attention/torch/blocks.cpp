@@ -60,8 +60,13 @@ class Total {
  public:
   explicit Total(at::Tensor like) : like_(std::move(like)) {}
 
-  // Blocks come in the order of their queries.
-  void append(const at::Tensor& share) { parts_.push_back(share); }
+  // Blocks come in the order of their queries. Small shares that were kept would lie between the freed blocks
+  // of scores, so that malloc could reuse none of those.
+  void append(const Block& block, const at::Tensor& share) {
+    if (in_trace()) return parts_.push_back(share);
+    if (parts_.empty()) parts_.push_back(share.new_zeros_symint(like_.sym_sizes()));
+    block.of_queries(parts_.front()).copy_(share);
+  }
 
   void add_to_keys(const Block& block, const at::Tensor& share) {
     if (parts_.empty()) parts_.push_back(share.new_zeros_symint(like_.sym_sizes()));
@@ -87,7 +92,7 @@ struct Totals {
   explicit Totals(const Rows& like) : query(like.query), key(like.key), value(like.value) {}
 
   void add(const Block& block, const Rows& shares) {
-    query.append(shares.query);
+    query.append(block, shares.query);
     key.add_to_keys(block, shares.key);
     value.add_to_keys(block, shares.value);
   }
@@ -288,8 +293,9 @@ at::Tensor tangent_in_blocks(const Qkv& inputs, const Qkv& tangents, const Atten
     const Rows part = block.of(rows);
     const Rows along = block.of(directions);
     const at::Tensor weights = scores_of(part, block, settings.scale).softmax(-1);
-    total.append(block.dropped(weights_tangent(weights, part, along, settings.scale)).matmul(part.value) +
-                 block.dropped(weights).matmul(along.value));
+    total.append(block,
+                 block.dropped(weights_tangent(weights, part, along, settings.scale)).matmul(part.value) +
+                     block.dropped(weights).matmul(along.value));
   });
   return total.field(settings.plan->spec.out_grid).to(inputs.front().scalar_type());
 }
@@ -324,7 +330,7 @@ SecondDerivatives second_derivatives_in_blocks(const at::Tensor& grad_output, co
     totals.add(block, {(second.matmul(part.key) + first.matmul(along.key)) * scale,
                        second.mT().matmul(part.query * scale) + first.mT().matmul(along.query * scale),
                        used_moved.mT().matmul(grad)});
-    of_grad.append(used_moved.matmul(part.value) + block.dropped(weights).matmul(along.value));
+    of_grad.append(block, used_moved.matmul(part.value) + block.dropped(weights).matmul(along.value));
   });
   const at::ScalarType type = grad_output.scalar_type();
   const auto [query, key, value] = totals.fields(*settings.plan);

@@ -4,6 +4,7 @@
 
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/transforms.h>
+#include <discosphere/disco/plan.h>
 
 #include <torch/library.h>
 
@@ -21,6 +22,9 @@ void check_table(const Vmap& vmap, const OptionalTensor& table) {
 at::Tensor conv_batched(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                         std::string_view spec, const OptionalTensor& table, int64_t groups,
                         std::string_view algorithm) {
+  // Before the axes merge, so that an error shows the shape that the caller passed.
+  const auto grid = plan_of_json<ConvPlan>(spec)->spec.in();
+  check_field(input, "input", grid.nlat, grid.nlon);
   const Vmap vmap;
   check_table(vmap, table);
   if (!vmap.maps({weight, or_undefined(bias)})) {

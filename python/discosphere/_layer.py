@@ -18,7 +18,7 @@ os.register_at_fork(before=drawing.acquire, after_in_parent=drawing.release, aft
 
 
 def clear_cache() -> None:
-    """Frees the tables that no layer holds, on every device. Exported programs rebuild theirs when next run."""
+    """Frees the tables that no layer holds, on every device. Exported programs then rebuild theirs."""
     _native.clear_cache()
 
 

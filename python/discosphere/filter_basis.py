@@ -19,7 +19,7 @@ class FilterBasis:
     0 (south) through pi/2 (east) to 2 pi."""
 
     def __init__(self, basis_type: str, kernel_shape: Integers) -> None:
-        """A built-in basis: piecewise linear, morlet, isotropic morlet, harmonic, zernike or fourier-bessel."""
+        """Built in: piecewise linear, morlet, isotropic morlet, harmonic, zernike or fourier-bessel."""
         self._native = _native.FilterBasis.named(
             text("basis_type", basis_type), integers("kernel_shape", kernel_shape)
         )

@@ -127,6 +127,7 @@ def basis(kind, shape, r, phi, radius, release):
         for a, m in modes:
             f = special.jv(m, a * u) / (abs(special.jv(m + 1, a)) * np.sqrt(np.pi if m == 0 else np.pi / 2))
             out += [(f * trig(m * phi), m == 0) for trig in ((np.cos, np.sin) if m else (np.cos,))]
+    assert out, f"the oracle has no basis {kind}"
     return [(f, np.ones_like(u, bool), isotropic) for f, isotropic in out]
 
 

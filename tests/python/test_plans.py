@@ -78,3 +78,43 @@ def test_a_learned_scale_made_on_the_meta_device_starts_at_the_default(local):
         layer = attention(local, torch.nn.Parameter(torch.tensor(0.25)))
     randomized(layer.to_empty(device="cpu")).reset_parameters()
     assert layer.scale.item() == 1 / math.sqrt(4)
+
+
+@pytest.mark.parametrize("removed", ["q_bias", "k_bias"])
+def test_reset_parameters_follows_what_the_layer_has_now(removed):
+    layer = randomized(attention(True, torch.nn.Parameter(torch.arange(4.0))))
+    setattr(layer, removed, None)
+    layer.scale = torch.nn.Parameter(torch.tensor([0.75]))
+    layer.reset_parameters()
+    assert not any(value.any() for name, value in layer.named_parameters() if "bias" in name)
+    assert layer.scale.item() == 0.75
+
+
+def test_reset_parameters_leaves_a_fixed_scale():
+    scale = torch.tensor(0.25, requires_grad=True).exp()
+    loss = scale.square()
+    attention(True, scale).reset_parameters()
+    loss.backward()  # raises if the scale was written to
+    assert scale.item() == pytest.approx(math.exp(0.25))
+
+
+class OwnGetState(ds.AttentionS2):
+    def __getstate__(self):
+        return dict(vars(self))
+
+
+class OwnSetState(ds.AttentionS2):
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+class OwnState(OwnGetState, OwnSetState):
+    pass
+
+
+@pytest.mark.parametrize("kind", [OwnGetState, OwnSetState, OwnState])
+def test_a_subclass_may_pickle_itself(kind):
+    layer, x = randomized(kind(4, 2, FINE, FINE)), field()
+    again = copy.deepcopy(pickle.loads(pickle.dumps(layer)))
+    assert_close(again(x), layer(x), 0)
+    assert again._plan is layer._plan

@@ -90,7 +90,7 @@ def as_function(layer, x):
 
 
 def on_a_plane(layer, x):
-    """A function from two numbers to two. The input and all parameters move with each, and nothing is linear."""
+    """From two numbers to two. The input and all parameters move with each, and nothing is linear."""
     call, leaves = as_function(layer, x)
     directions = [torch.randn(*leaf.shape, 2).to(leaf) / 4 for leaf in leaves]
     weights = torch.randn(2, call(*leaves).numel(), generator=torch.Generator().manual_seed(2)).to(x)
@@ -258,6 +258,12 @@ def test_global_attentions_tangent_keeps_no_matrix_of_pairs(drop_rate, device):
     assert 0 < recorder.largest <= 8 * x.numel()
 
 
+@pytest.mark.parametrize("name", ["conv", "neighborhood attention"])
+def test_an_error_under_vmap_shows_the_shape_of_one_entry(name, x):
+    with pytest.raises(RuntimeError, match=rf"\[4, {FINE[0]}, {FINE[1]}\]; expected \(batch"):
+        vmap(LAYERS[name]().to(x))(x)
+
+
 def test_vmap_draws_dropout_as_it_is_told(x):
     layer, xs = dropping_attention().to(x), x.expand(2, *x.shape)
     with pytest.raises(RuntimeError, match="randomness"):
@@ -291,6 +297,44 @@ def test_transforms_under_autocast(make_layer, transform, device):
     with torch.autocast(device, torch.bfloat16):
         found = function(x)
     assert_close(found, function(x), 8 * torch.finfo(torch.bfloat16).eps)
+
+
+@pytest.mark.parametrize("mapped_input", [False, True])
+def test_an_ensemble_trains_under_autocast(make_layer, mapped_input, device):
+    call, (x, *parameters) = as_function(
+        randomized(make_layer()).to(device), field(device=device).detach() / 2
+    )
+    stacks = [torch.stack([leaf, -leaf / 2]).requires_grad_() for leaf in (x, *parameters)]
+    mapped_input = mapped_input or not parameters
+    with torch.autocast(device, torch.bfloat16):
+        axes = (0 if mapped_input else None, *(0 for _ in parameters))
+        found = vmap(call, axes)(stacks[0] if mapped_input else stacks[0][0], *stacks[1:])
+        expected = torch.stack(
+            [call(stacks[0][i * mapped_input], *(s[i] for s in stacks[1:])) for i in (0, 1)]
+        )
+    assert found.dtype == expected.dtype
+
+    def with_gradients(output):
+        grads = torch.autograd.grad(output.float().square().sum(), stacks)
+        return output, torch.cat([grad.flatten() for grad in grads])
+
+    assert_close(with_gradients(found), with_gradients(expected), 8 * torch.finfo(torch.bfloat16).eps)
+
+
+@pytest.mark.parametrize("name", ["conv", "cross attention", "one-head global attention", "angles"])
+@pytest.mark.parametrize("inner", ["grad", "jvp", "grad of grad"])
+def test_linearize_gives_the_tangent_at_every_call(name, inner, x):
+    """It traces with real tensors, and keeps all that does not depend on the direction."""
+    call, (_, *parameters) = as_function(randomized(ALL_LAYERS[name]()).to(x), x)
+    grad = func.grad(lambda x: call(x, *parameters).sin().sum())
+    function = {
+        "grad": grad,
+        "jvp": lambda x: func.jvp(call, (x, *parameters), (x.cos(), *parameters))[1].sin(),
+        "grad of grad": lambda x: func.grad(lambda x: grad(x).square().sum())(x).square(),
+    }[inner]
+    _, tangent_along = func.linearize(function, x)
+    for direction in (torch.randn_like(x), torch.randn_like(x)):
+        assert_close(tangent_along(direction), func_tangent(function, x, direction), 1e-10)
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)

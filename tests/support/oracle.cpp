@@ -182,6 +182,8 @@ std::vector<Function> functions_of(const Filter& filter) {
   if (filter.basis == "isotropic morlet") return radial_waves(first);
   if (filter.basis == "zernike") return zernike(int(first));
   if (filter.basis == "fourier-bessel") return fourier_bessel(first, last);
+  if (filter.basis != "morlet" && filter.basis != "harmonic")
+    throw std::invalid_argument("the oracle has no basis " + filter.basis);
   return waves(first, last, filter.basis == "harmonic");
 }
 
