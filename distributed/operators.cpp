@@ -1,5 +1,6 @@
 // The split layers for Python. `mesh` names the polar and the azimuth process group; "" is an axis that is
 // not split. These operators cannot be traced, and so are no part of any saved format.
+#include <discosphere/bridge/transforms.h>
 #include <discosphere/disco/torch/operators.h>
 #include <discosphere/distributed/gradients.h>
 #include <discosphere/distributed/layers.h>
@@ -67,6 +68,10 @@ TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.def("_split_resample(Tensor input, str spec, str[] mesh, bool first) -> Tensor",
               split_resample_operator);
   library.def("_sum_gradients(Tensor[] parameters, str[] mesh) -> ()", sum_gradients_operator);
+  // So that they see a transform, and refuse it. vmap would otherwise run them in a loop.
+  library.impl("_split_conv", kBeforeTransforms, split_conv_operator);
+  library.impl("_split_attention", kBeforeTransforms, split_attention_operator);
+  library.impl("_split_resample", kBeforeTransforms, split_resample_operator);
 }
 
 }  // namespace discosphere::detail

@@ -73,7 +73,7 @@ class Layer(torch.nn.Module):
         # vmap prints what it maps, and torch.compile cannot follow that into the library.
         if torch.compiler.is_compiling():
             return type(self).__name__
-        return str(super().__repr__())  # type: ignore[no-untyped-call]
+        return str(super().__repr__())
 
     def _implied_options(self) -> dict[str, Any]:
         """Those that are not kept as attributes."""

@@ -136,7 +136,10 @@ def modules(folder):
     if dist.get_rank() == 0:
         ds.save(split, path)
     assert split._share.nbytes < 0.6 * serial._plan.nbytes
-    assert split._plan.nbytes < 1000  # only its spec
+    # With a plan that no serial layer shares, a rank keeps only the spec of the whole, even after saving.
+    lone = type(split)(*LAYERS[1][1], **LAYERS[1][2] | {"theta_cutoff": 0.55})
+    ds.save(lone, folder / f"lone-{dist.get_rank()}.safetensors")
+    assert lone._plan.nbytes == len(lone._spec)
     assert "2x2 mesh" in repr(split)
     assert block(x).shape[2:] == (split.nlat_in_local, split.nlon_in_local)
     for twin in (

@@ -107,9 +107,10 @@ def test_split_layers_refuse_transforms_and_tangents(device):
     for name, arguments, options in LAYERS:
         _, split, inputs = pair(name, arguments, options)
         x, *others = (field.detach().to(device) for field in inputs)
+        split.to(device)
 
         def layer(x, split=split, others=others):
-            return split.to(device)(x, *others)
+            return split(x, *others)
 
         for transform in (torch.func.vjp, lambda f, x: torch.vmap(f)(x[None]), with_tangent):
             with pytest.raises(RuntimeError, match="a split layer works neither"):

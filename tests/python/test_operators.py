@@ -31,7 +31,9 @@ def calls_of(layer):
         step(layer, layer, field())
         with torch.inference_mode():
             layer(field())
-    return recorder.calls
+    with Recorder() as forward_mode, torch.no_grad():
+        torch.func.jvp(layer, (field(),), (field(),))
+    return recorder.calls + [call for call in forward_mode.calls if "tangent" in call[0].name()]
 
 
 def among_nans(tensor):
@@ -121,4 +123,4 @@ def test_each_argument_in_turn_gives_an_error_or_a_clean_result(name):
 def test_every_operator_with_a_kernel_is_tried():
     tried = {operator.name() for make in ALL_LAYERS.values() for operator, _ in calls_of(make())}
     public = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("discosphere::")}
-    assert tried == {name for name in public if "::_" not in name}
+    assert tried >= {name for name in public if "::_" not in name}

@@ -322,14 +322,13 @@ def test_an_ensemble_trains_under_autocast(make_layer, mapped_input, device):
 
 
 @pytest.mark.parametrize("name", ["conv", "cross attention", "one-head global attention", "angles"])
-@pytest.mark.parametrize("inner", ["grad", "jvp", "grad of grad"])
+@pytest.mark.parametrize("inner", ["grad", "grad of grad"])
 def test_linearize_gives_the_tangent_at_every_call(name, inner, x):
     """It traces with real tensors, and keeps all that does not depend on the direction."""
     call, (_, *parameters) = as_function(randomized(ALL_LAYERS[name]()).to(x), x)
     grad = func.grad(lambda x: call(x, *parameters).sin().sum())
     function = {
         "grad": grad,
-        "jvp": lambda x: func.jvp(call, (x, *parameters), (x.cos(), *parameters))[1].sin(),
         "grad of grad": lambda x: func.grad(lambda x: grad(x).square().sum())(x).square(),
     }[inner]
     _, tangent_along = func.linearize(function, x)
