@@ -123,4 +123,5 @@ def test_each_argument_in_turn_gives_an_error_or_a_clean_result(name):
 def test_every_operator_with_a_kernel_is_tried():
     tried = {operator.name() for make in ALL_LAYERS.values() for operator, _ in calls_of(make())}
     public = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("discosphere::")}
-    assert tried >= {name for name in public if "::_" not in name}
+    with_dropout = {"discosphere::_attention_tangent_in_blocks"}
+    assert tried == {name for name in public if "::_" not in name} | with_dropout
