@@ -26,7 +26,7 @@ def main() -> None:
         for name in arguments.workloads:
             layer("start", workload=workloads[name])
             calls = {call: partial(layer, "transform", name=call) for call in ("forward", "batch", *RATIOS)}
-            times = {call: figures["seconds"] for call, figures in take_turns(calls, 7, seconds=4).items()}
+            times = {call: figures["seconds"] for call, figures in take_turns(calls, 15, seconds=4).items()}
             ratios = (f"{times[call] / times[plain]:.2f}" for call, plain in RATIOS.items())
             rows.append([name, f"{1e3 * times['forward']:.0f}", *ratios])
     print_table(["workload", "forward, ms", *(f"{call} ÷ {plain}" for call, plain in RATIOS.items())], rows)

@@ -340,11 +340,13 @@ def test_linearize_gives_the_tangent_at_every_call(name, inner, x):
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_model_with_norms_between_layers(transform, batch, device):
     """PyTorch's instance norm misreads a gradient or a tangent in another layout than its input's."""
+    # In older releases of PyTorch, GroupNorm refuses channels-last memory under jvp and vmap.
+    layout = torch.channels_last if torch.__version__ >= "2.16" else torch.contiguous_format
     model = torch.nn.Sequential(
         torch.nn.InstanceNorm2d(4, affine=True),
         ds.DiscreteContinuousConvS2(4, 8, FINE, FINE, 3),
         torch.nn.InstanceNorm2d(8, affine=True),
-        ds.NeighborhoodAttentionS2(8, FINE, FINE, num_heads=2, theta_cutoff=0.6),
+        ds.NeighborhoodAttentionS2(8, FINE, FINE, num_heads=2, theta_cutoff=0.6, memory_format=layout),
         torch.nn.GroupNorm(2, 8),
         ds.ResampleS2(*FINE, *COARSE),
         torch.nn.Conv2d(8, 4, 1),
