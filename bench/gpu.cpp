@@ -158,7 +158,10 @@ Json measure(const Run& run, c10::Device device, const Rates& rates) {
   const auto& [name, type] = run.setting;
   at::globalContext().setAllowTF32CuBLAS(name == "TF32");
   at::globalContext().setDeterministicAlgorithms(name == "no atomics", /*warn_only=*/true);
-  ds::detail::gpu::force_scalar_atomics(name == "scalar atomics");
+  ds::detail::gpu::Choices choices = ds::detail::gpu::current_choices();
+  choices.sums.reset();
+  if (name == "scalar atomics") choices.sums = ds::detail::gpu::GradientSums::ScalarAtomics;
+  ds::detail::gpu::set_choices(choices);
   const auto layout =
       name == "channels first" ? at::MemoryFormat::Contiguous : at::MemoryFormat::ChannelsLast;
   const Workload workload = make_workload(run.entry, at::device(device).dtype(type), layout);
