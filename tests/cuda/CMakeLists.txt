@@ -33,9 +33,9 @@ find_library(BOOST_CONTEXT_LIBRARY boost_context)
 if(NOT BOOST_CONTEXT_INCLUDE_DIR OR NOT BOOST_CONTEXT_LIBRARY)
   discosphere_skip(gpu_simulated "Boost.Context is not installed; on Debian: apt-get install libboost-context-dev")
 else()
-  add_library(simulator OBJECT simulator.cpp)
+  add_library(simulator OBJECT simulator.cpp simulator_matrices.cpp)
   target_include_directories(simulator SYSTEM PRIVATE "${BOOST_CONTEXT_INCLUDE_DIR}")
-  target_link_libraries(simulator PUBLIC "${BOOST_CONTEXT_LIBRARY}")
+  target_link_libraries(simulator PUBLIC "${BOOST_CONTEXT_LIBRARY}" PRIVATE discosphere_basis)
 
   # The kernel sources once more, as C++.
   discosphere_collect(kernels sources gpu_kernels)

@@ -34,7 +34,8 @@ Gpu describe_gpu(c10::Device /*device*/) {
   return {.index = settings.device,
           .l2_bytes = settings.l2_bytes,
           .max_shared_bytes = settings.max_shared_bytes,
-          .major_version = settings.architecture / 10};
+          .major_version = settings.architecture / 10,
+          .multiprocessors = settings.multiprocessors};
 }
 
 bool is_capturing_graph(c10::Device /*device*/) { return simulator::settings().capturing_graph; }

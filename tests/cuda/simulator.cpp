@@ -1,4 +1,5 @@
 #include "simulator.h"
+#include "simulator_matrices.h"
 
 #include <sanitizer/common_interface_defs.h>
 #include <sys/mman.h>
@@ -19,7 +20,6 @@ namespace {
 
 namespace context = boost::context;
 
-constexpr int kWarp = 32;
 constexpr int kMaxThreads = 1024;
 constexpr int64_t kSharedWithoutOptIn = int64_t{48} << 10;
 constexpr size_t kStackBytes = size_t{256} << 10;
@@ -30,16 +30,34 @@ void demand(bool condition, const char* violation) {
   std::abort();
 }
 
-enum class State : uint8_t { Ready, AtShuffle, AtBarrier, Done };
+enum class State : uint8_t { Ready, AtWarpInstruction, AtBarrier, Done };
+
+// One that all threads of a warp must execute together.
+struct WarpInstruction {
+  enum class Kind : uint8_t { Shuffle, Load, Product };
+
+  Kind kind;
+  int variant;  // a shuffle's distance, whether a load transposes, or a product's factors
+  int line;
+
+  bool operator==(const WarpInstruction& other) const = default;
+};
+
+struct PendingCopy {
+  void* to;
+  uint64_t bits[2];
+};
 
 // Lives as long as the process, and runs one thread of each block.
 class Fiber {
  public:
   State state = State::Done;
   int line = 0;  // of the barrier that it waits at
+  bool condition = false;
+  WarpInstruction instruction{};
   double offered = 0;
-  int distance = 0;
   double received = 0;
+  std::vector<PendingCopy> copies;
 
   Fiber()
       : stack_(static_cast<char*>(mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
@@ -89,6 +107,21 @@ class Fiber {
   size_t scheduler_bytes_ = 0;
 };
 
+// Adds each site to a set once per launch, since its name takes an allocation.
+class NewSites {
+ public:
+  void add(std::set<Site>& sites, const char* file, int line) {
+    if (std::ranges::find(seen_, std::pair(file, line)) != seen_.end()) return;
+    seen_.emplace_back(file, line);
+    sites.emplace(file, line);
+  }
+
+ private:
+  std::vector<std::pair<const char*, int>> seen_;
+};
+
+bool is_at(const Site& site, const char* file, int line) { return line == site.second && file == site.first; }
+
 struct Machine {
   std::span<Fiber> fibers{new Fiber[kMaxThreads], kMaxThreads};
   std::map<std::pair<const void*, int>, int64_t> allowances;
@@ -100,6 +133,16 @@ struct Machine {
   int thread = 0;
   int64_t block = 0;
   std::vector<std::byte> shared;
+  WarpRegisters registers{};   // of the warp that runs
+  bool any_condition = false;  // at the last barrier
+  NewSites barriers;
+  NewSites waits;
+
+  bool is_shared(const void* address, size_t bytes = 1) const {
+    const uintptr_t offset =
+        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(shared.data());
+    return offset < shared.size() && offset + bytes <= shared.size();
+  }
 
   // Ascending, descending or shuffled.
   void arrange(std::vector<int>& order) {
@@ -109,22 +152,36 @@ struct Machine {
     if (choice == 2) std::ranges::shuffle(order, random);
   }
 
+  void execute(const WarpInstruction& instruction, std::span<Fiber> warp) {
+    if (instruction.kind == WarpInstruction::Kind::Shuffle) {
+      for (int lane = 0; lane < kWarp; ++lane) warp[lane].received = warp[lane ^ instruction.variant].offered;
+    } else if (instruction.kind == WarpInstruction::Kind::Load) {
+      load_fragments(registers, instruction.variant != 0, settings().wrong_layout);
+      ++record().matrix_loads;
+    } else {
+      const auto factors = static_cast<Factors>(instruction.variant);
+      multiply_fragments(registers, factors, settings().wrong_layout);
+      ++record().matrix_products;
+      record().tf32_products += factors == Factors::Tf32 ? 1 : 0;
+    }
+  }
+
   void run_warp(int first) {
     const std::span<Fiber> warp = fibers.subspan(first, kWarp);
     for (;;) {
-      int shuffling = 0;
+      int waiting = 0;
       for (const int lane : lane_order) {
         thread = first + lane;
         if (warp[lane].state == State::Ready) warp[lane].resume();
-        shuffling += warp[lane].state == State::AtShuffle ? 1 : 0;
+        waiting += warp[lane].state == State::AtWarpInstruction ? 1 : 0;
       }
-      if (shuffling == 0) return;
-      demand(shuffling == kWarp, "only part of a warp reached a shuffle");
-      for (int lane = 0; lane < kWarp; ++lane) {
-        demand(warp[lane].distance == warp[0].distance, "a warp's threads are at different shuffles");
-        warp[lane].received = warp[lane ^ warp[lane].distance].offered;
-        warp[lane].state = State::Ready;
+      if (waiting == 0) return;
+      demand(waiting == kWarp, "only part of a warp reached a shuffle or a matrix instruction");
+      for (Fiber& fiber : warp) {
+        demand(fiber.instruction == warp[0].instruction, "a warp's threads are at different instructions");
+        fiber.state = State::Ready;
       }
+      execute(warp[0].instruction, warp);
     }
   }
 
@@ -138,18 +195,31 @@ struct Machine {
       for (const int warp : warp_order) run_warp(warp * kWarp);
       const State state = all[0].state;
       const int line = all[0].line;
+      any_condition = false;
       for (Fiber& fiber : all) {
         demand(fiber.state == state && (state == State::Done || fiber.line == line),
                "only part of a block reached a barrier");
         if (state == State::AtBarrier) fiber.state = State::Ready;
+        any_condition = any_condition || fiber.condition;
       }
-      if (state == State::Done) return;
+      if (state == State::Done) break;
+    }
+    for (Fiber& fiber : all) {
+      demand(fiber.copies.empty() || settings().dropped_wait.second != 0,
+             "a block ended with copies pending");
+      fiber.copies.clear();
     }
   }
 
-  void wait_at_barrier(int line) const {
+  void wait_at_barrier(int line, bool condition = false) const {
     fibers[thread].line = line;
+    fibers[thread].condition = condition;
     fibers[thread].suspend(State::AtBarrier);
+  }
+
+  void wait_for_warp(const WarpInstruction& instruction) const {
+    fibers[thread].instruction = instruction;
+    fibers[thread].suspend(State::AtWarpInstruction);
   }
 };
 
@@ -186,6 +256,7 @@ void launch(const void* kernel, int device, int64_t blocks, int threads, int64_t
          "more shared memory than the kernel has opted in to on this device");
   ++record().launches;
   gpu.threads = threads;
+  gpu.barriers = gpu.waits = {};
   gpu.warp_order.resize(threads / kWarp);
   gpu.shared = std::vector<std::byte>(shared_bytes);  // of the exact size, for AddressSanitizer
 
@@ -204,19 +275,19 @@ int thread_index() { return machine().thread; }
 int64_t block_index() { return machine().block; }
 void* shared_memory() { return machine().shared.data(); }
 
-void barrier(const char* file, int line) {
-  const Site& dropped = settings().dropped_barrier;
-  if (line == dropped.second && file == dropped.first) return;
-  if (machine().thread == 0) record().barriers.emplace(file, line);
-  machine().wait_at_barrier(line);
+bool barrier(bool condition, const char* file, int line) {
+  if (is_at(settings().dropped_barrier, file, line)) return condition;
+  Machine& gpu = machine();
+  if (gpu.thread == 0) gpu.barriers.add(record().barriers, file, line);
+  gpu.wait_at_barrier(line, condition);
+  return gpu.any_condition;
 }
 
 double shuffle_xor(double value, int distance) {
   demand(distance > 0 && distance < kWarp, "a shuffle reaches outside its warp");
   Fiber& fiber = machine().fibers[machine().thread];
   fiber.offered = value;
-  fiber.distance = distance;
-  fiber.suspend(State::AtShuffle);
+  machine().wait_for_warp({WarpInstruction::Kind::Shuffle, distance, 0});
   return fiber.received;
 }
 
@@ -240,11 +311,60 @@ void count_atomic(const void* address, size_t bytes) {
     ++record().scalar_atomics;
     return;
   }
-  const std::vector<std::byte>& shared = machine().shared;
   demand(settings().architecture >= 90, "a vector atomic before sm_90");
-  demand(reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(shared.data()) >= shared.size(),
-         "a vector atomic on shared memory");
+  demand(!machine().is_shared(address), "a vector atomic on shared memory");
   ++record().vector_atomics;
+}
+
+void demand_tensor_cores() {
+  demand(settings().architecture >= 80, "an instruction of sm_80 on an older card");
+}
+
+void copy_async(void* to, const void* from, uint64_t low, uint64_t high) {
+  Machine& gpu = machine();
+  demand_tensor_cores();
+  check_alignment(to, 16);
+  check_alignment(from, 16);
+  demand(gpu.is_shared(to, 16), "an asynchronous copy to outside shared memory");
+  demand(!gpu.is_shared(from), "an asynchronous copy from shared memory");
+  std::memset(to, 0xff, 16);
+  gpu.fibers[gpu.thread].copies.push_back({to, {low, high}});
+  ++record().async_copies;
+}
+
+void wait_for_copies(const char* file, int line) {
+  demand_tensor_cores();
+  if (is_at(settings().dropped_wait, file, line)) return;
+  Machine& gpu = machine();
+  gpu.waits.add(record().waits, file, line);
+  std::vector<PendingCopy>& copies = gpu.fibers[gpu.thread].copies;
+  for (const PendingCopy& copy : copies) std::memcpy(copy.to, copy.bits, sizeof(copy.bits));
+  copies.clear();
+}
+
+void load_matrices(uint32_t* words, const void* row, bool transposed, int line) {
+  Machine& gpu = machine();
+  demand_tensor_cores();
+  check_alignment(row, 16);
+  demand(gpu.is_shared(row, 16), "a matrix row outside shared memory");
+  const int lane = gpu.thread % kWarp;
+  gpu.registers.rows[lane] = row;
+  gpu.wait_for_warp({WarpInstruction::Kind::Load, transposed ? 1 : 0, line});
+  std::memcpy(words, gpu.registers.a[lane], sizeof(gpu.registers.a[lane]));
+}
+
+void multiply_matrices(Factors factors, float* sums, const uint32_t* a, uint32_t b_first, uint32_t b_second,
+                       int line) {
+  Machine& gpu = machine();
+  demand_tensor_cores();
+  const int lane = gpu.thread % kWarp;
+  WarpRegisters& registers = gpu.registers;
+  std::memcpy(registers.a[lane], a, sizeof(registers.a[lane]));
+  registers.b[lane][0] = b_first;
+  registers.b[lane][1] = b_second;
+  std::memcpy(registers.sums[lane], sums, sizeof(registers.sums[lane]));
+  gpu.wait_for_warp({WarpInstruction::Kind::Product, static_cast<int>(factors), line});
+  std::memcpy(sums, registers.sums[lane], sizeof(registers.sums[lane]));
 }
 
 }  // namespace simulator

@@ -2,7 +2,8 @@
 //
 // Blocks run one after another. Within a block, a warp runs as far as it can before the next one starts, so
 // a missing barrier shows at once. The order of blocks, warps and threads keeps changing, and shared memory
-// starts as NaN. Whatever CUDA forbids or leaves undefined aborts with a message.
+// starts as NaN. An asynchronous copy turns its destination into NaN, and arrives only when its thread waits.
+// Whatever CUDA forbids or leaves undefined aborts with a message.
 #pragma once
 
 #include <cstdint>
@@ -12,17 +13,30 @@
 
 namespace simulator {
 
-// A barrier's file and line.
+inline constexpr int kWarp = 32;
+inline constexpr uint32_t kTf32Bits = 0xffffe000;
+
+// A call's file and line.
 using Site = std::pair<std::string, int>;
+
+enum class Factors : uint8_t { BFloat16, Float16, Tf32 };
+
+// The three operands of mma.sync, and the results of ldmatrix.
+enum class Fragment : uint8_t { None, A, B, Sums, Load, TransposedLoad };
 
 struct Settings {
   int device = 0;
   int architecture = 90;
   int64_t l2_bytes = int64_t{256} << 10;  // small, so that small fields take several bands
   int64_t max_shared_bytes = int64_t{227} << 10;
+  int multiprocessors = 2;
   bool capturing_graph = false;
 
+  // Planted faults.
   Site dropped_barrier;
+  Site dropped_wait;                       // copies may then outlast their block, and are lost
+  Fragment wrong_layout = Fragment::None;  // two of its registers change places
+
   std::function<bool(int64_t block, int64_t blocks)> runs_block;  // all, if absent
 };
 
@@ -31,10 +45,15 @@ struct Record {
   int64_t opt_ins = 0;
   int64_t scalar_atomics = 0;
   int64_t vector_atomics = 0;
+  int64_t matrix_products = 0;  // per warp, of any type
+  int64_t tf32_products = 0;
+  int64_t matrix_loads = 0;  // per warp
+  int64_t async_copies = 0;  // per thread
   int64_t waits_for_stream = 0;
   int flash_attentions = 0;  // calls of those two kernels of LibTorch, forward and backward
   int efficient_attentions = 0;
   std::set<Site> barriers;
+  std::set<Site> waits;  // for copies
 };
 
 Settings& settings();
@@ -49,10 +68,17 @@ void launch(const void* kernel, int device, int64_t blocks, int threads, int64_t
 int thread_index();
 int64_t block_index();
 void* shared_memory();
-void barrier(const char* file, int line);
+bool barrier(bool condition, const char* file, int line);  // whether it holds in any thread
 double shuffle_xor(double value, int distance);
 double block_sum(double value);
 void check_alignment(const void* address, size_t bytes);
 void count_atomic(const void* address, size_t bytes);
+
+void demand_tensor_cores();
+void copy_async(void* to, const void* from, uint64_t low, uint64_t high);  // the bits that will arrive
+void wait_for_copies(const char* file, int line);
+void load_matrices(uint32_t* words, const void* row, bool transposed, int line);
+void multiply_matrices(Factors factors, float* sums, const uint32_t* a, uint32_t b_first, uint32_t b_second,
+                       int line);
 
 }  // namespace simulator
