@@ -10,13 +10,13 @@ CMAKE_FLAGS ?=
 ARGS ?=
 WITH_PYTHON := OFF
 
-.PHONY: demo test test-huge python wheel bench fuzz lint format setup tools configure clean
+.PHONY: demo test test-huge python wheel bench fuzz lint format setup tools cute configure clean
 
 demo: configure
 	cmake --build build --target demo
 	build/examples/demo $(ARGS)
 
-test: configure python
+test: cute configure python
 	python -m pip install --quiet --no-deps torch-harmonics==0.9.3 || echo "Tests beside torch-harmonics will be skipped, or fail if CI is set."
 	python -m pip install --quiet --no-deps --ignore-requires-python fme==2026.10.0 || echo "Tests beside ACE will be skipped, or fail if CI is set."
 	cmake --build build
@@ -67,6 +67,11 @@ setup:
 
 tools: setup
 	python -m pip install --quiet --requirement requirements-dev.txt
+
+# Headers for the test of the simulator's fragment layouts. CMake looks for them, so this comes before `configure`.
+cute: setup
+	python -m pip install --quiet --no-deps nvidia-cutlass==4.2.0.0 || \
+	  { echo "The test beside CuTe will be skipped, or this fails if CI is set."; test -z "$$CI"; }
 
 configure: setup
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" -DDISCOSPHERE_TESTS=ON \

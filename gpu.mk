@@ -1,10 +1,10 @@
 # The CUDA back end; docs/gpu.md and docs/gpu-check.md describe these targets.
 .PHONY: cuda-proof gpu-deps gpu-check
 
-# Everything that can be checked without a GPU. Unlike `make test`, it fails if nvcc or Boost.Context is missing.
+# Everything that can be checked without a GPU. Unlike `make test`, it fails without nvcc, Boost.Context or CuTe.
 cuda-proof: CMAKE_FLAGS += -DDISCOSPHERE_CUDA=ON
-cuda-proof: configure
-	cmake --build build --target simulated_gpu_tests device_gpu_tests discosphere_gpu_bench
+cuda-proof: cute configure
+	cmake --build build --target simulated_gpu_tests cute_layouts_test device_gpu_tests discosphere_gpu_bench
 	ctest --test-dir build --output-on-failure --no-tests=error --parallel $(JOBS) --label-regex '^gpu_'
 
 gpu-deps:

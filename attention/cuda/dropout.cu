@@ -18,7 +18,7 @@ struct MarkKeptWeights {
     if (index >= count) return;
     int64_t row = index;
     const int64_t key = peel(row, block.keys);
-    kept[index] = block.keeps(*seed, block.row_start(row) + key) ? 1.0F : 0.0F;
+    store_one(kept + index, block.keeps(*seed, block.row_start(row) + key) ? 1.0F : 0.0F);
   }
 };
 

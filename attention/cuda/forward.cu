@@ -47,7 +47,7 @@ struct Attend {
     thread.sum_slices<kThreads>(total);
     walker.finish(sum, 1 / total[0], output);
     if (thread.leads() && thread.lane == 0)
-      log_sum[walker.own_row()] = in.score(peak.level) + std::log(total[0]);
+      store_one(log_sum + walker.own_row(), in.score(peak.level) + std::log(total[0]));
   }
 };
 

@@ -77,7 +77,8 @@ class TargetPoint {
 
 template <class T>
 DISCOSPHERE_DEVICE Sum<T> value_at(const MarkedField& field, int64_t point, int64_t channel) {
-  return widen(reinterpret_cast<const T*>(field.values.data)[point * field.values.channels + channel]);
+  return widen(
+      load_one(reinterpret_cast<const T*>(field.values.data) + point * field.values.channels + channel));
 }
 
 // A thread takes one channel of one target point at a time.
@@ -101,8 +102,8 @@ struct AddToTarget {
       const int64_t channel = item % channels;
       const TargetPoint point(pass.tiling, item / channels);
       const S sum = bad_terms(point, channel / pass.targets, channel % pass.targets);
-      T& result = target[point.index() * channels + channel];
-      if (sum != 0) result = narrow<T>(widen(result) + sum);
+      T* const result = target + point.index() * channels + channel;
+      if (sum != 0) store_one(result, narrow<T>(widen(load_one(result)) + sum));
     }
   }
 
@@ -204,7 +205,7 @@ struct FindLargestGood {
         if (is_good_value(pack[i])) most = larger(most, std::abs(pack[i]));
       }
     }
-    largest[item_index(kThreads)] = most;
+    store_one(largest + item_index(kThreads), most);
   }
 };
 

@@ -149,7 +149,8 @@ struct ContractModes {
       for (int f = 0; f < count; ++f, row += columns.padded_width) {
         // (x + iy) · i = −y + ix
         const bool odd = band.odd[first + f] != 0;
-        const S for_x = odd ? alias.odd_sign * filter[f] : filter[f];
+        const S value = load_one(filter + f);
+        const S for_x = odd ? alias.odd_sign * value : value;
         const S for_y = alias.imaginary_sign * for_x;
         real.add(odd ? -for_y : for_x, load<kPack<S>>(odd ? row + columns.size() : row));
         imaginary.add(odd ? for_x : for_y, load<kPack<S>>(odd ? row : row + columns.size()));

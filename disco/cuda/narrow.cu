@@ -40,18 +40,20 @@ struct MixNarrow {
     for (int64_t k = 0; k < columns.functions; ++k) {
       DISCOSPHERE_UNROLL_TWICE
       for (int64_t s = 0; s < mixing.filtered_channels; ++s) {
-        const Sum<T> factor = widen(weight[(k * mixing.filtered_channels + s) * channels + channel]);
+        const Sum<T> factor =
+            widen(load_one(weight + (k * mixing.filtered_channels + s) * channels + channel));
         DISCOSPHERE_UNROLL
         for (int r = 0; r < kRows; ++r) {
           if (row + r >= mixing.rows) continue;
-          sums[r] += factor * widen(from[r * columns.size() + k * columns.padded_width + s]);
+          sums[r] += factor * widen(load_one(from + r * columns.size() + k * columns.padded_width + s));
         }
       }
     }
-    const Sum<T> offset = bias != nullptr ? widen(bias[channel]) : 0;
+    const Sum<T> offset = bias != nullptr ? widen(load_one(bias + channel)) : 0;
     DISCOSPHERE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      if (row + r < mixing.rows) mixed[(row + r) * channels + channel] = narrow<T>(sums[r] + offset);
+      if (row + r < mixing.rows)
+        store_one(mixed + (row + r) * channels + channel, narrow<T>(sums[r] + offset));
     }
   }
 };
@@ -83,12 +85,13 @@ struct SpreadNarrow {
       Values<Sum<T>, kRows> values{};
       DISCOSPHERE_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        if (row + r < mixing.rows) values[r] = widen(mixed[start + r * mixed_channels + t]);
+        if (row + r < mixing.rows) values[r] = widen(load_one(mixed + start + r * mixed_channels + t));
       }
       DISCOSPHERE_UNROLL
       for (int f = 0; f < kFunctions; ++f) {
         if (first + f >= columns.functions) continue;
-        sums[f].add(widen(weight[(t * columns.functions + first + f) * columns.width + channel]), values);
+        const int64_t at = (t * columns.functions + first + f) * columns.width + channel;
+        sums[f].add(widen(load_one(weight + at)), values);
       }
     }
     T* const to = matrix + row * columns.size() + first * columns.padded_width + channel;
@@ -97,7 +100,7 @@ struct SpreadNarrow {
       DISCOSPHERE_UNROLL
       for (int r = 0; r < kRows; ++r) {
         if (first + f >= columns.functions || row + r >= mixing.rows) continue;
-        to[r * columns.size() + f * columns.padded_width] = narrow<T>(sums[f][r]);
+        store_one(to + r * columns.size() + f * columns.padded_width, narrow<T>(sums[f][r]));
       }
     }
   }
@@ -127,18 +130,21 @@ struct CorrelateNarrow {
     Values<Sum<T>, kFunctions> sums{};
     DISCOSPHERE_UNROLL_TWICE
     for (int64_t row = part; row < mixing.rows; row += parts) {
-      const Sum<T> factor = widen(mixed[row * mixing.groups * mixing.mixed_channels + mixed_channel]);
+      const Sum<T> factor =
+          widen(load_one(mixed + row * mixing.groups * mixing.mixed_channels + mixed_channel));
       const T* const from = matrix + row * columns.size() + first * columns.padded_width + channel;
       DISCOSPHERE_UNROLL
       for (int f = 0; f < kFunctions; ++f) {
-        if (first + f < columns.functions) sums[f] += factor * widen(from[f * columns.padded_width]);
+        if (first + f < columns.functions)
+          sums[f] += factor * widen(load_one(from + f * columns.padded_width));
       }
     }
     Sum<T>* const to =
         totals + ((part * mixing.mixed_channels + t) * columns.functions + first) * columns.width + channel;
     DISCOSPHERE_UNROLL
     for (int f = 0; f < kFunctions; ++f) {
-      if (first + f < columns.functions) to[f * columns.width] += sums[f];
+      if (first + f >= columns.functions) continue;
+      store_one(to + f * columns.width, load_one(to + f * columns.width) + sums[f]);
     }
   }
 };

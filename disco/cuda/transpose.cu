@@ -39,23 +39,23 @@ struct Transpose {
       const int64_t start =
           (ring * shape.length + first_position) * pitch + shape.channels.position(first_channel + lane);
       for_each_line(shape.length - first_position,
-                    [&](int i) { visit(start + i * pitch, square[i * kPitch + lane]); });
+                    [&](int i) { visit(start + i * pitch, square + i * kPitch + lane); });
     };
     const auto channels_first = [&](const auto& visit) {
       if (first_position + lane >= shape.length) return;
       const int64_t start = (slot * channels + first_channel) * shape.length + first_position + lane;
       for_each_line(channels - first_channel,
-                    [&](int i) { visit(start + i * shape.length, square[lane * kPitch + i]); });
+                    [&](int i) { visit(start + i * shape.length, square + lane * kPitch + i); });
     };
 
     const S factor = shape.factor != nullptr ? *shape.factor : 1;
     if constexpr (ToChannelsLast) {
-      channels_first([&](int64_t offset, S& number) { number = factor * from[offset]; });
+      channels_first([&](int64_t offset, S* place) { store_one(place, factor * load_one(from + offset)); });
     } else {
-      channels_last([&](int64_t offset, S& number) {
-        const S value = widen(from[offset]);
+      channels_last([&](int64_t offset, S* place) {
+        const S value = widen(load_one(from + offset));
         const bool stays = marks.any == nullptr || is_good_value(value);
-        number = stays ? factor * value : 0;
+        store_one(place, stays ? factor * value : 0);
         if (stays) return;
         const int64_t channel = first_channel + lane;
         *marks.any = marks.channels[channel] = marks.points[offset / pitch] =
@@ -64,11 +64,14 @@ struct Transpose {
     }
     barrier();
     if constexpr (ToChannelsLast) {
-      const S added =
-          bias != nullptr && first_channel + lane < channels ? widen(bias[first_channel + lane]) : 0;
-      channels_last([&](int64_t offset, S number) { to[offset] = narrow<T>(number + added); });
+      const S added = bias != nullptr && first_channel + lane < channels
+                          ? widen(load_one(bias + first_channel + lane))
+                          : 0;
+      channels_last([&](int64_t offset, const S* place) {
+        store_one(to + offset, narrow<T>(load_one(place) + added));
+      });
     } else {
-      channels_first([&](int64_t offset, S number) { to[offset] = number; });
+      channels_first([&](int64_t offset, const S* place) { store_one(to + offset, load_one(place)); });
     }
   }
 

@@ -60,13 +60,13 @@ struct SumRings {
         const int64_t row = (batch * map.level.sources + source_level) * map.lat.sources + ring;
         Values<S, 1> sum{};
         for (int64_t point = thread_index(); point < map.lon.sources; point += kThreads) {
-          sum[0] += widen(source[(row * map.lon.sources + point) * channels + channel]);
+          sum[0] += widen(load_one(source + (row * map.lon.sources + point) * channels + channel));
         }
         return sum;
       });
     });
     const S total = block_sum<kThreads>(share[0]);
-    if (thread_index() == 0) sums[block_index()] = total;
+    if (thread_index() == 0) store_one(sums + block_index(), total);
   }
 };
 

@@ -33,20 +33,22 @@ find_library(BOOST_CONTEXT_LIBRARY boost_context)
 if(NOT BOOST_CONTEXT_INCLUDE_DIR OR NOT BOOST_CONTEXT_LIBRARY)
   discosphere_skip(gpu_simulated "Boost.Context is not installed; on Debian: apt-get install libboost-context-dev")
 else()
-  add_library(simulator OBJECT simulator.cpp simulator_matrices.cpp)
+  add_library(simulator OBJECT simulator.cpp simulator_matrices.cpp simulator_traffic.cpp)
   target_include_directories(simulator SYSTEM PRIVATE "${BOOST_CONTEXT_INCLUDE_DIR}")
   target_link_libraries(simulator PUBLIC "${BOOST_CONTEXT_LIBRARY}" PRIVATE discosphere_basis)
+  target_include_directories(simulator INTERFACE .)
+  set(stand_in "DISCOSPHERE_GPU_STAND_IN=\"stand_in.h\"")
 
   # The kernel sources once more, as C++.
   discosphere_collect(kernels sources gpu_kernels)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
-  add_library(simulated_kernels OBJECT ${kernels} simulator_test.cpp)
+  add_library(simulated_kernels OBJECT ${kernels} simulator_test.cpp simulator_matrices_test.cpp
+    simulator_traffic_test.cpp)
   discosphere_compile_together(simulated_kernels)
-  target_compile_definitions(simulated_kernels PRIVATE "DISCOSPHERE_GPU_STAND_IN=\"stand_in.h\"")
-  target_include_directories(simulated_kernels PRIVATE .)
+  target_compile_definitions(simulated_kernels PRIVATE ${stand_in})
   target_compile_options(simulated_kernels PRIVATE
     -fsanitize=address,signed-integer-overflow,alignment -fno-sanitize-recover=all -O1 -g1)
-  target_link_libraries(simulated_kernels PRIVATE discosphere_basis GTest::gtest)
+  target_link_libraries(simulated_kernels PRIVATE discosphere_basis simulator GTest::gtest)
 
   # The library's own objects, with the simulator in place of CUDA.
   add_library(simulated_platform OBJECT simulated.cpp fused_attention.cpp)
@@ -76,7 +78,27 @@ endif()
 if(discosphere_without_cuda)
   discosphere_skip(gpu_device "there is no CUDA back end, because ${discosphere_without_cuda}")
   discosphere_skip(gpu_binaries "there is no CUDA back end, because ${discosphere_without_cuda}")
+  discosphere_skip(gpu_cute_layouts "CuTe needs the CUDA headers, and ${discosphere_without_cuda}")
   return()
+endif()
+
+find_package(Python QUIET COMPONENTS Interpreter)
+execute_process(COMMAND "${Python_EXECUTABLE}" -c
+    "import importlib.util as u; print(u.find_spec('cutlass_library').submodule_search_locations[0])"
+  OUTPUT_VARIABLE cutlass OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(TARGET simulator AND EXISTS "${cutlass}/source/include/cute")
+  add_executable(cute_layouts_test cute_layouts_test.cpp)
+  target_compile_definitions(cute_layouts_test PRIVATE ${stand_in})
+  target_compile_options(cute_layouts_test PRIVATE -O0)
+  # Since CUDA 13, libcu++ has a folder of its own.
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+  target_include_directories(cute_layouts_test SYSTEM PRIVATE
+    "${cutlass}/source/include" ${CUDAToolkit_INCLUDE_DIRS} ${cccl})
+  target_link_libraries(cute_layouts_test PRIVATE discosphere_basis simulator GTest::gtest_main)
+  add_test(NAME gpu_cute_layouts COMMAND cute_layouts_test)
+  set_tests_properties(gpu_cute_layouts PROPERTIES LABELS gpu_cute_layouts)
+else()
+  discosphere_skip(gpu_cute_layouts "it needs the simulator, and the CuTe headers that `make cute` installs")
 endif()
 
 add_executable(device_gpu_tests device.cpp device_test.cpp ${shared_tests})
@@ -86,7 +108,10 @@ target_link_libraries(device_gpu_tests PRIVATE discosphere GTest::gtest discosph
 discosphere_add_gpu_runs(gpu_device device_gpu_tests "")
 
 # Built with the tests, since the GPU check runs both.
-add_executable(discosphere_gpu_bench "${PROJECT_SOURCE_DIR}/bench/gpu.cpp")
+set(gpu_bench_sources gpu.cpp gpu_candidates.cpp gpu_runs.cpp gpu_steps.cpp gpu_tune.cpp)
+list(TRANSFORM gpu_bench_sources PREPEND "${PROJECT_SOURCE_DIR}/bench/")
+add_executable(discosphere_gpu_bench ${gpu_bench_sources})
+discosphere_compile_together(discosphere_gpu_bench)
 target_compile_options(discosphere_gpu_bench PRIVATE -O0)
 target_link_libraries(discosphere_gpu_bench PRIVATE discosphere nlohmann_json::nlohmann_json)
 

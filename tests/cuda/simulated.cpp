@@ -35,7 +35,9 @@ Gpu describe_gpu(c10::Device /*device*/) {
           .l2_bytes = settings.l2_bytes,
           .max_shared_bytes = settings.max_shared_bytes,
           .major_version = settings.architecture / 10,
-          .multiprocessors = settings.multiprocessors};
+          .work_bytes = settings.work_bytes,
+          .multiprocessors = settings.multiprocessors,
+          .choices = {}};
 }
 
 bool is_capturing_graph(c10::Device /*device*/) { return simulator::settings().capturing_graph; }

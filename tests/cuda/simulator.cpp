@@ -1,5 +1,6 @@
 #include "simulator.h"
 #include "simulator_matrices.h"
+#include "simulator_traffic.h"
 
 #include <sanitizer/common_interface_defs.h>
 #include <sys/mman.h>
@@ -11,9 +12,15 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <random>
 #include <span>
+#include <typeindex>
 #include <vector>
+
+// Null in a program without AddressSanitizer.
+#pragma weak __sanitizer_start_switch_fiber
+#pragma weak __sanitizer_finish_switch_fiber
 
 namespace simulator {
 namespace {
@@ -28,6 +35,16 @@ void demand(bool condition, const char* violation) {
   if (condition) return;
   std::cerr << "simulated GPU: " << violation << '\n';
   std::abort();
+}
+
+// AddressSanitizer must be told of every change of stack.
+void start_switch(void** frames, const void* stack, size_t bytes) {
+  if (__sanitizer_start_switch_fiber != nullptr) __sanitizer_start_switch_fiber(frames, stack, bytes);
+}
+
+void finish_switch(void* frames, const void** old_stack, size_t* old_bytes) {
+  if (__sanitizer_finish_switch_fiber != nullptr)
+    __sanitizer_finish_switch_fiber(frames, old_stack, old_bytes);
 }
 
 enum class State : uint8_t { Ready, AtWarpInstruction, AtBarrier, Done };
@@ -69,7 +86,7 @@ class Fiber {
     self_ = context::fiber(std::allocator_arg, context::preallocated(stack.sp, stack.size, stack),
                            context::fixedsize_stack(), [this](context::fiber&& scheduler) -> context::fiber {
                              scheduler_ = std::move(scheduler);
-                             __sanitizer_finish_switch_fiber(nullptr, &scheduler_stack_, &scheduler_bytes_);
+                             finish_switch(nullptr, &scheduler_stack_, &scheduler_bytes_);
                              for (;;) {
                                (*body_)();
                                suspend(State::Done);
@@ -82,20 +99,19 @@ class Fiber {
     state = State::Ready;
   }
 
-  // AddressSanitizer must be told of every change of stack.
   void resume() {
     void* frames = nullptr;
-    __sanitizer_start_switch_fiber(&frames, stack_, kStackBytes);
+    start_switch(&frames, stack_, kStackBytes);
     self_ = std::move(self_).resume();
-    __sanitizer_finish_switch_fiber(frames, nullptr, nullptr);
+    finish_switch(frames, nullptr, nullptr);
   }
 
   void suspend(State why) {
     state = why;
     void* frames = nullptr;
-    __sanitizer_start_switch_fiber(&frames, scheduler_stack_, scheduler_bytes_);
+    start_switch(&frames, scheduler_stack_, scheduler_bytes_);
     scheduler_ = std::move(scheduler_).resume();
-    __sanitizer_finish_switch_fiber(frames, &scheduler_stack_, &scheduler_bytes_);
+    finish_switch(frames, &scheduler_stack_, &scheduler_bytes_);
   }
 
  private:
@@ -124,7 +140,7 @@ bool is_at(const Site& site, const char* file, int line) { return line == site.s
 
 struct Machine {
   std::span<Fiber> fibers{new Fiber[kMaxThreads], kMaxThreads};
-  std::map<std::pair<const void*, int>, int64_t> allowances;
+  std::map<std::pair<std::type_index, int>, int64_t> allowances;
   std::mt19937 random;  // with a fixed seed, so that a failure repeats
   std::vector<int> lane_order = std::vector<int>(kWarp);
   std::vector<int> warp_order;
@@ -137,6 +153,7 @@ struct Machine {
   bool any_condition = false;  // at the last barrier
   NewSites barriers;
   NewSites waits;
+  std::optional<TrafficCounter> traffic;
 
   bool is_shared(const void* address, size_t bytes = 1) const {
     const uintptr_t offset =
@@ -147,7 +164,7 @@ struct Machine {
   // Ascending, descending or shuffled.
   void arrange(std::vector<int>& order) {
     std::iota(order.begin(), order.end(), 0);
-    const auto choice = random() % 3;
+    const auto choice = traffic ? 0 : random() % 3;  // so that the counts repeat
     if (choice == 1) std::ranges::reverse(order);
     if (choice == 2) std::ranges::shuffle(order, random);
   }
@@ -175,6 +192,7 @@ struct Machine {
         if (warp[lane].state == State::Ready) warp[lane].resume();
         waiting += warp[lane].state == State::AtWarpInstruction ? 1 : 0;
       }
+      if (traffic) traffic->count_warp();
       if (waiting == 0) return;
       demand(waiting == kWarp, "only part of a warp reached a shuffle or a matrix instruction");
       for (Fiber& fiber : warp) {
@@ -240,13 +258,13 @@ Record& record() {
   return instance;
 }
 
-void allow_shared_bytes(const void* kernel, int device, int64_t bytes) {
+void allow_shared_bytes(const std::type_info& kernel, int device, int64_t bytes) {
   demand(bytes <= settings().max_shared_bytes, "more shared memory than the device has");
   machine().allowances[{kernel, device}] = bytes;
   ++record().opt_ins;
 }
 
-void launch(const void* kernel, int device, int64_t blocks, int threads, int64_t shared_bytes,
+void launch(const std::type_info& kernel, int device, int64_t blocks, int threads, int64_t shared_bytes,
             const std::function<void()>& thread) {
   Machine& gpu = machine();
   demand(blocks >= 1 && blocks <= std::numeric_limits<int32_t>::max(), "a grid needs 1 to 2^31 - 1 blocks");
@@ -264,11 +282,20 @@ void launch(const void* kernel, int device, int64_t blocks, int threads, int64_t
   auto step = static_cast<int64_t>(gpu.random() % blocks);
   while (std::gcd(step, blocks) != 1) ++step;
   gpu.block = static_cast<int64_t>(gpu.random() % blocks);
+  launch_counts_traffic = settings().counts_traffic;
+  if (launch_counts_traffic) {
+    gpu.traffic.emplace(settings().l2_bytes);
+    step = 1;
+    gpu.block = 0;
+  }
   const auto& runs_block = settings().runs_block;
   for (int64_t i = 0; i < blocks; ++i) {
     if (!runs_block || runs_block(gpu.block, blocks)) gpu.run_block(thread);
     gpu.block = (gpu.block + step) % blocks;
   }
+  if (gpu.traffic) gpu.traffic->report(kernel, record());
+  gpu.traffic.reset();
+  launch_counts_traffic = false;
 }
 
 int thread_index() { return machine().thread; }
@@ -305,8 +332,15 @@ void check_alignment(const void* address, size_t bytes) {
   demand(reinterpret_cast<uintptr_t>(address) % bytes == 0, "a misaligned address");
 }
 
-void count_atomic(const void* address, size_t bytes) {
+void count_access(Access access, const void* address, size_t bytes, const char* file, int line) {
+  Machine& gpu = machine();
+  gpu.traffic->add(gpu.thread % kWarp,
+                   {file, line, static_cast<uint8_t>(bytes), access, gpu.is_shared(address)}, address);
+}
+
+void count_atomic(const void* address, size_t bytes, const char* file, int line) {
   check_alignment(address, bytes);
+  if (launch_counts_traffic) count_access(Access::Atomic, address, bytes, file, line);
   if (bytes < 16) {
     ++record().scalar_atomics;
     return;
@@ -320,7 +354,7 @@ void demand_tensor_cores() {
   demand(settings().architecture >= 80, "an instruction of sm_80 on an older card");
 }
 
-void copy_async(void* to, const void* from, uint64_t low, uint64_t high) {
+void copy_async(void* to, const void* from, const void* bits, const char* file, int line) {
   Machine& gpu = machine();
   demand_tensor_cores();
   check_alignment(to, 16);
@@ -328,8 +362,12 @@ void copy_async(void* to, const void* from, uint64_t low, uint64_t high) {
   demand(gpu.is_shared(to, 16), "an asynchronous copy to outside shared memory");
   demand(!gpu.is_shared(from), "an asynchronous copy from shared memory");
   std::memset(to, 0xff, 16);
-  gpu.fibers[gpu.thread].copies.push_back({to, {low, high}});
+  PendingCopy& copy = gpu.fibers[gpu.thread].copies.emplace_back(PendingCopy{to, {}});
+  if (bits != nullptr) std::memcpy(copy.bits, bits, sizeof(copy.bits));
   ++record().async_copies;
+  if (!launch_counts_traffic) return;
+  count_access(Access::Read, bits != nullptr ? from : nullptr, 16, file, line);
+  count_access(Access::Write, to, 16, file, line);
 }
 
 void wait_for_copies(const char* file, int line) {
@@ -342,11 +380,12 @@ void wait_for_copies(const char* file, int line) {
   copies.clear();
 }
 
-void load_matrices(uint32_t* words, const void* row, bool transposed, int line) {
+void load_matrices(uint32_t* words, const void* row, bool transposed, const char* file, int line) {
   Machine& gpu = machine();
   demand_tensor_cores();
   check_alignment(row, 16);
   demand(gpu.is_shared(row, 16), "a matrix row outside shared memory");
+  if (launch_counts_traffic) count_access(Access::Read, row, 16, file, line);
   const int lane = gpu.thread % kWarp;
   gpu.registers.rows[lane] = row;
   gpu.wait_for_warp({WarpInstruction::Kind::Load, transposed ? 1 : 0, line});

@@ -1,8 +1,8 @@
 // That the simulator catches what it claims to, on planted faults.
 #include <discosphere/disco/cuda/kernels.h>
-#include <discosphere/gpu/packs.h>
 
 #include "../support/expect.h"
+#include "simulator_kernels.h"
 
 #include <algorithm>
 #include <numeric>
@@ -20,17 +20,8 @@ struct Idle {
   void operator()() const {}
 };
 
-template <class Body>
-struct Kernel {
-  static constexpr int kThreads = 64;
-  Body body;
-
-  void operator()() const { body(gpu::thread_index(), static_cast<float*>(gpu::shared_memory())); }
-};
-
-template <class Body>
-void run(const Body& body, int64_t blocks = 1, int64_t shared_bytes = 64 * sizeof(float)) {
-  gpu::launch({}, blocks, shared_bytes, Kernel<Body>{body});
+void run(const std::function<void(int thread, float* shared)>& body, int64_t blocks = 1) {
+  support::run_threads<64>(body, blocks, 64);
 }
 
 // Each thread hands its number to its left neighbour. Returns how many arrive wrong, over several blocks.
@@ -49,6 +40,13 @@ int pass_left(bool with_barrier, int ring_size) {
 TEST(Simulator, AMissingBarrierChangesTheResult) {
   EXPECT_EQ(pass_left(true, 64), 0);
   EXPECT_GT(pass_left(false, 64), 0);
+}
+
+TEST(Simulator, AVoteReachesTheWholeBlock) {
+  run([](int thread, float* /*shared*/) {
+    EXPECT_TRUE(gpu::any_in_block(thread == 40));
+    EXPECT_FALSE(gpu::any_in_block(thread == 64));
+  });
 }
 
 TEST(SimulatorDeathTest, AnOffByOneInSharedMemoryIsCaught) {
@@ -114,7 +112,7 @@ TEST(SimulatorDeathTest, LaunchLimitsAreEnforced) {
 TEST(Launch, OptsInToSharedMemoryOncePerDeviceAndSize) {
   const auto opt_ins = [&](int device, int64_t kibibytes) {
     simulator::record() = {};
-    gpu::launch({.index = device}, 1, kibibytes << 10, Idle<64>());
+    gpu::launch({.index = device, .choices = {}}, 1, kibibytes << 10, Idle<64>());
     return simulator::record().opt_ins;
   };
   EXPECT_EQ(opt_ins(0, 48), 0);
