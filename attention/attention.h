@@ -95,6 +95,7 @@ class AttentionCore : public SavedLayer {
   AttentionParameters parameter_set() const;
   AttentionSettings settings(bool training) const;
   void print_options(std::ostream& stream) const;
+  void print_gpu_plan(std::ostream& stream) const;
   double resolved_cutoff() const;
   void switch_to(const std::shared_ptr<const Plan>& plan) override;
 

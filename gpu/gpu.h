@@ -1,6 +1,8 @@
 // What launch code knows about the card that it runs on.
 #pragma once
 
+#include <discosphere/gpu/choices.h>
+
 #include <cstdint>
 
 namespace discosphere::detail::gpu {
@@ -30,7 +32,13 @@ struct Gpu {
   int64_t max_shared_bytes = 0;        // per block, after opting in
   int major_version = 0;               // of the compute capability
   int64_t work_bytes = 1'000'000'000;  // what a convolution's spectral form may hold at once
-  bool allow_vector_atomics = true;
+  int multiprocessors = 1;
+  bool allow_tf32 = false;  // PyTorch's two flags
+  bool deterministic = false;
+  Choices choices{};
+
+  bool allow_vector_atomics() const { return choices.sums != GradientSums::ScalarAtomics; }
+  auto operator<=>(const Gpu& other) const = default;
 };
 
 // Refuses a grid that CUDA cannot launch. If the kernel needs more shared memory than it may yet take on this

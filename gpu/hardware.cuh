@@ -1,5 +1,5 @@
-// The primitives on a real GPU. Kernels reach CUDA through these alone, so that tests/cuda/simulator.h can
-// stand in for them. Include primitives.h, not this.
+// The primitives on a real GPU. Kernels reach CUDA through these and tensor_cores.cuh alone, so that
+// tests/cuda/simulator.h can stand in for them. Include primitives.h, not this.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -21,6 +21,9 @@ DISCOSPHERE_DEVICE int64_t block_index() { return blockIdx.x; }
 // Every thread of the block must call this.
 DISCOSPHERE_DEVICE void barrier() { __syncthreads(); }
 
+// A barrier that also tells whether `condition` holds in any thread of the block.
+DISCOSPHERE_DEVICE bool any_in_block(bool condition) { return __syncthreads_or(condition ? 1 : 0) != 0; }
+
 // Every thread of the warp must call this.
 template <class S>
 DISCOSPHERE_DEVICE S shuffle_xor(S value, int distance) {
@@ -32,6 +35,16 @@ DISCOSPHERE_DEVICE void* shared_memory() {
   return dynamic_shared;
 }
 
+// Fields and shared memory are reached through these, so that the simulator can count the accesses.
+template <class T>
+DISCOSPHERE_DEVICE T load_one(const T* from) {
+  return *from;
+}
+template <class T>
+DISCOSPHERE_DEVICE void store_one(T* to, std::type_identity_t<T> value) {
+  *to = value;
+}
+DISCOSPHERE_DEVICE uint64_t load_64(const void* from) { return *static_cast<const uint64_t*>(from); }
 DISCOSPHERE_DEVICE Bits128 load_128(const void* from) { return *static_cast<const Bits128*>(from); }
 DISCOSPHERE_DEVICE void store_128(void* to, Bits128 bits) { *static_cast<Bits128*>(to) = bits; }
 DISCOSPHERE_DEVICE void store_64(void* to, uint64_t bits) { *static_cast<uint64_t*>(to) = bits; }

@@ -23,6 +23,13 @@ struct Values {
     for (int i = 0; i < N; ++i) items[i] += factor * other[i];
   }
 
+  DISCOSPHERE_DEVICE S dot(const Values& other) const {
+    S sum = 0;
+    DISCOSPHERE_UNROLL
+    for (int i = 0; i < N; ++i) sum += items[i] * other[i];
+    return sum;
+  }
+
   DISCOSPHERE_DEVICE Values times(S factor) const {
     Values product;
     DISCOSPHERE_UNROLL
@@ -72,7 +79,7 @@ DISCOSPHERE_DEVICE Values<Sum<T>, N> load(const T* from, int count = N, bool pac
   } else {
     DISCOSPHERE_UNROLL
     for (int i = 0; i < N; ++i) {
-      if (i < count) values[i] = widen(from[i]);
+      if (i < count) values[i] = widen(load_one(from + i));
     }
   }
   return values;
@@ -95,8 +102,28 @@ DISCOSPHERE_DEVICE void store(T* to, const Values<Sum<T>, N>& values, int count 
   } else {
     DISCOSPHERE_UNROLL
     for (int i = 0; i < N; ++i) {
-      if (i < count) to[i] = narrow<T>(values[i]);
+      if (i < count) store_one(to + i, narrow<T>(values[i]));
     }
+  }
+}
+
+// The first `count` of four numbers; the others are zero. With `aligned`, one load takes all four or none.
+template <class T>
+DISCOSPHERE_DEVICE Pack<float> load_four(const T* from, int count, bool aligned) {
+  if constexpr (std::is_same_v<T, float>) {
+    return load<kPack<float>>(from, count, aligned);
+  } else {
+    Values<T, kPack<float>> stored{};
+    if (!aligned) {
+      DISCOSPHERE_UNROLL
+      for (int i = 0; i < kPack<float>; ++i) {
+        if (i < count) stored[i] = load_one(from + i);
+      }
+    } else if (count > 0) {
+      const uint64_t bits = load_64(from);
+      memcpy(&stored, &bits, sizeof(bits));
+    }
+    return {widen(stored[0]), widen(stored[1]), widen(stored[2]), widen(stored[3])};
   }
 }
 
@@ -112,6 +139,16 @@ DISCOSPHERE_DEVICE void store_sums(T* to, const Pack<Sum<T>>& sums) {
     uint64_t bits = 0;
     memcpy(&bits, &stored, sizeof(bits));
     store_64(to, bits);
+  }
+}
+
+// The first `count` of four sums, at least one. With `aligned`, one store takes all four.
+template <class T>
+DISCOSPHERE_DEVICE void store_four(T* to, const Pack<float>& sums, int count, bool aligned) {
+  if (aligned) return store_sums(to, sums);
+  DISCOSPHERE_UNROLL
+  for (int i = 0; i < kPack<float>; ++i) {
+    if (i < count) store_one(to + i, narrow<T>(sums[i]));
   }
 }
 

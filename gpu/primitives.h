@@ -19,10 +19,16 @@ struct Float16 {
   uint16_t bits;
 };
 
+// A lane's share of four 8 × 16-byte matrices.
+struct Words {
+  uint32_t items[4];
+};
+
 }  // namespace discosphere::detail::gpu
 
 #ifdef __CUDACC__
 #include <discosphere/gpu/hardware.cuh>
+#include <discosphere/gpu/tensor_cores.cuh>
 #else
 #include DISCOSPHERE_GPU_STAND_IN
 #endif
@@ -38,6 +44,14 @@ template <class Visit>
 void with_stored_type(Element element, const Visit& visit) {
   if (element == Element::Float32) visit(float{});
   if (element == Element::Float64) visit(double{});
+  if (element == Element::BFloat16) visit(BFloat16{});
+  if (element == Element::Float16) visit(Float16{});
+}
+
+// The same for kernels that have no float64 form.
+template <class Visit>
+void with_float_sums(Element element, const Visit& visit) {
+  if (element == Element::Float32) visit(float{});
   if (element == Element::BFloat16) visit(BFloat16{});
   if (element == Element::Float16) visit(Float16{});
 }

@@ -2,9 +2,11 @@
 #include "binding.h"
 
 #include <discosphere/attention/description.h>
+#include <discosphere/attention/torch/printed_plan.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/checkpoint/plans.h>
 #include <discosphere/disco/description.h>
+#include <discosphere/disco/torch/printed_plan.h>
 #include <discosphere/distributed/split.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
@@ -52,8 +54,10 @@ void bind_convolution(py::module_& module) {
            })
       .def(
           "schedule",
-          [](const ConvPlan& plan, int64_t in, int64_t out, int64_t groups, std::string_view algorithm) {
-            return describe(plan.schedule(checked_mixing(in, out, groups), algorithm_named(algorithm)));
+          [](const ConvPlan& plan, int64_t in, int64_t out, int64_t groups, std::string_view algorithm,
+             const std::string& device, const std::string& type) {
+            return printed_plan({device, type}, plan, checked_mixing(in, out, groups),
+                                algorithm_named(algorithm));
           },
           WithoutGil());
   py::class_<StencilOptions>(module, "TableOptions")
@@ -75,6 +79,11 @@ void bind_attention(py::module_& module) {
       .def_property_readonly("convention",
                              [](const AttentionPlan& plan) { return name_of(plan.spec.convention); })
       .def("default_scale", &AttentionPlan::default_scale)
+      .def("gpu_plan",
+           [](const AttentionPlan& plan, int64_t heads, int64_t keys, int64_t values,
+              const std::string& device, const std::string& type) {
+             return gpu_attention_plan({device, type}, plan, heads, keys, values);
+           })
       .def("describe", [](const std::shared_ptr<AttentionPlan>& plan, int64_t in, int64_t keys, int64_t out,
                           int64_t heads, bool bias, bool qk_norm, bool learns_scale,
                           const std::vector<double>& scale, const std::vector<std::string>& defaults) {

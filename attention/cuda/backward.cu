@@ -11,21 +11,6 @@
 namespace discosphere::detail::gpu {
 namespace {
 
-// One head of one query.
-template <class S>
-struct alignas(kPackBytes) Softmax {
-  S peak;
-  S inverse_total;
-  S mean;  // ⟨g, output⟩, which is nearly Σ p · ⟨g, value⟩
-  S rest;  // what it lacks
-
-  DISCOSPHERE_DEVICE S share(S dot, int key_ring, const Operands<S>& in) const {
-    return in.weight(in.level(dot), peak, key_ring) * inverse_total;
-  }
-  DISCOSPHERE_DEVICE S centred(S product) const { return product - mean - rest; }
-};
-static_assert(sizeof(Softmax<float>) == kSoftmaxNumbers * sizeof(float));
-
 template <class S>
 struct Gradients {
   InputRows output;
@@ -78,7 +63,7 @@ struct FindSoftmaxes {
     sums = sums.times(peak.raise(thread.max_of_slices(peak.level), in));
     thread.sum_slices<kThreads>(sums);
     if (thread.leads() && thread.lane == 0)
-      grads.softmaxes[walker.own_row()] = {peak.level, 1 / sums[0], mean, sums[1] / sums[0]};
+      store_one(grads.softmaxes + walker.own_row(), {peak.level, 1 / sums[0], mean, sums[1] / sums[0]});
   }
 };
 
@@ -99,7 +84,7 @@ struct QueryGradients {
     const TileThread& thread = walker.thread();
     const Row grad = walker.own(grads.of_output);
     const Row query = walker.own(in.query);
-    const Softmax<S> softmax = grads.softmaxes[walker.own_row()];
+    const Softmax<S> softmax = load_one(grads.softmaxes + walker.own_row());
 
     Row sum{};
     walker.for_each_neighbor(in.key, in.value, [&](const Neighbor& neighbor) {
@@ -139,7 +124,7 @@ struct KeyGradients {
     Row key_sum{};
     Row value_sum{};
     walker.for_each_neighbor(in.query, grads.of_output, [&](const Neighbor& neighbor) {
-      const Softmax<S> softmax = grads.softmaxes[neighbor.row];
+      const Softmax<S> softmax = load_one(grads.softmaxes + neighbor.row);
       const Row query = walker.staged(0, neighbor);
       const Row grad = walker.staged(1, neighbor);
       const S dot = query.dot(key, thread);
@@ -163,8 +148,9 @@ void visit_queries(const Gpu& gpu, const AttentionArguments& arguments, const Ti
     const Gradients<S> grads(fields, arguments.heads);
     launch(gpu, layout.blocks(), layout.shared_bytes,
            FindSoftmaxes<S, decltype(parts)::value>{layout, in, grads});
-    launch(gpu, layout.blocks(), layout.shared_bytes,
-           QueryGradients<S, decltype(parts)::value, Scatters>{layout, in, grads, gpu.allow_vector_atomics});
+    launch(
+        gpu, layout.blocks(), layout.shared_bytes,
+        QueryGradients<S, decltype(parts)::value, Scatters>{layout, in, grads, gpu.allow_vector_atomics()});
   });
 }
 

@@ -2,7 +2,6 @@
 #include <discosphere/attention/cuda/pairs.h>
 
 #include <cmath>
-#include <limits>
 
 namespace discosphere::detail::gpu {
 namespace {
@@ -55,7 +54,7 @@ struct Attend {
 
 TileOptions attention_tile_options(const AttentionArguments& arguments) {
   return {kAttentionThreads / HeadShape(arguments.head_width()).lanes, kMaxQuerySlices,
-          std::numeric_limits<int64_t>::max()};
+          TileOptions::kOneBand};
 }
 
 void attend(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries, Field output,

@@ -62,6 +62,32 @@ void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& argume
 void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
                                const Tiling& keys, const AttentionBackward& fields);
 
+// ---- On tensor cores ----
+
+struct HeadTile {
+  static constexpr int kPoints = 64;
+  static constexpr int kChannels = 64;  // of a result, per block
+  static constexpr TileOptions kOptions{kPoints, 1, TileOptions::kOneBand};
+
+  // For the tile's own rows, and a window of `rows` with their softmaxes.
+  static constexpr int64_t shared_bytes(int64_t key_width, int64_t value_width, Element element, int64_t rows,
+                                        bool own_values) {
+    const int64_t key = round_up(key_width, 16) * bytes_of(element) + kPackBytes;
+    const int64_t value = round_up(value_width, 16) * bytes_of(element) + kPackBytes;
+    return kPoints * (own_values ? key + value : key) + rows * (key + value + kPackBytes);
+  }
+};
+
+// Whether the card can run the two below on such heads. float32 needs TF32 to be allowed.
+bool has_tiled_attention(const Gpu& gpu, int64_t key_width, int64_t value_width, Element element);
+
+void attend_tiled(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries, Field output,
+                  Field log_sum);
+
+// Goes over the queries, and then over the keys. Repeats bitwise, and ignores only_if.
+void attend_backward_tiled(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+                           const Tiling& keys, const AttentionBackward& fields);
+
 // Writes 1 for each of the block's `count` weights that stays, and 0 for the others. `seed` is on the device.
 void mark_kept_weights(const Gpu& gpu, const DropoutBlock& block, const int64_t* seed, int64_t count,
                        float* kept);

@@ -2,9 +2,11 @@
 // goes to cuBLAS, a block of queries at a time.
 #include <discosphere/attention/cuda/global.h>
 #include <discosphere/attention/cuda/kernels.h>
+#include <discosphere/attention/cuda/planner.h>
 #include <discosphere/attention/cuda/tables.h>
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/conditioning.h>
+#include <discosphere/attention/torch/printed_plan.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/attention/torch/tangent.h>
 #include <discosphere/bridge/cuda/call.h>
@@ -81,38 +83,43 @@ class LocalAttention {
         plan_(*settings.plan),
         inputs_{as_field(inputs[0]), as_field(inputs[1]), as_field(inputs[2])},
         arguments_{settings.heads,       settings.scale,       ring_log_weights(),
-                   field_of(inputs_[0]), field_of(inputs_[1]), field_of(inputs_[2])} {}
+                   field_of(inputs_[0]), field_of(inputs_[1]), field_of(inputs_[2])},
+        kernels_(plan_attention(
+            call.gpu(), plan_,
+            {settings.heads, inputs[1].size(1) / settings.heads, inputs[2].size(1) / settings.heads},
+            element_of(inputs[0]))) {}
 
   TensorPair forward() const {
     const auto [output, log_sum] = empty_results(inputs_, arguments_.heads);
-    attend(call_.gpu(), arguments_, tiling(/*over_keys=*/false), mutable_field_of(output),
-           mutable_field_of(log_sum));
+    const bool tiled = kernels_.tiled_forward;
+    (tiled ? attend_tiled : attend)(call_.gpu(), arguments_, tiling(/*over_keys=*/false, tiled),
+                                    mutable_field_of(output), mutable_field_of(log_sum));
     return {output, log_sum};
   }
 
   at::Tensor tangent(const Qkv& tangents) const {
     const Qkv dense{as_field(tangents[0]), as_field(tangents[1]), as_field(tangents[2])};
     at::Tensor result = empty_output_tangent(inputs_);
-    attend_tangent(call_.gpu(), arguments_, tiling(/*over_keys=*/false),
+    attend_tangent(call_.gpu(), arguments_, tiling(/*over_keys=*/false, /*tiled=*/false),
                    {field_of(dense[0]), field_of(dense[1]), field_of(dense[2]), mutable_field_of(result)});
     return result;
   }
 
   Qkv backward(const at::Tensor& grad_output, const at::Tensor& output) const {
-    const bool scatters = scatters_gradient(size_of(plan_.spec.in_grid), size_of(plan_.spec.out_grid));
+    const bool scatters = kernels_.scatters;
     const auto gradient = [&](const at::Tensor& input, bool summed) {
       return summed ? empty_field(input.sym_sizes(), sum_options()).zero_()
                     : empty_field(input.sym_sizes(), input.options());
     };
     Qkv grads{gradient(inputs_[0], false), gradient(inputs_[1], scatters), gradient(inputs_[2], scatters)};
-    write_gradients(grad_output, output, grads, scatters, /*only_if=*/nullptr);
+    write_gradients(grad_output, output, grads, /*only_if=*/nullptr);
     return grads;
   }
 
   // Overwrites dense, channels-last gradients if `flag` is true, without waiting for it.
   void redo_backward_if(const at::Tensor& flag, const at::Tensor& grad_output, const at::Tensor& output,
                         const Qkv& grads) const {
-    write_gradients(grad_output, output, grads, /*scatters=*/false, flag.const_data_ptr<bool>());
+    write_gradients(grad_output, output, grads, flag.const_data_ptr<bool>());
   }
 
  private:
@@ -121,7 +128,7 @@ class LocalAttention {
   }
 
   void write_gradients(const at::Tensor& grad_output, const at::Tensor& output, const Qkv& grads,
-                       bool scatters, const bool* only_if) const {
+                       const bool* only_if) const {
     const at::Tensor dense_output = as_field(output);
     const at::Tensor dense_grad = as_field(grad_output);
     const at::Tensor scratch =
@@ -133,12 +140,11 @@ class LocalAttention {
                                    mutable_field_of(grads[1]),
                                    mutable_field_of(grads[2]),
                                    only_if};
-    if (scatters) {
-      attend_backward_scattering(call_.gpu(), arguments_, tiling(/*over_keys=*/false), fields);
-    } else {
-      attend_backward_gathering(call_.gpu(), arguments_, tiling(/*over_keys=*/false),
-                                tiling(/*over_keys=*/true), fields);
-    }
+    const bool tiled = kernels_.tiled_backward;
+    const Tiling& queries = tiling(/*over_keys=*/false, tiled);
+    if (kernels_.scatters) return attend_backward_scattering(call_.gpu(), arguments_, queries, fields);
+    (tiled ? attend_backward_tiled : attend_backward_gathering)(call_.gpu(), arguments_, queries,
+                                                                tiling(/*over_keys=*/true, tiled), fields);
   }
 
   const void* ring_log_weights() const {
@@ -149,28 +155,28 @@ class LocalAttention {
     });
   }
 
-  const Tiling& tiling(bool over_keys) const {
-    const TileOptions options = attention_tile_options(arguments_);
-    return call_.table(
-        plan_, &AttentionTables::tilings, {over_keys, options.thread_groups}, [&](TableMemory& memory) {
-          if (!plan_.footprint) {
-            const GridSize keys = size_of(plan_.spec.in_grid);
-            const GridSize queries = size_of(plan_.spec.out_grid);
-            return whole_sphere_tiling(memory, over_keys ? queries : keys, over_keys ? keys : queries,
-                                       options.thread_groups);
-          }
-          const Footprint& of_queries = *plan_.footprint;
-          const Footprint footprint = over_keys ? of_queries.reversed() : of_queries;
-          const TilingTables tables = make_tiling_tables(footprint, all_rings(footprint.target()),
-                                                         all_rings(footprint.source()), options);
-          return upload_tilings(memory, footprint, tables).front();
-        });
+  const Tiling& tiling(bool over_keys, bool tiled) const {
+    const TileOptions options = tiled ? HeadTile::kOptions : attention_tile_options(arguments_);
+    return call_.table(plan_, &AttentionTables::tilings, {over_keys, options}, [&](TableMemory& memory) {
+      if (!plan_.footprint) {
+        const GridSize keys = size_of(plan_.spec.in_grid);
+        const GridSize queries = size_of(plan_.spec.out_grid);
+        return whole_sphere_tiling(memory, over_keys ? queries : keys, over_keys ? keys : queries,
+                                   options.thread_groups);
+      }
+      const Footprint& of_queries = *plan_.footprint;
+      const Footprint footprint = over_keys ? of_queries.reversed() : of_queries;
+      const TilingTables tables = make_tiling_tables(footprint, all_rings(footprint.target()),
+                                                     all_rings(footprint.source()), options);
+      return upload_tilings(memory, footprint, tables).front();
+    });
   }
 
   const Call& call_;
   const AttentionPlan& plan_;
   Qkv inputs_;
   AttentionArguments arguments_;
+  AttentionKernels kernels_;
 };
 
 TensorPair attention_gpu(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -245,9 +251,20 @@ at::Tensor attention_tangent_gpu(const at::Tensor& query, const at::Tensor& key,
   return LocalAttention(call, inputs, settings).tangent(tangents);
 }
 
+std::optional<std::string> plan_text(const Placement& place, const AttentionPlan& plan, int64_t heads,
+                                     int64_t key_channels, int64_t value_channels) {
+  const auto gpu = gpu_at(place);
+  if (!gpu || !plan.footprint) return std::nullopt;
+  if (std::max(key_channels, value_channels) / heads > kMaxHeadWidth)
+    return "matrix products on blocks of queries";
+  return describe(
+      plan_attention(gpu->first, plan, {heads, key_channels / heads, value_channels / heads}, gpu->second));
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  gpu_attention_plan = {plan_text};
   library.impl("attention", dispatch_key(), attention_gpu);
   library.impl("attention_with_dropout", dispatch_key(), attention_with_dropout_gpu);
   library.impl("attention_backward", dispatch_key(), attention_backward_gpu);

@@ -1,4 +1,4 @@
-// The walk over a tile's pairs of points, which all attention kernels share.
+// The walk over a tile's pairs of points, which the scalar attention kernels share.
 //
 // A block takes one head of one tile. On each arc, the tile's runs overlap and together form one window. The
 // block stages that window's rows of two or more fields in shared memory, a chunk at a time, and each thread
@@ -6,11 +6,9 @@
 #pragma once
 
 #include <discosphere/attention/cuda/head.h>
-#include <discosphere/attention/cuda/kernels.h>
+#include <discosphere/attention/cuda/softmax.h>
 
 #include <bit>
-#include <cmath>
-#include <limits>
 
 namespace discosphere::detail::gpu {
 
@@ -194,41 +192,18 @@ class PairWalker {
   TileThread thread_;
 };
 
-// What every kernel reads. A pair has a level, ±⟨query, key⟩, which grows with its score. Only differences of
-// levels are scaled and meet the areas' logarithms, so a large score rounds nothing away.
+// What every kernel reads.
 template <class S>
-struct Operands {
-  S scale;
-  const S* log_weights;
+struct Operands : Scoring<S> {
   InputRows query;
   InputRows key;
   InputRows value;
 
   explicit Operands(const AttentionArguments& arguments)
-      : scale(static_cast<S>(arguments.scale)),
-        log_weights(static_cast<const S*>(arguments.log_weights)),
+      : Scoring<S>(arguments),
         query(arguments.query, arguments.heads),
         key(arguments.key, arguments.heads),
         value(arguments.value, arguments.heads) {}
-
-  DISCOSPHERE_DEVICE S level(S dot) const { return scale < 0 ? -dot : dot; }
-  DISCOSPHERE_DEVICE S score(S level) const { return std::abs(scale) * level; }
-  DISCOSPHERE_DEVICE S weight(S level, S peak, int key_ring) const {
-    return std::exp(score(level - peak) + log_weights[key_ring]);
-  }
-};
-
-// An online softmax keeps its sums relative to the highest level so far.
-template <class S>
-struct Peak {
-  S level = std::numeric_limits<S>::lowest();  // finite, so that a slice with no keys subtracts no infinities
-
-  // Returns the factor for the sums.
-  DISCOSPHERE_DEVICE S raise(S higher, const Operands<S>& in) {
-    const S factor = std::exp(in.score(level - higher));
-    level = higher;
-    return factor;
-  }
 };
 
 }  // namespace discosphere::detail::gpu

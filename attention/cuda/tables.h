@@ -8,11 +8,12 @@ namespace discosphere::detail::gpu {
 struct AttentionTables {
   struct TilingKey {
     bool over_keys;
-    int64_t thread_groups;
+    TileOptions options;
 
     auto operator<=>(const TilingKey& other) const = default;
   };
 
+  Lazy<std::array<double, 2>> tiled_pairs;  // for the planner
   DeviceTable<TilingKey, Tiling> tilings;
   // The logarithms of the keys' areas.
   DeviceTable<at::ScalarType, const void*> ring_log_weights;  // [ring]

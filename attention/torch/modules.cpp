@@ -2,6 +2,7 @@
 
 #include <discosphere/attention/description.h>
 #include <discosphere/attention/torch/layer.h>
+#include <discosphere/attention/torch/printed_plan.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/support/require.h>
@@ -140,6 +141,14 @@ void AttentionCore::print_options(std::ostream& stream) const {
          << ", convention=" << name_of(options.convention());
 }
 
+constinit DevicePlanner<const AttentionPlan&, int64_t, int64_t, int64_t> gpu_attention_plan;
+
+void AttentionCore::print_gpu_plan(std::ostream& stream) const {
+  const std::optional<std::string> plan = gpu_attention_plan(
+      Placement::of(k_weights), *plan_, options.num_heads(), k_weights.size(0), v_weights.size(0));
+  if (plan) stream << ", GPU plan: " << *plan;
+}
+
 }  // namespace detail
 
 at::Tensor neighborhood_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -159,6 +168,7 @@ NeighborhoodAttentionImpl::NeighborhoodAttentionImpl(AttentionOptions options)
 void NeighborhoodAttentionImpl::reset() { build(*this); }
 void NeighborhoodAttentionImpl::pretty_print(std::ostream& stream) const {
   print_options(stream << "discosphere::");
+  print_gpu_plan(stream);
   stream << ')';
 }
 

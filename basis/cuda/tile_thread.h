@@ -13,7 +13,7 @@ class RunFinder {
       : phase_(point % tiling.phases), shift_(point / tiling.phases * tiling.shift) {}
 
   DISCOSPHERE_DEVICE RingRun on(const Tiling& tiling, int arc) const {
-    RingRun run = tiling.runs[arc * tiling.phases + phase_];
+    RingRun run = load_one(tiling.runs + (arc * tiling.phases + phase_));
     run.first += shift_;
     return run;
   }
@@ -42,6 +42,29 @@ struct TileThread {
   // Whether this thread stores the point's results.
   DISCOSPHERE_DEVICE bool leads() const { return has_point && slice == 0; }
 
+  // Calls visit(the source point's number in its sample, the tap) for this slice's share of the point's disk.
+  // Two taps at once hide each other's loads, and take more registers.
+  template <bool TwoAtOnce = true, class Visit>
+  DISCOSPHERE_DEVICE void for_each_tap(const Tiling& tiling, const Visit& visit) const {
+    const auto nlon = static_cast<int>(tiling.source.nlon);
+    const RunFinder runs(tiling, point);
+    for (int arc = tile.arc_begin; arc < tile.arc_end; ++arc) {
+      const RingRun run = runs.on(tiling, arc);
+      const int first = run.first % nlon;
+      const int64_t ring_start = int64_t{run.ring} * nlon;
+      const auto take = [&](int n) {
+        visit(ring_start + (first + n < nlon ? first + n : first + n - nlon), run.tap + n * tiling.tap_step);
+      };
+      if constexpr (TwoAtOnce) {
+        DISCOSPHERE_UNROLL_TWICE
+        for (int n = slice; n < run.length; n += tile.slices) take(n);
+      } else {
+        DISCOSPHERE_KEEP_ROLLED
+        for (int n = slice; n < run.length; n += tile.slices) take(n);
+      }
+    }
+  }
+
   // Gives the leading thread the sum over its point's slices, in a fixed order. Every thread of the block
   // calls this; it takes Threads · N numbers of shared memory.
   template <int Threads, class S, int N>
@@ -49,13 +72,13 @@ struct TileThread {
     if (tile.slices == 1) return;
     S* const own = static_cast<S*>(shared_memory()) + thread_index();
     DISCOSPHERE_UNROLL
-    for (int i = 0; i < N; ++i) own[i * Threads] = values[i];
+    for (int i = 0; i < N; ++i) store_one(own + i * Threads, values[i]);
     barrier();
     const int slices = leads() ? tile.slices : 0;
     DISCOSPHERE_KEEP_ROLLED
     for (int other = 1; other < slices; ++other) {
       DISCOSPHERE_UNROLL
-      for (int i = 0; i < N; ++i) values[i] += own[i * Threads + other * lanes];
+      for (int i = 0; i < N; ++i) values[i] += load_one(own + (i * Threads + other * lanes));
     }
     barrier();
   }
@@ -65,11 +88,11 @@ struct TileThread {
   DISCOSPHERE_DEVICE S max_of_slices(S value) const {
     if (tile.slices == 1) return value;
     S* const own = static_cast<S*>(shared_memory()) + thread_index();
-    *own = value;
+    store_one(own, value);
     barrier();
     DISCOSPHERE_KEEP_ROLLED
     for (int other = 0; has_point && other < tile.slices; ++other) {
-      const S theirs = own[(other - slice) * lanes];
+      const S theirs = load_one(own + (other - slice) * lanes);
       if (theirs > value) value = theirs;
     }
     barrier();

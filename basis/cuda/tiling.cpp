@@ -29,6 +29,13 @@ void append_runs(const Footprint& footprint, const Arc& arc, std::vector<RingRun
 
 }  // namespace
 
+int64_t slices_for(const Footprint& footprint, int64_t taps, int64_t arcs, const TileOptions& options) {
+  const int64_t mean_run = taps / std::max<int64_t>(arcs * footprint.phases(), 1);
+  const int64_t wanted =
+      std::clamp<int64_t>(mean_run / kSliceLength, 1, std::min(options.thread_groups, options.max_slices));
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(wanted)));
+}
+
 TilingTables make_tiling_tables(const Footprint& footprint, std::span<const int64_t> target_rings,
                                 std::span<const int64_t> source_rings, const TileOptions& options) {
   TilingTables tables;
@@ -43,14 +50,12 @@ TilingTables make_tiling_tables(const Footprint& footprint, std::span<const int6
       ++arcs;
       taps += arc.length;
     }
-    const int64_t mean_run = taps / std::max<int64_t>(arcs * footprint.phases(), 1);
-    const int64_t wanted =
-        std::clamp<int64_t>(mean_run / kSliceLength, 1, std::min(options.thread_groups, options.max_slices));
-    const auto slices = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(wanted)));
+    const int64_t slices = slices_for(footprint, taps, arcs, options);
     ring_taps[ring] = taps;
 
-    if (tables.bands.empty() || tables.bands.back().rings.end != ring ||
-        tables.bands.back().rings.size() == options.band_rings) {
+    if (tables.bands.empty() ||
+        (options.band_rings != TileOptions::kOneBand &&
+         (tables.bands.back().rings.end != ring || tables.bands.back().rings.size() == options.band_rings))) {
       tables.bands.push_back({{ring, ring}, {std::ssize(tables.tiles), std::ssize(tables.tiles)}});
     }
     const int64_t step = options.thread_groups / slices;

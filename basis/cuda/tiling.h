@@ -34,10 +34,17 @@ struct Band {
 };
 
 struct TileOptions {
+  static constexpr int64_t kOneBand = 0;  // even of rings that are not consecutive
+
   int64_t thread_groups;
   int64_t max_slices;
   int64_t band_rings;  // at most
+
+  auto operator<=>(const TileOptions& other) const = default;
 };
+
+// Of the points of a ring with so many taps and arcs.
+int64_t slices_for(const Footprint& footprint, int64_t taps, int64_t arcs, const TileOptions& options);
 
 struct TilingTables {
   std::vector<RingRun> runs;  // [arc][phase]

@@ -12,7 +12,6 @@
 namespace discosphere::detail::gpu {
 namespace {
 
-std::atomic<bool> scalar_atomics_forced{false};
 std::atomic<bool> process_is_ending{false};
 
 // A static module may be destroyed after CUDA has shut down.
@@ -34,10 +33,31 @@ const void* TableMemory::upload_bytes(std::span<const std::byte> bytes) {
   return keep(host).const_data_ptr();
 }
 
-Call::Call(const at::Tensor& tensor)
-    : device_(tensor.device()), device_guard_(device_), gpu_(describe_gpu(device_)) {
-  gpu_.allow_vector_atomics = !scalar_atomics_forced;
+Gpu gpu_with_settings(c10::Device device) {
+  const at::Context& context = at::globalContext();
+  Gpu gpu = describe_gpu(device);
+  // allowTF32CuBLAS() throws for a user who has set fp32_precision.
+  gpu.allow_tf32 =
+      context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) == at::Float32Precision::TF32;
+  gpu.deterministic = context.deterministicAlgorithms();
+  gpu.choices = current_choices();
+  return gpu;
 }
+
+std::optional<std::pair<Gpu, Element>> gpu_at(const Placement& place) {
+  const c10::Device device(place.device);
+  if (device.type() != c10::dispatchKeyToDeviceType(dispatch_key())) return std::nullopt;
+  for (const auto& [name, element] : {std::pair{"float32", Element::Float32},
+                                      {"float64", Element::Float64},
+                                      {"bfloat16", Element::BFloat16},
+                                      {"float16", Element::Float16}}) {
+    if (place.type == name) return std::pair(gpu_with_settings(device), element);
+  }
+  return std::nullopt;
+}
+
+Call::Call(const at::Tensor& tensor)
+    : device_(tensor.device()), device_guard_(device_), gpu_(gpu_with_settings(device_)) {}
 
 std::shared_ptr<TableMemory> Call::upload(const Plan& owner,
                                           const std::function<void(TableMemory&)>& fill) const {
@@ -79,10 +99,10 @@ std::vector<Tiling> upload_tilings(TableMemory& memory, const Footprint& footpri
   return tilings;
 }
 
-bool scatters_gradient(GridSize in, GridSize out) {
-  return in.points() > out.points() && !at::globalContext().deterministicAlgorithms();
+std::optional<bool> forced_scatter(const Gpu& gpu, GridSize in, GridSize out) {
+  if (in.points() <= out.points() || gpu.deterministic) return false;
+  if (!gpu.choices.sums) return std::nullopt;
+  return gpu.choices.sums != GradientSums::Gather;
 }
-
-void force_scalar_atomics(bool force) { scalar_atomics_forced = force; }
 
 }  // namespace discosphere::detail::gpu

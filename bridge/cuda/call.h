@@ -3,6 +3,7 @@
 
 #include <discosphere/basis/cuda/tiling.h>
 #include <discosphere/basis/plan.h>
+#include <discosphere/bridge/device_plan.h>
 #include <discosphere/bridge/tensors.h>
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -49,6 +50,17 @@ struct Uploaded {
 template <class Key, class Table>
 using DeviceTable = Memo<std::pair<int, Key>, Uploaded<Table>>;
 
+template <class AnyPlan>
+const auto& tables_of(const AnyPlan& plan) {
+  using Tables = std::remove_pointer_t<decltype(plan.gpu_tables.find())>;
+  return plan.gpu_tables.get([] { return Tables(); });
+}
+
+// The card, with PyTorch's flags and the process's choices as they are now.
+Gpu gpu_with_settings(c10::Device device);
+// The same with the type of a layer, if that is on a GPU and the operators take it.
+std::optional<std::pair<Gpu, Element>> gpu_at(const Placement& place);
+
 // Makes the tensor's device current, and keeps autocast and autograd away from the operations inside.
 class Call {
  public:
@@ -62,8 +74,7 @@ class Call {
   template <class AnyPlan, class Tables, class Key, class Table, class Make>
   const Table& table(const AnyPlan& plan, DeviceTable<Key, Table> Tables::* member,
                      const std::type_identity_t<Key>& key, const Make& make) const {
-    const Tables& tables = plan.gpu_tables.get([] { return Tables(); });
-    const Uploaded<Table>& uploaded = (tables.*member).get({gpu_.index, key}, [&] {
+    const Uploaded<Table>& uploaded = (tables_of(plan).*member).get({gpu_.index, key}, [&] {
       Uploaded<Table> fresh{};
       fresh.memory = upload(plan, [&](TableMemory& memory) { fresh.table = make(memory); });
       return fresh;
@@ -87,11 +98,14 @@ class Call {
 std::vector<Tiling> upload_tilings(TableMemory& memory, const Footprint& footprint,
                                    const TilingTables& tables);
 
-// Whether the gradient of a layer between these grids is summed with atomics. That lets a backward pass which
-// upsamples work on the smaller grid, but its sums come in no fixed order.
-bool scatters_gradient(GridSize in, GridSize out);
+// Whether the gradient of a layer between these grids must be summed with atomics, or must not; nothing if
+// the cost model decides. Atomics let a backward pass that upsamples work on the smaller grid, but come in no
+// fixed order.
+std::optional<bool> forced_scatter(const Gpu& gpu, GridSize in, GridSize out);
 
-// For tests and benchmarks: scalar atomics even where the vector one exists.
-void force_scalar_atomics(bool force);
+// For the cost model. takes_vector_atomic in gpu/packs.h has the last word.
+inline bool has_vector_atomics(const Gpu& gpu) {
+  return gpu.major_version >= 9 && gpu.allow_vector_atomics();
+}
 
 }  // namespace discosphere::detail::gpu

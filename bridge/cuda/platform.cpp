@@ -35,7 +35,8 @@ Gpu describe_gpu(c10::Device device) {
           .stream = stream_of(device).stream(),
           .l2_bytes = attribute(cudaDevAttrL2CacheSize, device),
           .max_shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-          .major_version = attribute(cudaDevAttrComputeCapabilityMajor, device)};
+          .major_version = attribute(cudaDevAttrComputeCapabilityMajor, device),
+          .multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device)};
 }
 
 bool is_capturing_graph(c10::Device device) {

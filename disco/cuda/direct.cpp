@@ -1,61 +1,14 @@
-// The direct form, band by band: a band's expanded matrix is written, used and overwritten while it is in L2.
+// The separate direct form, band by band: a band's expanded matrix is written, used and overwritten while it
+// is in L2.
 #include <discosphere/disco/cuda/passes.h>
 
 #include <discosphere/bridge/cuda/padding.h>
-#include <discosphere/disco/cuda/tables.h>
+#include <discosphere/disco/cuda/direct_tables.h>
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 
 namespace discosphere::detail::gpu {
 namespace {
-
-const void* stencil_values(const Call& call, const ConvLayer& layer, at::ScalarType type) {
-  const Stencil& stencil = layer.stencil;
-  return call.table(layer.plan, &ConvTables::values, type, [&](TableMemory& memory) {
-    const FunctionChunks chunks = FunctionChunks::of(stencil.basis_size);
-    const at::Tensor table = at::zeros({stencil.forward.taps(), chunks.row_size()}, at::kDouble);
-    auto* const values = table.mutable_data_ptr<double>();
-    for (int64_t tap = 0; tap < stencil.forward.taps(); ++tap) {
-      for (int64_t k = 0; k < stencil.basis_size; ++k) {
-        values[tap * chunks.row_size() + chunks.position(k)] = stencil.values[tap * stencil.basis_size + k];
-      }
-    }
-    return memory.keep(table.to(type)).const_data_ptr();
-  });
-}
-
-// The output rings that reach any of these input rings.
-RingList rings_reaching(const Footprint& forward, const RingList& input_rings) {
-  const auto listed = [&](const Arc& arc) {
-    return std::ranges::binary_search(input_rings, arc.source_ring);
-  };
-  RingList rings;
-  for (int64_t ring = 0; ring < forward.target().nlat; ++ring) {
-    if (std::ranges::any_of(forward.arcs(ring), listed)) rings.push_back(ring);
-  }
-  return rings;
-}
-
-// A point that lies in no disk gathers zeros, which would not cancel a NaN in the layer's input there.
-at::Tensor input_in_disks(const Call& call, const TensorPass& pass) {
-  const Stencil& stencil = pass.layer.stencil;
-  const at::Tensor& unreached =
-      call.table(pass.layer.plan, &ConvTables::unreached, {}, [&](TableMemory& memory) {
-        const auto [nlat, nlon] = stencil.adjoint.target();
-        const int64_t phases = stencil.adjoint.phases();
-        const at::Tensor flags = at::empty({nlat, phases}, at::kBool);
-        for (int64_t i = 0; i < flags.numel(); ++i)
-          flags.mutable_data_ptr<bool>()[i] = !stencil.adjoint.has_taps(i / phases, i % phases);
-        return flags.any().item<bool>() ? memory.keep(flags.repeat({1, nlon / phases})) : at::Tensor();
-      });
-  return unreached.defined() ? pass.layer_input.clone().masked_fill_(unreached, 0) : pass.layer_input;
-}
-
-WeightStrides strides_of(const TensorPass& pass, const at::Tensor& weight) {
-  const at::Tensor grouped = pass.seen_from(pass.target_side(), weight);
-  return {grouped.stride(0), grouped.stride(1), grouped.stride(2), grouped.stride(3)};
-}
 
 // Covers the arcs that end on the pass's direct rings, seen from the mixed grid.
 class Bands {
@@ -84,7 +37,9 @@ class Bands {
   // Calls visit(the band, its matrix), and then adds up the weight's gradient.
   template <class Visit>
   void run(const Visit& visit) {
-    const std::vector<Tiling>& tilings = find_tilings();
+    const std::vector<Tiling>& tilings =
+        direct_bands(call_, pass_, mixing_side_,
+                     stencil_tile_options(mixer_.columns(), element_of(pass_.source), band_rings()));
     if (tilings.empty()) return;
     const GridSize grid = footprint_.target();
     const int64_t batch = pass_.source.size(0);
@@ -92,7 +47,7 @@ class Bands {
     const bool whole = tilings[0].rings.size() == grid.nlat;
     const int64_t samples = whole ? std::clamp<int64_t>(mixer_.band_rows() / grid.points(), 1, batch) : 1;
     const at::Tensor matrix = mixer_.empty_matrix(samples * band_rings() * grid.nlon);
-    const void* const values = stencil_values(call_, pass_.layer, sum_type(pass_.source.scalar_type()));
+    const void* const values = stencil_values(call_, pass_);
     for (int64_t sample = 0; sample < batch; sample += samples) {
       for (const Tiling& tiling : tilings) {
         const StencilBand band{
@@ -138,21 +93,6 @@ class Bands {
   int64_t band_rings() const {
     const GridSize grid = footprint_.target();
     return ceil_div(grid.nlat, ceil_div(grid.nlat, std::max<int64_t>(mixer_.band_rows() / grid.nlon, 1)));
-  }
-
-  const std::vector<Tiling>& find_tilings() const {
-    const RingList& rings = pass_.target_rings().direct;
-    const TileOptions options =
-        stencil_tile_options(mixer_.columns(), element_of(pass_.source), band_rings());
-    const ConvTables::BandsKey key{pass_.adjoint, mixing_side_, options.thread_groups, options.band_rings,
-                                   rings};
-    return call_.table(pass_.layer.plan, &ConvTables::bands, key, [&](TableMemory& memory) {
-      return upload_tilings(
-          memory, footprint_,
-          mixing_side_ == pass_.target_side()
-              ? make_tiling_tables(footprint_, rings, all_rings(footprint_.source()), options)
-              : make_tiling_tables(footprint_, rings_reaching(footprint_, rings), rings, options));
-    });
   }
 
   const Call& call_;
@@ -205,30 +145,20 @@ void convolve_scattering(const Call& call, const TensorPass& pass) {
 void add_bad_terms(const Call& call, const TensorPass& pass, const MarkedField& source,
                    const MarkedField& layer_input) {
   const Stencil& stencil = pass.layer.stencil;
-  const RingList& rings = pass.target_rings().spectral;
-  const Tiling& tiling =
-      call.table(pass.layer.plan, &ConvTables::whole_rings, {pass.adjoint, rings}, [&](TableMemory& memory) {
-        const Footprint& footprint = pass.adjoint ? stencil.adjoint : stencil.forward;
-        const auto [nlat, nlon] = footprint.target();
-        TilingTables tables =
-            make_tiling_tables(footprint, rings, all_rings(footprint.source()), {nlon, 1, nlat});
-        tables.bands = {{{0, nlat}, {0, std::ssize(tables.tiles)}}};
-        return upload_tilings(memory, footprint, tables).front();
-      });
   const MixerShape shape = pass.shape_from(pass.target_side(), stencil.basis_size);
-  const BadValuePass terms{.tiling = tiling,
-                           .table = stencil_values(call, pass.layer, sum_type(pass.source.scalar_type())),
+  const BadValuePass terms{.tiling = whole_rings(call, pass, pass.target_rings().spectral),
+                           .table = stencil_values(call, pass),
                            .functions = shape.functions,
                            .groups = shape.groups,
                            .sources = shape.filtered_channels,
                            .targets = shape.mixed_channels,
                            .source = source};
   if (pass.target.defined()) {
-    add_bad_terms_to_target(call.gpu(), terms, strides_of(pass, pass.weight), pass.weight.const_data_ptr(),
+    add_bad_terms_to_target(call.gpu(), terms, pass.strides_of(pass.weight), pass.weight.const_data_ptr(),
                             pass.target.mutable_data_ptr());
   }
   if (pass.layer_input.defined()) {
-    add_bad_terms_to_gradient(call.gpu(), terms, layer_input, strides_of(pass, pass.gradient),
+    add_bad_terms_to_gradient(call.gpu(), terms, layer_input, pass.strides_of(pass.gradient),
                               pass.gradient.mutable_data_ptr());
   }
 }

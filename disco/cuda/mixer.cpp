@@ -50,9 +50,12 @@ at::Tensor Mixer::as_factor(const at::Tensor& mixed) const {
 // The matrix gets half of L2, and the fields that stream past it the rest. With many mixed channels the
 // product is bound by arithmetic and not by memory, and needs rows enough to give every multiprocessor a
 // tile.
+int64_t MixerShape::band_rows(const Gpu& gpu, int64_t row_bytes) const {
+  return std::max(gpu.l2_bytes / 2 / row_bytes, is_narrow() ? 1 : kTensorCoreWidth * mixed_channels);
+}
+
 int64_t Mixer::band_rows() const {
-  const int64_t row_bytes = columns_.size() * static_cast<int64_t>(options_.dtype().itemsize());
-  return std::max(gpu_.l2_bytes / 2 / row_bytes, narrow_ ? 1 : kTensorCoreWidth * shape_.mixed_channels);
+  return shape_.band_rows(gpu_, columns_.size() * static_cast<int64_t>(options_.dtype().itemsize()));
 }
 
 at::Tensor Mixer::empty_matrix(int64_t rows) const { return at::empty({rows, columns_.size()}, options_); }

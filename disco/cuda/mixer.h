@@ -17,6 +17,8 @@ struct MixerShape {
 
   // Groups that would leave tensor cores all but empty have kernels of their own.
   bool is_narrow() const;
+  // How many rows of the matrix to work on at once.
+  int64_t band_rows(const Gpu& gpu, int64_t row_bytes) const;
 };
 
 class Mixer {
@@ -30,7 +32,6 @@ class Mixer {
   // The mixed rows as a factor. Calling this first spares a copy if they serve twice.
   at::Tensor as_factor(const at::Tensor& mixed) const;
 
-  // How many rows to work on at once.
   int64_t band_rows() const;
   at::Tensor empty_matrix(int64_t rows) const;
 

@@ -3,7 +3,7 @@
 
 #include <discosphere/bridge/cuda/call.h>
 #include <discosphere/disco/cuda/mixer.h>
-#include <discosphere/disco/plan.h>
+#include <discosphere/disco/cuda/planner.h>
 
 namespace discosphere::detail::gpu {
 
@@ -15,6 +15,7 @@ struct TensorPass {
   ConvLayer layer;
   bool adjoint;
   at::Tensor source;
+  PassKernels kernels;
 
   // Either half may be undefined. Weight and gradient have the layer's shape in both directions. The gradient
   // has the type of the sums, and is added to.
@@ -35,6 +36,11 @@ struct TensorPass {
     return mixing_side == Side::Output ? grouped : grouped.transpose(1, 2);
   }
 
+  WeightStrides strides_of(const at::Tensor& tensor) const {
+    const at::Tensor grouped = seen_from(target_side(), tensor);
+    return {grouped.stride(0), grouped.stride(1), grouped.stride(2), grouped.stride(3)};
+  }
+
   MixerShape shape_from(Side mixing_side, int64_t functions) const {
     const int64_t outputs = parameters().size(0) / layer.groups;
     const int64_t inputs = parameters().size(1);
@@ -43,10 +49,7 @@ struct TensorPass {
   }
 };
 
-// The CPU's schedule, unless "auto" gave it spectral rings that are too little work to repay their launches.
-const Schedule& choose_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm);
-
-// The whole pass, by the layer's schedule.
+// The whole pass, by the layer's schedule and with its kernels.
 void execute(const Call& call, const TensorPass& pass);
 
 // The schedule's direct rings: gathers the source around each target point, then mixes.
@@ -55,6 +58,10 @@ void convolve_gathering(const Call& call, const TensorPass& pass);
 // The same rings of an adjoint pass, mixing on the output grid: spreads the source there and scatters it with
 // atomics. It zeroes the target's other rings.
 void convolve_scattering(const Call& call, const TensorPass& pass);
+
+// The same rings, by DirectForm::Fused and Folded.
+void convolve_fused(const Call& call, const TensorPass& pass);
+void convolve_folded(const Call& call, const TensorPass& pass);
 
 // The schedule's spectral rings.
 void convolve_spectrally(const Call& call, const TensorPass& pass);

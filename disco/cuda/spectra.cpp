@@ -53,6 +53,11 @@ at::Tensor Spectra::rows(Range slots) const {
 }
 
 void Spectra::analyze(int64_t sample) const {
+  if (field_.own_fft) {
+    return analyze_rings(gpu_, field_.rings.fft, of_field(slots_, field_.scale),
+                         field_of(field_.values).at(sample, 0, 0), field_.layout,
+                         data_.mutable_data_ptr<float>(), field_.marks_from(sample));
+  }
   for (const Range slots : chunks()) {
     const at::Tensor rings =
         at::empty({slots.size(), field_.layout.size(), field_.rings.nlon}, data_.options());
@@ -66,6 +71,12 @@ void Spectra::analyze(int64_t sample) const {
 
 void Spectra::synthesize(int64_t sample, const at::Tensor& bias) const {
   const at::Tensor factor = field_.scale.defined() ? field_.scale.reciprocal() : at::Tensor();
+  const void* const added = bias.defined() ? bias.const_data_ptr() : nullptr;
+  void* const values = mutable_field_of(field_.values).at(sample, 0, 0);
+  if (field_.own_fft) {
+    return synthesize_rings(gpu_, field_.rings.fft, of_field(slots_, factor), values, field_.layout,
+                            data_.const_data_ptr<float>(), added);
+  }
   for (const Range slots : chunks()) {
     const at::Tensor spectra =
         at::empty({slots.size(), field_.layout.size(), field_.slot_rows() / 2, 2}, data_.options());
@@ -73,9 +84,7 @@ void Spectra::synthesize(int64_t sample, const at::Tensor& bias) const {
     // "forward" leaves the inverse unscaled.
     const at::Tensor rings =
         at::fft_irfft(at::view_as_complex(spectra), field_.rings.nlon, 2, "forward").contiguous();
-    to_channels_last(gpu_, of_field(slots, factor), rings.const_data_ptr(),
-                     bias.defined() ? bias.const_data_ptr() : nullptr,
-                     mutable_field_of(field_.values).at(sample, 0, 0));
+    to_channels_last(gpu_, of_field(slots, factor), rings.const_data_ptr(), added, values);
   }
 }
 

@@ -12,6 +12,7 @@ struct SpectralField {
   PaddedChannels layout;  // of its spectra
   at::Tensor scale;  // its spectra are this many times too large: a float32 on the device, or undefined for 1
   at::Tensor marks;  // of a field that is analysed: see empty_marks
+  bool own_fft;
 
   // The real and the imaginary part of each mode.
   int64_t slot_rows() const { return 2 * (rings.nlon / 2 + 1); }

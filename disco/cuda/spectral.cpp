@@ -46,7 +46,8 @@ class SpectralPass {
         mixer_(gpu_, shape_, weight_by_function(), factors_),
         source_(input_field(pass.source, /*on_mixed=*/!gathers_)),
         layer_input_(input_field(pass.layer_input, /*on_mixed=*/gathers_)),
-        target_{pass.target, layer_input_.rings, layer_input_.layout, source_.scale, {}} {}
+        target_{pass.target, layer_input_.rings,  layer_input_.layout, source_.scale,
+                {},          pass.kernels.own_fft} {}
 
   void run() {
     for (const Range targets : windows()) {
@@ -76,7 +77,8 @@ class SpectralPass {
                         on_mixed ? mixed_ : filtered_,
                         on_mixed ? mixer_.mixed_layout() : mixer_.columns().filtered(),
                         {},
-                        {}};
+                        {},
+                        pass_.kernels.own_fft};
     if (!values.defined()) return field;
     field.marks = empty_marks(values);
     // A mode sums its ring's values, and may then be doubled.

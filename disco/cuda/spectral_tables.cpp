@@ -7,6 +7,8 @@
 #include <ATen/ops/view_as_real.h>
 #include <ATen/ops/zeros.h>
 
+#include <numbers>
+
 namespace discosphere::detail::gpu {
 namespace {
 
@@ -81,6 +83,26 @@ double largest_gain(const Stencil& stencil, std::span<const RingPair> pairs, Sid
     }
   }
   return std::ranges::max(sums) / static_cast<double>(footprint.phases());
+}
+
+RingFft upload_fft(TableMemory& memory, int64_t nlon) {
+  if (!RingFft::has_length(nlon)) return {};
+  std::vector<float> roots;
+  for (int64_t j = 0; j < nlon; ++j) {
+    const double angle = -2 * std::numbers::pi * static_cast<double>(j) / static_cast<double>(nlon);
+    roots.insert(roots.end(), {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))});
+  }
+  // Each stage sorts the modes by their next digit.
+  std::vector<int32_t> positions(nlon / 2);
+  for (int64_t mode = 0; mode < nlon / 2; ++mode) {
+    for (int64_t span = nlon / 2, rest = mode; span > 1;) {
+      const int radix = RingFft::first_radix(span);
+      span /= radix;
+      positions[mode] += static_cast<int32_t>(rest % radix * span);
+      rest /= radix;
+    }
+  }
+  return {memory.upload(roots), memory.upload(positions)};
 }
 
 // The rings and links of the pass that ends on `target_rings`.
@@ -161,7 +183,12 @@ SpectralTables make_tables(TableMemory& memory, const ConvLayer& layer, at::Scal
                   upload(Coupling(pairs, Side::Input, schedule.adjoint.spectral))};
   for (const Side side : {Side::Input, Side::Output}) {
     const double gain = largest_gain(stencil, pairs, side);
-    for (auto& direction : tables.sides) direction[side == Side::Output ? 1 : 0].gain = gain;
+    const size_t index = side == Side::Output ? 1 : 0;
+    const RingFft fft = upload_fft(memory, tables.sides[0][index].nlon);
+    for (auto& direction : tables.sides) {
+      direction[index].gain = gain;
+      direction[index].fft = fft;
+    }
   }
   return tables;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <discosphere/bridge/cuda/call.h>
-#include <discosphere/disco/cuda/kernels.h>
+#include <discosphere/disco/cuda/fused_kernels.h>
 #include <discosphere/disco/plan.h>
 
 #include <array>
@@ -18,6 +18,7 @@ struct LinkedRings {
   const Link* links = nullptr;
   std::vector<Range> reach;  // per slot, on the host: the span of the slots that it is linked to
   double gain = 0;  // no mode that the stencil gathers onto these rings exceeds this, for a field within ±1
+  RingFft fft{};      // empty for a length that it cannot take
 
   // The span of the slots that these are linked to.
   Range reach_of(Range own_slots) const;

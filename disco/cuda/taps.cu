@@ -84,26 +84,16 @@ class TapWalker {
   template <class Visit>
   DISCOSPHERE_DEVICE void for_each_tap(const Visit& visit) const {
     const Tiling& tiling = layout_.stencil.tiling;
-    const auto nlon = static_cast<int>(tiling.source.nlon);
     const int64_t channels = layout_.stencil.columns.filtered().padded_size();
     const int64_t row_size = layout_.chunks.row_size();
-    const int64_t value_step = row_size * tiling.tap_step;
     const int64_t first_ring = (layout_.stencil.samples.begin + place_.sample) * tiling.source.nlat -
                                layout_.stencil.first_filtered_ring;
+    const int64_t start = first_ring * tiling.source.nlon * channels + pack_.channel;
     const auto* const table =
         static_cast<const Sum<T>*>(layout_.stencil.values) + place_.chunk * layout_.chunks.stride();
-    const RunFinder runs(tiling, thread_.point);
-    for (int arc = thread_.tile.arc_begin; arc < thread_.tile.arc_end; ++arc) {
-      const RingRun run = runs.on(tiling, arc);
-      const int first = run.first % nlon;
-      const int64_t ring_start = (first_ring + run.ring) * nlon * channels + pack_.channel;
-      const int64_t run_start = run.tap * row_size;
-      DISCOSPHERE_UNROLL_TWICE
-      for (int n = thread_.slice; n < run.length; n += thread_.tile.slices) {
-        const int point = first + n < nlon ? first + n : first + n - nlon;
-        visit(ring_start + point * channels, load_chunk<Functions>(table + run_start + n * value_step));
-      }
-    }
+    thread_.for_each_tap(tiling, [&](int64_t point, int64_t tap) {
+      visit(start + point * channels, load_chunk<Functions>(table + tap * row_size));
+    });
   }
 
  private:
@@ -192,9 +182,10 @@ void scatter_taps(const Gpu& gpu, const StencilBand& stencil, Element element, c
   const Layout layout(stencil, element);
   with_stored_type(element, [&]<class T>(T) {
     with_chunk_size(layout.chunks, [&](auto size) {
-      launch(gpu, layout.blocks(), 0,
-             ScatterTaps<T, decltype(size)::value>{layout, static_cast<const T*>(matrix),
-                                                   static_cast<Sum<T>*>(filtered), gpu.allow_vector_atomics});
+      launch(
+          gpu, layout.blocks(), 0,
+          ScatterTaps<T, decltype(size)::value>{layout, static_cast<const T*>(matrix),
+                                                static_cast<Sum<T>*>(filtered), gpu.allow_vector_atomics()});
     });
   });
 }

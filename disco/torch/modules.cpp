@@ -5,6 +5,7 @@
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/disco/description.h>
 #include <discosphere/disco/torch/operators.h>
+#include <discosphere/disco/torch/printed_plan.h>
 #include <discosphere/support/warning.h>
 
 namespace discosphere {
@@ -130,7 +131,16 @@ void DiscoConvCore::print_options(std::ostream& stream) const {
 
 void DiscoConvCore::print(std::ostream& stream) const {
   print_options(stream << "discosphere::");
-  stream << ", plan: " << describe(plan_->schedule(mixing_of(options), options.algorithm())) << ')';
+  stream << ", " << printed_plan(Placement::of(weight), *plan_, mixing_of(options), options.algorithm())
+         << ')';
+}
+
+constinit DevicePlanner<const ConvPlan&, const Mixing&, Algorithm> gpu_convolution_plan;
+
+std::string printed_plan(const Placement& place, const ConvPlan& plan, const Mixing& mixing,
+                         Algorithm algorithm) {
+  const std::optional<std::string> on_gpu = gpu_convolution_plan(place, plan, mixing, algorithm);
+  return on_gpu ? "GPU plan: " + *on_gpu : "plan: " + describe(plan.schedule(mixing, algorithm));
 }
 
 }  // namespace detail

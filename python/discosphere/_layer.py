@@ -36,6 +36,11 @@ def _is_same(value: Any, other: Any) -> bool:
     return getattr(equal, "ndim", 0) == 0 and not isinstance(equal, torch.Tensor) and bool(equal)
 
 
+def placement(parameter: torch.Tensor) -> tuple[str, str]:
+    """The names of the device and the type, on which a printed plan depends."""
+    return str(parameter.device), str(parameter.dtype).removeprefix("torch.")
+
+
 def _initialize(tensor: torch.Tensor, spec: _native.ParameterSpec) -> None:
     with drawing, torch.no_grad():
         if spec.start == "normal":

@@ -54,12 +54,17 @@ class ConvPlan(Plan):
     def describe(
         self, in_channels: int, out_channels: int, groups: int, bias: bool, defaults: Sequence[str], /
     ) -> LayerDescription: ...
-    def schedule(self, in_channels: int, out_channels: int, groups: int, algorithm: str, /) -> str: ...
+    def schedule(
+        self, in_channels: int, out_channels: int, groups: int, algorithm: str, device: str, dtype: str, /
+    ) -> str: ...
 
 class AttentionPlan(Plan):
     cutoff: float
     convention: str
     def default_scale(self, key_channels: int, heads: int, /) -> float: ...
+    def gpu_plan(
+        self, heads: int, k_channels: int, out_channels: int, device: str, dtype: str, /
+    ) -> str | None: ...
     def describe(
         self,
         in_channels: int,

@@ -7,7 +7,7 @@ from torch._subclasses import FakeTensor
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, number, optional_number
-from ._layer import GridLayer, LearnedLayer
+from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from ._warnings import warn_the_caller
 from .quadrature import Grid
@@ -188,7 +188,11 @@ class NeighborhoodAttentionS2(_Attention):
         self._build(plan, scale, bias, use_qknorm)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, theta_cutoff={self.theta_cutoff:g}"
+        plan = self._plan.gpu_plan(
+            self.num_heads, self.k_channels, self.out_channels, *placement(self.k_weights)
+        )
+        text = f"{super().extra_repr()}, theta_cutoff={self.theta_cutoff:g}"
+        return text if plan is None else f"{text}\nGPU plan: {plan}"
 
 
 class AttentionS2(_Attention):

@@ -6,7 +6,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, optional_number, text
-from ._layer import GridLayer, LearnedLayer
+from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from ._warnings import warn_the_caller
 from .filter_basis import FilterBasis
@@ -115,14 +115,16 @@ class _Convolution(LearnedLayer):
             f"basis_norm_mode={self.basis_norm_mode!r}, theta_cutoff={self.theta_cutoff:g}, "
             f"groups={self.groups}, bias={self.bias is not None}, convention={self.convention!r}, "
             f"zero_support={self.zero_support!r}"
-            f"{'' if self._values is None else ', with a stored table'}\nplan: {self._schedule()}"
+            f"{'' if self._values is None else ', with a stored table'}\n{self._schedule(*placement(self.weight))}"
         )
 
     def _implied_options(self) -> dict[str, Any]:
         return super()._implied_options() | {"basis_type": self.filter_basis.basis_type}
 
-    def _schedule(self) -> str:
-        return self._plan.schedule(self.in_channels, self.out_channels, self.groups, self.algorithm)
+    def _schedule(self, device: str = "cpu", dtype: str = "float32") -> str:
+        return self._plan.schedule(
+            self.in_channels, self.out_channels, self.groups, self.algorithm, device, dtype
+        )
 
     def _hold(self, plan: _native.ConvPlan) -> None:
         super()._hold(plan)

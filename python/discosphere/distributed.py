@@ -195,8 +195,8 @@ class _Split(GridLayer):
 
 
 class _SplitConvolution(_Split, _Convolution):
-    def _schedule(self) -> str:
-        return str(self._share)
+    def _schedule(self, device: str = "cpu", dtype: str = "float32") -> str:
+        return f"plan: {self._share}"
 
     def _convolve(self, *arguments: object) -> torch.Tensor:
         return self._call(torch.ops.discosphere._split_conv, *arguments)

@@ -5,23 +5,28 @@ function(discosphere_skip name reason)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: " LABELS ${name})
 endfunction()
 
-# One run for each way to sum the gradients that upsample. `too_slow` continues a filter of tests to leave out.
+# One run for each way to sum the gradients that upsample, and for each fused direct form.
+# `too_slow` continues a filter of tests to leave out.
 function(discosphere_add_gpu_runs name program too_slow)
   # These are about the CPU's memory and threads, or write files that parallel runs would share.
   set(left_out "Threads.*:Checkpoint*:*.AStepHolds*:*.MemoryDoesNotGrow*:*.HoldsNoSquareMatrix*${too_slow}")
   # This compares two runs bitwise, which atomics do not allow.
   set(bitwise "Conv.AutocastRuns*")
   set(upsampling "RecordedCases.*:GpuConv.*:GpuAttention.*:GpuGlobalAttention.*:Conv.Matches*:Conv.Odd*:Attention.Matches*:Attention.Half*")
-  foreach(run "vector;-${left_out}:${bitwise}" "scalar;${upsampling}" "gather;${upsampling}:${bitwise}")
-    list(POP_FRONT run mode filter)
-    add_test(NAME ${name}_${mode} COMMAND ${program} "--gtest_filter=${filter}")
-    set_tests_properties(${name}_${mode} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${name}
-      ENVIRONMENT "DISCOSPHERE_TEST_SUMS=${mode};OMP_NUM_THREADS=1;CUBLAS_WORKSPACE_CONFIG=:4096:8")
+  set(convolutions "RecordedCases.*:GpuConv.*:Conv.*")
+  set(fused "${convolutions}:GpuAttention.*:Attention.*:GpuOffsets.Conv*")
+  foreach(run "vector;vector;default;-${left_out}:${bitwise}" "scalar;scalar;default;${upsampling}"
+      "gather;gather;default;${upsampling}:${bitwise}" "fused;vector;fused;${fused}-${left_out}"
+      "fused_folded;vector;folded;${convolutions}:GpuOffsets.Conv*-${left_out}")
+    list(POP_FRONT run suffix sums kernels filter)
+    add_test(NAME ${name}_${suffix} COMMAND ${program} "--gtest_filter=${filter}")
+    set_tests_properties(${name}_${suffix} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${name} ENVIRONMENT
+      "DISCOSPHERE_TEST_SUMS=${sums};DISCOSPHERE_TEST_KERNELS=${kernels};OMP_NUM_THREADS=1;CUBLAS_WORKSPACE_CONFIG=:4096:8")
   endforeach()
 endfunction()
 
 add_library(gpu_test_objects OBJECT EXCLUDE_FROM_ALL backend.cpp conv_test.cpp fields_test.cpp
-  global_attention_test.cpp)
+  fused_test.cpp global_attention_test.cpp planner_test.cpp)
 discosphere_compile_together(gpu_test_objects)
 target_compile_options(gpu_test_objects PRIVATE -O0)
 target_link_libraries(gpu_test_objects PRIVATE discosphere_basis discosphere::torch GTest::gtest)
@@ -66,11 +71,29 @@ else()
       GTest::gtest)
   endfunction()
 
-  discosphere_add_simulated_program(simulated_gpu_tests simulated_test.cpp ${shared_tests})
+  discosphere_add_simulated_program(simulated_gpu_tests simulated_test.cpp simulated_fused_test.cpp ${shared_tests})
+  discosphere_compile_together(simulated_gpu_tests)
   if(TARGET demo)
     discosphere_add_simulated_program(simulated_demo count_launches.cpp $<TARGET_OBJECTS:demo>)
     target_link_libraries(simulated_demo PRIVATE PNG::PNG)
   endif()
+
+  # For `make gpu-model`, which needs the kernels fast, and so without sanitizers.
+  add_library(fast_simulated_kernels OBJECT EXCLUDE_FROM_ALL ${kernels})
+  discosphere_compile_together(fast_simulated_kernels)
+  set_target_properties(fast_simulated_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_definitions(fast_simulated_kernels PRIVATE ${stand_in})
+  target_compile_options(fast_simulated_kernels PRIVATE -O2)
+  target_link_libraries(fast_simulated_kernels PRIVATE discosphere_basis simulator)
+  add_executable(gpu_model EXCLUDE_FROM_ALL gpu_model.cpp library_calls.cpp
+    "${PROJECT_SOURCE_DIR}/bench/gpu_candidates.cpp" "${PROJECT_SOURCE_DIR}/bench/gpu_runs.cpp"
+    $<TARGET_OBJECTS:simulated_platform> $<TARGET_OBJECTS:fast_simulated_kernels> ${simulated_objects})
+  discosphere_compile_together(gpu_model)
+  target_compile_definitions(gpu_model PRIVATE BENCH_FOLDER="${PROJECT_SOURCE_DIR}/bench")
+  target_compile_options(gpu_model PRIVATE -O0)
+  target_link_libraries(gpu_model PRIVATE discosphere_basis discosphere::torch hwy::hwy ZLIB::ZLIB simulator
+    nlohmann_json::nlohmann_json)
+
   # These repeat the same launches many times. simulated_test.cpp has its own test of repeatability.
   discosphere_add_gpu_runs(gpu_simulated simulated_gpu_tests ":*.RepeatsBitwise:Attention.*Derivatives*")
 endif()

@@ -2,7 +2,6 @@
 
 #include "../support/expect.h"
 
-#include <discosphere/bridge/cuda/call.h>
 #include <discosphere/support/require.h>
 
 #include <ATen/Context.h>
@@ -17,8 +16,13 @@ class Backend : public testing::EmptyTestEventListener {
   }
 
   void OnTestStart(const testing::TestInfo& /*test*/) override {
-    const char* const mode = std::getenv("DISCOSPHERE_TEST_SUMS");  // NOLINT(concurrency-mt-unsafe)
-    choose_sums(mode != nullptr ? mode : "vector");
+    const auto setting = [](const char* name, const char* otherwise) {
+      const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+      return value != nullptr ? value : otherwise;
+    };
+    choose_kernels(setting("DISCOSPHERE_TEST_KERNELS", "default"));
+    choose_sums(setting("DISCOSPHERE_TEST_SUMS", "vector"));
+    allow_tf32(false);
   }
 };
 
@@ -32,8 +36,29 @@ class Backend : public testing::EmptyTestEventListener {
 void choose_sums(std::string_view mode) {
   discosphere::detail::require(mode == "vector" || mode == "scalar" || mode == "gather",
                                "DISCOSPHERE_TEST_SUMS is ", mode, "; expected vector, scalar or gather");
-  discosphere::detail::gpu::force_scalar_atomics(mode == "scalar");
+  gpu::Choices choices = gpu::current_choices();
+  choices.sums = mode == "scalar" ? gpu::GradientSums::ScalarAtomics : gpu::GradientSums::VectorAtomics;
+  gpu::set_choices(choices);
   at::globalContext().setDeterministicAlgorithms(mode == "gather", /*warn_only=*/false);
+}
+
+void choose_kernels(std::string_view mode) {
+  discosphere::detail::require(mode == "default" || mode == "fused" || mode == "folded",
+                               "DISCOSPHERE_TEST_KERNELS is ", mode, "; expected default, fused or folded");
+  gpu::Choices choices;
+  choices.sums = gpu::current_choices().sums;
+  if (mode != "default") {
+    choices.fused_kernels = true;
+    choices.direct_form = mode == "fused" ? gpu::DirectForm::Fused : gpu::DirectForm::Folded;
+    choices.own_fft = choices.tiled_attention = true;
+  }
+  gpu::set_choices(choices);
+}
+
+void allow_tf32(bool allow) {
+  at::globalContext().setFloat32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL,
+                                          allow ? at::Float32Precision::TF32 : at::Float32Precision::IEEE);
+  tf32_allowed = allow;
 }
 
 }  // namespace support

@@ -2,6 +2,8 @@
 // sends the tests of tests/layers through the GPU code as they are.
 #pragma once
 
+#include <discosphere/gpu/choices.h>
+
 #include <c10/core/Device.h>
 
 #include <array>
@@ -9,6 +11,8 @@
 #include <string_view>
 
 namespace support {
+
+namespace gpu = discosphere::detail::gpu;
 
 // The operators that have GPU kernels.
 inline constexpr std::array kGpuOperators{"disco_conv",
@@ -36,5 +40,13 @@ int64_t peak_gpu_bytes_of(const std::function<void()>& work);
 // How gradients that upsample are summed: "vector" or "scalar" atomics, or "gather". Tests start with the one
 // that the environment variable DISCOSPHERE_TEST_SUMS names.
 void choose_sums(std::string_view mode);
+
+// "default", or the fused kernels wherever they apply, with the "fused" or the "folded" direct form. Tests
+// start with what DISCOSPHERE_TEST_KERNELS names.
+void choose_kernels(std::string_view mode);
+
+// PyTorch's flag. Tests start without it.
+void allow_tf32(bool allow);
+inline bool tf32_allowed = false;
 
 }  // namespace support

@@ -10,10 +10,11 @@ namespace support {
 
 inline constexpr std::array kTypes{at::kFloat, at::kDouble, at::kBFloat16, at::kHalf};
 
-// As for the CPU kernels. The 16-bit ones are the worst case of one rounding.
+// As for the CPU kernels. The 16-bit ones are the worst case of one rounding, and TF32's that of its two
+// factors.
 inline double tolerance_of(at::ScalarType type) {
   if (type == at::kDouble) return 1e-12;
-  if (type == at::kFloat) return 2e-6;
+  if (type == at::kFloat) return tf32_allowed ? 0x1p-10 : 2e-6;
   return type == at::kBFloat16 ? 0x1p-8 : 0x1p-11;
 }
 

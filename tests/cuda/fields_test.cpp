@@ -1,53 +1,9 @@
 // The GPU's attention and resampling against the oracle.
-#include "fields.h"
-#include "../support/oracle.h"
+#include "attention_check.h"
 
 namespace {
 
 using namespace support;
-
-constexpr double kScale = 0.37;
-
-struct Widths {
-  int64_t heads;
-  int64_t key;  // per head
-  int64_t value;
-};
-
-Function local_attention(const Grid& in, const Grid& out, double cutoff, int64_t heads, double scale) {
-  const auto options = ds::AttentionFuncOptions(in, out).num_heads(heads).scale(scale).cutoff(cutoff);
-  return [=](const Tensors& t) { return ds::neighborhood_attention(t[0], t[1], t[2], options); };
-}
-
-void check_attention(const Grid& in, const Grid& out, double cutoff, Widths widths, size_t types = 2) {
-  const double scale = kScale / std::sqrt(std::max(static_cast<double>(widths.key) / 8, 1.0));
-  const Tensor bias = torch::tensor(oracle::attention_measure(in, out, cutoff), at::kDouble)
-                          .view({out.nlat() * out.nlon(), -1})
-                          .log();
-  const auto dense = [&](const Tensors& t) {
-    const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {widths.heads, -1}); };
-    const Tensor scores = torch::einsum("bhcq,bhck->bhqk", {split(t[0]), split(t[1])}) * scale + bias;
-    return torch::einsum("bhqk,bhck->bhcq", {scores.softmax(-1), split(t[2])})
-        .reshape({2, -1, out.nlat(), out.nlon()});
-  };
-  for (const at::ScalarType type : std::span(kTypes).first(types)) {
-    const bool aligned = torch::rand({}).item<double>() < 0.6;
-    SCOPED_TRACE(c10::str(in, " -> ", out, ", widths ", widths.key, ", ", widths.value, ", ", type,
-                          aligned ? "" : ", unaligned"));
-    const Tensors inputs{random_field(2, widths.heads * widths.key, out, type),
-                         random_field(2, widths.heads * widths.key, in, type),
-                         random_field(2, widths.heads * widths.value, in, type)};
-    const Tensor grad = random_field(2, widths.heads * widths.value, out, type);
-    const Tensors actual =
-        with_gradients(on_gpu(local_attention(in, out, cutoff, widths.heads, scale), aligned), inputs, grad);
-    const Tensors expected = with_gradients(dense, in_float64(inputs), grad);
-    EXPECT_TRUE(near(actual[0], expected[0], tolerance_of(type)));
-    EXPECT_TRUE(near(actual[3], expected[3], tolerance_of(type)));
-    // These two hold a difference of nearly equal numbers wherever one key dominates.
-    EXPECT_TRUE(near(actual[1], expected[1], 2 * tolerance_of(type)));
-    EXPECT_TRUE(near(actual[2], expected[2], 2 * tolerance_of(type)));
-  }
-}
 
 TEST(GpuAttention, HeadWidthsAroundMultiplesOfEightInEveryType) {
   for (const Widths widths : {Widths{3, 1, 3}, {2, 4, 12}, {1, 8, 8}, {2, 9, 7}, {1, 16, 33}, {1, 64, 64}}) {

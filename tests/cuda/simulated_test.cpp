@@ -1,5 +1,5 @@
 // What only the simulator can observe about the operators.
-#include "simulator.h"
+#include "simulated_fixture.h"
 #include "steps.h"
 
 #include <discosphere/attention/torch/blocks.h>
@@ -9,11 +9,6 @@
 namespace {
 
 using namespace support;
-
-class Simulated : public testing::Test {
-  void SetUp() override { simulator::record() = {}; }
-  void TearDown() override { simulator::settings() = {}; }
-};
 
 TEST_F(Simulated, TheGpuOperatorsHaveReplacedTheCpus) {
   for (const char* name : kGpuOperators) {

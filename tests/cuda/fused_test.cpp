@@ -1,0 +1,121 @@
+// The fused kernels against the oracle, at sizes around their tiles. The other oracle tests take them too, in
+// runs of their own.
+#include "attention_check.h"
+#include "conv_check.h"
+
+namespace {
+
+using namespace support;
+
+constexpr ds::detail::Range kDirectOnly{0, 1};
+constexpr ds::detail::Range kSpectralOnly{1, 3};
+
+oracle::Filter two_rings(int64_t in, int64_t out, double cutoff, const char* basis = "zernike",
+                         const std::vector<int64_t>& shape = {2}) {
+  return {Grid::from_rings({1.5, 1.6}, {0.9, 1.1}, in), Grid::from_rings({1.53, 1.62}, {1.2, 0.8}, out), basis, shape,
+          cutoff};
+}
+
+TEST(GpuFusedConv, WidthsAroundSquaresAndBlocks) {
+  choose_kernels("fused");
+  check(two_rings(5, 5, 1.4),
+        {{1, 15}, {15, 16}, {16, 17}, {17, 63}, {64, 4}, {65, 8}, {4, 128}, {3, 129}, {40, 66, 2}},
+        kTypes.size(), 0, kDirectOnly);
+  check(two_rings(6, 3, 1.4, "morlet", {3, 3}), {{20, 65}, {129, 8}}, kTypes.size(), 0, kDirectOnly);
+}
+
+TEST(GpuFusedConv, LengthsAroundSquaresAndBlocks) {
+  choose_kernels("fused");
+  for (const int64_t length : {15, 16, 17, 31, 33, 63, 64, 65, 129})
+    check(two_rings(length, length, 0.45), {{4, 8}}, 3, 0, kDirectOnly);
+}
+
+TEST(GpuFusedConv, Tf32) {
+  choose_kernels("fused");
+  allow_tf32(true);
+  check(two_rings(70, 35, 0.3, "morlet", {3, 3}), {{20, 17}, {5, 68}}, 1, 0, kDirectOnly);
+  check(two_rings(17, 17, 0.5), {{66, 6, 2}}, 1, 0, kDirectOnly);
+}
+
+// 45 pairs of channels leave 5 points abreast, and so 40 to a block.
+TEST(GpuFusedFolded, LengthsAndPairsAroundBlocks) {
+  choose_kernels("folded");
+  for (const int64_t length : {4, 5, 6, 39, 40, 41})
+    check(two_rings(2 * length, length, 1.0, "morlet", {3, 3}), {{5, 45, 5}, {45, 5, 5}}, 1, 0, kDirectOnly);
+  check(two_rings(9, 9, 0.8), {{255, 255, 255}, {257, 257, 257}, {256, 1}, {264, 22, 22}, {64, 2, 2}},
+        kTypes.size(), 0, kDirectOnly);
+}
+
+// 14 has a factor that our FFT lacks, and 9 is odd: those two fall back.
+TEST(GpuFusedFft, EveryRadixAndColumnsAroundABlock) {
+  choose_kernels("fused");
+  for (const int64_t length : {2, 4, 6, 8, 10, 16, 18, 50, 64, 66, 120, 14, 9})
+    check(two_rings(length, length, 0.9), {{7, 9}}, 1, 0, kSpectralOnly);
+  check(two_rings(360, 48, 0.1), {{8, 2, 2}}, kTypes.size(), 0, kSpectralOnly);
+  check(two_rings(12, 30, 0.9), {{34, 42, 2}}, kTypes.size(), 0, kSpectralOnly);
+}
+
+TEST(GpuFusedFft, ALargeChannelLeavesItsSmallNeighbourAlone) {
+  choose_kernels("fused");
+  const Grid grid = Grid::legendre_gauss(3, 60);
+  const auto options =
+      ds::DiscoConvOptions(2, 2, grid, grid).cutoff(0.7).groups(2).algorithm(ds::Algorithm::Spectral);
+  const Tensor weight = torch::randn({2, 1, options.basis().size()}).to(gpu_device());
+  const Tensor input = placed(random_field(1, 2, grid, at::kFloat) * 1e-5);
+  const Tensor alone = ds::disco_conv(input, weight, {}, options).select(1, 1).cpu();
+  input.select(1, 0).add_(1e5);
+  EXPECT_TRUE(ds::disco_conv(input, weight, {}, options).select(1, 1).cpu().equal(alone));
+}
+
+TEST(GpuFusedAttention, HeadWidthsAroundSquaresAndSlices) {
+  choose_kernels("fused");
+  allow_tf32(true);
+  for (const Widths widths :
+       {Widths{2, 15, 17}, {2, 16, 16}, {1, 17, 63}, {1, 65, 8}, {1, 24, 65}, {1, 128, 136}})
+    check_attention(Grid::legendre_gauss(2, 9), Grid::legendre_gauss(2, 6), 1.3, widths, kTypes.size());
+}
+
+TEST(GpuFusedAttention, LengthsAroundWarpsBlocksAndWindows) {
+  choose_kernels("fused");
+  allow_tf32(true);
+  for (const auto& [in, out] :
+       {std::pair{15, 15}, {16, 16}, {17, 17}, {63, 63}, {64, 64}, {65, 65}, {130, 65}, {33, 132}, {97, 5}}) {
+    const oracle::Filter grids = two_rings(in, out, 0.5);
+    check_attention(grids.in, grids.out, grids.cutoff, {1, 8, 8}, 3);
+  }
+}
+
+// Weights rounded to 16 bits would let the keys' mean into the query's gradient.
+TEST(GpuFusedAttention, KeysAndValuesWithAMean) {
+  choose_kernels("fused");
+  check_attention(Grid::equiangular(5, 20), Grid::equiangular(5, 20), 0.9, {1, 8, 8}, kTypes.size(), 60);
+}
+
+// Against the scalar kernels, which read a point's own disk and nothing else.
+TEST(GpuFusedAttention, BadValuesStayInTheirDisks) {
+  const Grid grid = Grid::legendre_gauss(3, 70);
+  const Function attention = on_gpu(local_attention(grid, grid, 0.3, 1, kScale));
+  for (const at::ScalarType type : {at::kBFloat16, at::kHalf}) {
+    for (const double bad : {double{NAN}, double{INFINITY}}) {
+      for (size_t spoiled = 0; spoiled < 4; ++spoiled) {
+        SCOPED_TRACE(c10::str(type, ", ", bad, " in field ", spoiled));
+        Tensors fields;
+        for (int i = 0; i < 4; ++i) fields.push_back(random_field(1, 8, grid, type));
+        fields[spoiled][0][3][1][62].fill_(bad);
+        const auto run = [&](std::string_view kernels) {
+          choose_kernels(kernels);
+          return torch::stack(with_gradients(attention, {fields[0], fields[1], fields[2]}, fields[3]));
+        };
+        const Tensor expected = run("default");
+        const Tensor actual = run("fused");
+        const Tensor reached = ~expected.isfinite();
+        ASSERT_TRUE(reached.any().item<bool>() && !reached.all(-1).any().item<bool>());
+        EXPECT_TRUE(actual.isfinite().equal(~reached));
+        EXPECT_TRUE(
+            near(actual.masked_fill(reached, 0), expected.masked_fill(reached, 0), tolerance_of(type)));
+      }
+    }
+  }
+}
+
+}  // namespace
