@@ -1,8 +1,8 @@
 """Builds once for this machine's GPU, and then tests, times and profiles on it. Needs no network.
 
 Settings come from the environment:
-  GPU_STAGES     some of "tests python bench peer profile sanitizer"; by default all. "build" only builds.
-  GPU_WORKLOADS  a regular expression for the workloads to time and profile
+  GPU_STAGES     some of "tests python bench peer tune profile sanitizer", by default all; or "build"
+  GPU_WORKLOADS  a regular expression for the workloads to time, tune and profile
   GPU_SECONDS    a limit for the whole command. Each stage also has its own.
   GPU_LOGS       the folder for the logs; by default build-gpu/logs
   GPU_DEVICE     "cpu" rehearses without a GPU
@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_summary import summary
-from stage_runner import FAILED, PASSED, SKIP_STATUS, SKIPPED, Command, excerpt, run_together
+from stage_runner import FAILED, OUT_OF_TIME, PASSED, SKIP_STATUS, SKIPPED, Command, excerpt, run_together
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD, DEPENDENCIES = ROOT / "build-gpu", ROOT / "build-gpu-deps"
@@ -36,8 +36,30 @@ VERDICTS = RESULTS / "verdicts.json"
 WORKLOAD_FILES = [ROOT / "bench/workloads.json", ROOT / "bench/gpu_workloads.json"]
 SOURCE = re.compile(r".*\.(h|hpp|cpp|cu|cuh|cmake|in|py|sh|a|so[.0-9]*)|CMakeLists\.txt|.*workloads\.json")
 REHEARSAL = "No GPU: a rehearsal on the CPU, whose figures mean nothing"
+STAGES = ("tests", "python", "bench", "peer", "tune", "profile", "sanitizer")
 STAGE_SECONDS = 360
 BUILD_SECONDS = 3600
+FIT_SECONDS = 10
+SWITCH = "DISCOSPHERE_FUSED_KERNELS"
+# The logs of these stages are joined into checks.log, since a GPU machine may send only eight files back.
+CHECKS = ("build", "tests", "python", "sanitizer")
+MAX_JOINED_BYTES = 3 << 20  # of each
+TUNING_FILES = ("tune.jsonl", "sm_*.h.new", "sm_*.h.rehearsal")
+
+
+@dataclass
+class Step:
+    """A stage is one or more of these, in turn."""
+
+    commands: list[Command]  # they run side by side
+    spare_seconds: float = 0  # of the stage's time, which it leaves to the next step
+
+
+@dataclass
+class Machine:
+    description: str
+    card: str
+    architecture: str
 
 
 def build_steps(architectures: str, jobs: int) -> list[Command]:
@@ -66,7 +88,7 @@ def build_steps(architectures: str, jobs: int) -> list[Command]:
     ]
 
 
-def sanitizer_run(tool: str, sums: str, tests: str) -> Command:
+def sanitizer_run(tool: str, sums: str, tests: str, kernels: str = "") -> Command:
     # Libraries probe CUDA with calls that fail by design, and we check our own. Without the caching
     # allocator, every tensor ends where its allocation does.
     flags = [
@@ -81,64 +103,86 @@ def sanitizer_run(tool: str, sums: str, tests: str) -> Command:
     ]
     return Command(
         ["compute-sanitizer", *flags, BUILD / "tests/cuda/device_gpu_tests", f"--gtest_filter={tests}"],
-        f"{tool}, {sums} sums",
-        {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1", "DISCOSPHERE_TEST_SUMS": sums},
+        f"{tool}, {kernels or 'default'} kernels, {sums} sums",
+        {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1", "DISCOSPHERE_TEST_SUMS": sums}
+        | ({"DISCOSPHERE_TEST_KERNELS": kernels} if kernels else {SWITCH: "0"}),
     )
 
 
-def stages(device: str, workloads: str) -> dict[str, list[Command]]:
-    """Each stage's commands run side by side."""
+def sanitizer_steps() -> list[Step]:
+    """Memory comes first, and has its verdict even if the far slower search for races runs out of time."""
+    all_kernels = "GpuConv.*:GpuAttention.*:GpuResample.*"
+    with_barriers = "GpuConv.LongRuns*:GpuAttention.LongRuns*:GpuResample.AnyTwoGrids"
+    memory = [
+        sanitizer_run("memcheck", "vector", all_kernels),
+        sanitizer_run("memcheck", "gather", all_kernels),
+        sanitizer_run("memcheck", "vector", "GpuFused*.*:GpuConv.*:GpuAttention.*", "fused"),
+        sanitizer_run("memcheck", "vector", "GpuConv.*", "folded"),
+    ]
+    barriers = [
+        sanitizer_run(tool, "gather", tests, kernels)
+        for tool in ("racecheck", "synccheck")
+        for tests, kernels in (
+            (with_barriers, ""),
+            ("GpuFused*.*:GpuConv.LongRuns*:GpuAttention.LongRuns*", "fused"),
+            ("GpuConv.LongRuns*", "folded"),
+        )
+    ]
+    return [Step(memory), Step(barriers)]
+
+
+def pytest_runs(device: str, environment: dict[str, str]) -> list[Command]:
+    flags = ["-v", "--tb=short", "-p", "no:cacheprovider", f"--device={device}"]
+    compiling = "tests/python/test_tracing.py"  # takes as long as all the others
+    return [
+        Command(
+            [sys.executable, "-m", "pytest", *flags, files],
+            f"{name}, switch {switch}",
+            environment | {"OMP_NUM_THREADS": "2", SWITCH: value},
+        )
+        for switch, value in (("off", "0"), ("on", "1"))
+        for name, files in (("tracing", compiling), ("others", f"--ignore={compiling}"))
+    ]
+
+
+def tuning_steps(timing: Command, timings: Path, machine: Machine, logs: Path) -> list[Step]:
+    """The fit takes the timings of earlier calls too, and runs even if this call's were cut short."""
+    all_timings = [*sorted(RESULTS.glob("tune-*.jsonl")), timings]
+    card = ["--card", machine.card, "--architecture", machine.architecture]
+    fit: list[str | Path] = [sys.executable, "scripts/gpu_fit.py", *all_timings, *card]
+    return [
+        Step([timing], FIT_SECONDS),
+        Step([Command([*fit, "--into", logs, "--keep", logs / "tune.jsonl"])]),
+    ]
+
+
+def stages(device: str, workloads: str, machine: Machine, logs: Path) -> dict[str, list[Step]]:
     python_path = [str(BUILD / "python"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     python = {
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, filter(None, python_path))),
         "DISCOSPHERE_DEMO": str(BUILD / "examples/demo"),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
-    pytest = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-v",
-        "--tb=short",
-        "-p",
-        "no:cacheprovider",
-        f"--device={device}",
-    ]
-    compiling = "tests/python/test_tracing.py"  # takes as long as all the others
-    few_threads = python | {"OMP_NUM_THREADS": "2"}
     ctest = ["--verbose", "--no-tests=error", "--parallel", "4", "--label-regex", "^gpu_(device|binaries)$"]
     # Each call adds its own figures.
-    bench, peer = (RESULTS / f"{name}-{time.time_ns()}.json" for name in ("bench", "peer"))
-    only = ["--device", device, "--only", workloads]
-    all_kernels = "GpuConv.*:GpuAttention.*:GpuResample.*"
-    with_barriers = "GpuConv.LongRuns*:GpuAttention.LongRuns*:GpuResample.AnyTwoGrids"
-    listed = {
-        "tests": [Command(["ctest", "--test-dir", BUILD, *ctest])],
-        "python": [
-            Command([*pytest, compiling], "tracing", few_threads),
-            Command([*pytest, f"--ignore={compiling}"], "others", few_threads),
-        ],
-        "bench": [
-            Command(
-                [
-                    BUILD / "tests/cuda/discosphere_gpu_bench",
-                    device,
-                    *WORKLOAD_FILES,
-                    workloads,
-                    bench,
-                ]
-            )
-        ],
-        "peer": [Command([sys.executable, "bench/compare.py", *only, "--json", peer], "", python)],
-        "profile": [Command([sys.executable, "bench/gpu_profile.py", "--only", workloads], "", python)],
-        "sanitizer": [
-            sanitizer_run("memcheck", "vector", all_kernels),
-            sanitizer_run("memcheck", "gather", all_kernels),
-            sanitizer_run("racecheck", "gather", with_barriers),
-            sanitizer_run("synccheck", "gather", with_barriers),
-        ],
+    bench, peer, tune = (RESULTS / f"{name}-{time.time_ns()}.jsonl" for name in ("bench", "peer", "tune"))
+    benchmark = BUILD / "tests/cuda/discosphere_gpu_bench"
+    only = ["--only", workloads]
+    commands = {
+        "tests": Command(["ctest", "--test-dir", BUILD, *ctest], "", {SWITCH: "0"}),
+        "bench": Command([benchmark, device, *WORKLOAD_FILES, workloads, bench]),
+        "peer": Command(
+            [sys.executable, "bench/gpu_peer.py", "--device", device, *only, "--json", peer], "", python
+        ),
+        "profile": Command([sys.executable, "bench/gpu_profile.py", *only], "", python),
     }
-    skip = [Command(["bash", "-c", f"echo This stage needs a GPU.; exit {SKIP_STATUS}"])]
+    timing = Command([benchmark, "tune", device, *WORKLOAD_FILES, workloads, tune])
+    listed = {name: [Step([command])] for name, command in commands.items()} | {
+        "python": [Step(pytest_runs(device, python))],
+        "tune": tuning_steps(timing, tune, machine, logs),
+        "sanitizer": sanitizer_steps(),
+    }
+    skip = [Step([Command(["bash", "-c", f"echo This stage needs a GPU.; exit {SKIP_STATUS}"])])]
     return listed | ({"profile": skip, "sanitizer": skip} if device == "cpu" else {})
 
 
@@ -175,15 +219,40 @@ def ask_the_driver(fields: str) -> str:
         )
 
 
-def run_stage(name: str, steps: list[list[Command]], log: Path, deadline: float, device: str) -> str:
+def find_machine(device: str) -> Machine:
+    if device == "cpu":
+        return Machine(REHEARSAL, "no card", "90")
+    architecture = ask_the_driver("compute_cap").replace(".", "")
+    return Machine(ask_the_driver("name,driver_version"), ask_the_driver("name"), architecture)
+
+
+def run_stage(name: str, steps: list[Step], log: Path, deadline: float, device: str) -> str:
     log.write_text("")
-    for commands in steps:
-        if (verdict := run_together(commands, log, deadline)) != PASSED:
+    verdicts: list[str] = []
+    for step in steps:
+        end = deadline - step.spare_seconds
+        if time.monotonic() >= end:
+            verdicts.append(OUT_OF_TIME)
             break
+        verdicts.append(run_together(step.commands, log, end))
+        if name == "build" and verdicts[-1] != PASSED:
+            break
+    verdict = min(verdicts, key=[FAILED, OUT_OF_TIME, SKIPPED, PASSED].index)
     if verdict == PASSED and name == "tests" and "***Skipped" in log.read_text(errors="replace"):
         verdict = SKIPPED
     # On a GPU, only the peer may be absent.
     return FAILED if verdict == SKIPPED and device != "cpu" and name != "peer" else verdict
+
+
+def join_log(log: Path) -> None:
+    """Takes a stage's log out of its folder, and into checks.log there, beside the latest of the others."""
+    text = log.read_bytes()
+    if len(text) > MAX_JOINED_BYTES:
+        text = text[: MAX_JOINED_BYTES // 2] + b"\n...\n" + text[-MAX_JOINED_BYTES // 2 :]
+    (RESULTS / log.name).write_bytes(f"==== {log.stem} ====\n".encode() + text)
+    log.unlink()
+    parts = (RESULTS / f"{name}.log" for name in CHECKS)
+    log.with_name("checks.log").write_bytes(b"\n".join(part.read_bytes() for part in parts if part.exists()))
 
 
 @dataclass
@@ -208,7 +277,7 @@ def read_settings() -> Settings:
     device = os.environ.get("GPU_DEVICE") or "cuda"
     if device not in ("cuda", "cpu"):
         sys.exit(f"GPU_DEVICE is {device!r}; expected cuda or cpu. CUDA_VISIBLE_DEVICES picks a card.")
-    known = list(stages(device, ""))
+    known = list(STAGES)
     chosen = os.environ.get("GPU_STAGES", "").replace(",", " ").split()
     if unknown := set(chosen) - {"all", "build", *known}:
         sys.exit(f"GPU_STAGES holds {', '.join(sorted(unknown))}; expected some of: build {' '.join(known)}")
@@ -239,7 +308,10 @@ def earlier_verdicts(machine: str, logs: Path) -> dict[str, list[Any]]:
         if record:
             print("The sources or the machine have changed, so earlier results are dropped.")
         for name in record.pop("verdicts", {}):
-            (logs / f"{name}.log").unlink(missing_ok=True)
+            (logs / f"{'checks' if name in CHECKS else name}.log").unlink(missing_ok=True)
+            for pattern in TUNING_FILES if name == "tune" else ():
+                for path in logs.glob(pattern):
+                    path.unlink()
         shutil.rmtree(RESULTS, ignore_errors=True)
     RESULTS.mkdir(exist_ok=True)
     return dict(record.get("verdicts", {}))
@@ -249,24 +321,21 @@ def main() -> int:
     argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     start = time.monotonic()
     settings = read_settings()
-    rehearsal = settings.device == "cpu"
-    machine = REHEARSAL if rehearsal else ask_the_driver("name,driver_version")
-    architectures = os.environ.get("CUDAARCHS") or (
-        "90" if rehearsal else ask_the_driver("compute_cap").replace(".", "")
-    )
-    steps = {"build": [[step] for step in build_steps(architectures, settings.jobs)]}
-    steps |= {name: [commands] for name, commands in stages(settings.device, settings.workloads).items()}
+    machine = find_machine(settings.device)
+    earlier = earlier_verdicts(machine.description, settings.logs)
+    architectures = os.environ.get("CUDAARCHS") or machine.architecture
+    steps = {"build": [Step([command]) for command in build_steps(architectures, settings.jobs)]}
+    steps |= stages(settings.device, settings.workloads, machine, settings.logs)
 
     os.chdir(ROOT)
     os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")  # where pip puts CMake and ninja
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # so that stages stop, and the summary is written
-    earlier = earlier_verdicts(machine, settings.logs)
     now: dict[str, list[Any]] = {name: ["NOT REACHED", 0] for name in ["build", *settings.stages]}
 
     def note(name: str, verdict: str, seconds: float) -> None:
         now[name] = earlier[name] = [verdict, round(seconds)]
-        VERDICTS.write_text(json.dumps({"machine": machine, "verdicts": earlier}))
+        VERDICTS.write_text(json.dumps({"machine": machine.description, "verdicts": earlier}))
 
     with suppress(KeyboardInterrupt):
         for name in now:
@@ -278,10 +347,18 @@ def main() -> int:
                 break
             print(f"{name} ...", flush=True)
             note(name, "INTERRUPTED", 0)  # unless it ends
-            note(name, run_stage(name, steps[name], log, deadline, settings.device), time.monotonic() - began)
-            if now[name][0] != PASSED:
-                print(f"{name}: {now[name][0]}. From {log}:\n{excerpt(log)}", flush=True)
-    text = summary(machine, list(steps), now, earlier, RESULTS, WORKLOAD_FILES[1])
+            try:
+                verdict = run_stage(name, steps[name], log, deadline, settings.device)
+                note(name, verdict, time.monotonic() - began)
+                if verdict != PASSED:
+                    kept = log.with_name("checks.log") if name in CHECKS else log
+                    print(f"{name}: {verdict}. From {kept}:\n{excerpt(log)}", flush=True)
+            finally:
+                if name in CHECKS:
+                    join_log(log)
+    text = summary(machine.description, ["build", *STAGES], now, earlier, RESULTS, WORKLOAD_FILES[1])
+    for path in settings.logs.glob("sm_*.h.new"):
+        text += f"\nTo install the constants that tune.log describes: cp {path} gpu/costs/{path.stem}"
     (settings.logs / "summary.log").write_text(text + "\n")
     print(f"\n{text}")
     return 0 if {verdict for verdict, _ in now.values()} <= {PASSED, SKIPPED} else 1

@@ -1,61 +1,83 @@
 """The GPU check's last lines: each workload beside its floor and the peer, and each stage's verdict."""
 
 import json
+import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-HEADER = ["workload", "type", "forward", "backward", "floor", "÷ floor", "peer", "peer ÷ ours", "published"]
+STEP_COLUMNS = ["floor", "÷ floor", "peer", "peer ÷ ours", "published"]
+HEADER = ["workload", "type", "switch", "forward", "backward", *STEP_COLUMNS]
+SWITCH = ("off", "on")
+Figures = Mapping[str, Any]
 Verdicts = Mapping[str, Sequence[Any]]  # each stage's verdict and seconds
 
 
-def _texts(results: Path, stage: str) -> list[str]:
-    """Of each call's figures, the latest last. A call that was cut short may have left none."""
-    return [text for path in sorted(results.glob(f"{stage}-*.json")) if (text := path.read_text())]
+def _latest(results: Path, stage: str) -> dict[tuple[str, str], Figures]:
+    """By workload and switch, under default flags. A call that was cut short may end in part of a line."""
+    paths = sorted(results.glob(f"{stage}-*.jsonl"))
+    found = (json.loads(line) for path in paths for line in path.read_text().split("\n")[:-1])
+    return {(own["name"], own["switch"]): own for own in found if own.get("setting", "default") == "default"}
 
 
-def _row(
-    name: str, own: Mapping[str, Any], beside: Mapping[str, Any], published: Mapping[str, float]
-) -> list[str]:
+def _speedup(beside: Figures) -> float:
+    return float(beside["peer"]["step"] / beside["ours"]["step"])
+
+
+def _row(name: str, switch: str, own: Figures, beside: Figures, published: Figures) -> list[str]:
     """`own` is the bench stage's, in ms, and `beside` the peer stage's, in seconds. Either may be empty."""
-    row = [name, *["-"] * (len(HEADER) - 1)]
+    cells = {"workload": name, "switch": switch}
     if beside:
-        ours, peer = beside["ours"], beside["peer"]
-        row[2:4] = (f"{1e3 * ours[key]:.3f}" for key in ("forward", "backward"))
-        row[6:8] = f"{1e3 * peer['step']:.3f}", f"{peer['step'] / ours['step']:.1f}"
+        cells |= {key: f"{1e3 * beside['ours'][key]:.3f}" for key in ("forward", "backward")}
+        cells["peer"] = f"{1e3 * beside['peer']['step']:.3f}"
+        cells["peer ÷ ours"] = f"{_speedup(beside):.1f}" if beside["agrees"] else "DIFFERS"
     if own:
-        row[1:5] = own["type"], *(f"{own[key]:.3f}" for key in ("forward", "backward", "floor"))
-        row[5] = f"{(own['forward'] + own['backward']) / own['floor']:.1f}"
+        cells |= {key: f"{own[key]:.3f}" for key in ("forward", "backward", "floor")}
+        cells |= {"type": own["type"], "÷ floor": f"{(own['forward'] + own['backward']) / own['floor']:.1f}"}
     if published:
-        row[8] = f"{published['forward'] + published['backward']:g}"
-    return row
+        cells["published"] = f"{published['forward'] + published['backward']:g}"
+    return [cells.get(column, "-") for column in HEADER]
+
+
+def _peer_lines(beside: Mapping[tuple[str, str], Figures]) -> list[str]:
+    peer = list(beside.values())[-1]["peer"]
+    kernels = " and ".join(peer["kernels"]) or "NOTHING"
+    lines = [f"The peer is torch-harmonics {peer['version']}, with kernels on this device for {kernels}."]
+    for switch in SWITCH:
+        own = [figures for figures in beside.values() if figures["switch"] == switch and figures["agrees"]]
+        if own:
+            mean, least = statistics.geometric_mean(map(_speedup, own)), min(own, key=_speedup)
+            lines.append(
+                f"Switch {switch}, peer ÷ ours: geometric mean {mean:.1f} of {len(own)}, "
+                f"least {_speedup(least):.1f} on {least['name']}."
+            )
+    return lines
 
 
 def _workload_lines(results: Path, settings: Path) -> list[str]:
-    timed = [json.loads(line) for line in "".join(_texts(results, "bench")).splitlines()]
-    own = {figures["name"]: figures for figures in timed if figures["setting"] == "default"}
-    beside = {figures["name"]: figures for text in _texts(results, "peer") for figures in json.loads(text)}
+    own, beside = _latest(results, "bench"), _latest(results, "peer")
     published = json.loads(settings.read_text())["torch_harmonics_on_h100"]
     rows = [
-        _row(name, own.get(name, {}), beside.get(name, {}), published.get(name, {})) for name in own | beside
+        _row(
+            name, switch, own.get((name, switch), {}), beside.get((name, switch), {}), published.get(name, {})
+        )
+        for name in dict.fromkeys(name for name, _ in own | beside)
+        for switch in SWITCH
     ]
     if not rows:
         return []
     widths = [max(map(len, column)) for column in zip(HEADER, *rows, strict=True)]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in [HEADER, *rows]
+    return [
+        *(
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in [HEADER, *rows]
+        ),
+        "In ms, under PyTorch's default flags. The last five columns are of a step: forward and backward.",
+        "The switch is DISCOSPHERE_FUSED_KERNELS.",
+        '"published" is torch-harmonics\' own H100 figure of June 2026, for context only.',
+        *(_peer_lines(beside) if beside else []),
+        "",
     ]
-    lines.append(
-        "In ms, under PyTorch's default flags. The last five columns are of a step: forward and backward."
-    )
-    lines.append('"published" is torch-harmonics\' own H100 figure of June 2026, for context only.')
-    if beside:
-        peer = list(beside.values())[-1]["peer"]
-        kernels = " and ".join(peer["kernels"]) or "NOTHING"
-        lines.append(
-            f"The peer is torch-harmonics {peer['version']}, with kernels on this device for {kernels}."
-        )
-    return [*lines, ""]
 
 
 def summary(

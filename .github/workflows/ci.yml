@@ -8,7 +8,7 @@ on:
     inputs:
       stages:
         description: Stages of the GPU check (docs/gpu-check.md)
-        default: tests python bench peer profile sanitizer
+        default: tests python bench peer tune profile sanitizer
 
 permissions:
   contents: read

@@ -3,6 +3,8 @@
 import importlib
 import json
 import os
+import random
+import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ import pytest
 from support import ROOT, run_python
 
 BENCH = ROOT / "build" / "tests" / "cuda" / "discosphere_gpu_bench"
+needs_bench = pytest.mark.skipif(not BENCH.exists(), reason="the GPU benchmark is not built; it needs nvcc")
 
 
 @pytest.fixture
@@ -19,6 +22,14 @@ def script(monkeypatch):
     for folder in ("scripts", "bench"):
         monkeypatch.syspath_prepend(ROOT / folder)
     return importlib.import_module
+
+
+def write_lines(path, lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def test_a_stage_that_runs_out_of_time_keeps_its_output_and_leaves_no_process(script, tmp_path):
@@ -71,35 +82,106 @@ def test_only_a_changed_content_makes_a_source_newer(script, tmp_path):
     assert copied.stat().st_mtime_ns == first < edited.stat().st_mtime_ns
 
 
-def test_the_summary_puts_each_workload_beside_its_floor_and_the_peer(script, tmp_path):
-    own = {
-        "name": "conv-1deg",
-        "type": "float32",
-        "setting": "default",
-        "forward": 1,
-        "backward": 2,
-        "floor": 0.5,
+def test_a_step_that_runs_out_of_time_leaves_the_next_its_share(script, tmp_path):
+    check, log = script("gpu_check"), tmp_path / "tune.log"
+    steps = [
+        check.Step([check.Command(["sleep", "600"])], 599.5),
+        check.Step([check.Command(["echo", "fit"])]),
+    ]
+    assert check.run_stage("tune", steps, log, time.monotonic() + 600, "cuda") == "OUT OF TIME"
+    assert log.read_text().endswith("\nfit\n")
+
+
+def test_every_stage_and_the_constants_fit_into_eight_files(script, tmp_path, monkeypatch):
+    check, logs = script("gpu_check"), tmp_path / "logs"
+    monkeypatch.setattr(check, "RESULTS", tmp_path)
+    monkeypatch.setattr(check, "MAX_JOINED_BYTES", 100)
+    logs.mkdir()
+    for name in ["build", *check.STAGES]:
+        (logs / f"{name}.log").write_text(f"start of {name} {'.' * 1000} end of {name}")
+        if name in check.CHECKS:
+            check.join_log(logs / f"{name}.log")
+    assert len([*logs.iterdir(), "summary.log", "tune.jsonl", "sm_90.h.new"]) == 8
+    joined = (logs / "checks.log").read_text()
+    assert len(joined) < 1000
+    assert all(f"{end} of {name}" in joined for name in check.CHECKS for end in ("start", "end"))
+
+
+def test_the_checks_cover_the_fused_kernels_whatever_the_callers_switch(script, tmp_path):
+    check = script("gpu_check")
+    stages = check.stages("cuda", "", check.Machine("", "a card", "90"), tmp_path)
+    assert set(stages) == set(check.STAGES)
+    switches = [command.environment[check.SWITCH] for command in stages["python"][0].commands]
+    assert sorted(switches) == ["0", "0", "1", "1"]
+    runs = [command for step in stages["sanitizer"] for command in step.commands]
+    assert {(run.words[2], run.environment.get("DISCOSPHERE_TEST_KERNELS")) for run in runs} == {
+        (tool, kernels)
+        for tool in ("memcheck", "racecheck", "synccheck")
+        for kernels in (None, "fused", "folded")
     }
-    lines = [own, own | {"setting": "TF32", "forward": 9}, own | {"name": "pool-2d"}]
-    (tmp_path / "bench-1.json").write_text(
-        json.dumps(own | {"forward": 7}) + "\n" + json.dumps(lines.pop()) + "\n"
-    )
-    (tmp_path / "bench-2.json").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    ours = {"forward": 0.001, "backward": 0.003, "step": 0.004}
-    peer = {"step": 0.02, "version": "0.9.3", "kernels": []}
-    (tmp_path / "peer-1.json").write_text(json.dumps([{"name": "conv-1deg", "ours": ours, "peer": peer}]))
+
+
+def test_the_summary_puts_both_ways_beside_the_floor_and_the_peer(script, tmp_path):
+    off = {"name": "conv-1deg", "type": "float32", "setting": "default", "switch": "off"}
+    off |= {"forward": 1, "backward": 2, "floor": 0.5}
+    write_lines(tmp_path / "bench-1.jsonl", [off | {"forward": 7}, off | {"name": "pool-2d"}])
+    write_lines(tmp_path / "bench-2.jsonl", [off, off | {"setting": "TF32", "forward": 9}])
+    write_lines(tmp_path / "bench-3.jsonl", [off | {"switch": "on", "backward": 1}])
+    (tmp_path / "bench-4.jsonl").write_text('{"name": "cut sh')
+
+    def beside(name, switch, step, agrees=True):
+        ours = {"forward": step / 4, "backward": 3 * step / 4, "step": step}
+        peer = {"step": 0.02, "version": "0.9.3", "kernels": []}
+        return {"name": name, "switch": switch, "agrees": agrees, "ours": ours, "peer": peer}
+
+    one = [beside("conv-1deg", "off", 0.004), beside("conv-1deg", "on", 0.002)]
+    other = [beside("conv-up", "off", 0.001), beside("conv-up", "on", 0.0004, agrees=False)]
+    write_lines(tmp_path / "peer-1.jsonl", one + other)
     now, earlier = {"bench": ["passed", 12]}, {"bench": ["FAILED", 1], "peer": ["FAILED", 3]}
     published = ROOT / "bench" / "gpu_workloads.json"
     text = script("gpu_summary").summary(
         "a card", ["bench", "peer", "profile"], now, earlier, tmp_path, published
     )
     rows = [" ".join(line.split()) for line in text.splitlines()]
-    assert rows[2:4] == [
-        "conv-1deg float32 1.000 2.000 0.500 6.0 20.000 5.0 0.81",
-        "pool-2d float32 1.000 2.000 0.500 6.0 - - -",
+    assert rows[2:8] == [
+        "conv-1deg float32 off 1.000 2.000 0.500 6.0 20.000 5.0 0.81",
+        "conv-1deg float32 on 1.000 1.000 0.500 4.0 20.000 10.0 0.81",
+        "pool-2d float32 off 1.000 2.000 0.500 6.0 - - -",
+        "pool-2d - on - - - - - - -",
+        "conv-up - off 0.250 0.750 - - 20.000 20.0 -",
+        "conv-up - on 0.100 0.300 - - 20.000 DIFFERS -",
     ]
     assert "kernels on this device for NOTHING" in text
+    assert "Switch off, peer ÷ ours: geometric mean 10.0 of 2, least 5.0 on conv-1deg." in rows
+    assert "Switch on, peer ÷ ours: geometric mean 10.0 of 1, least 10.0 on conv-1deg." in rows
     assert rows[-3:] == ["bench passed 12 s", "peer FAILED 3 s in an earlier call", "profile not run"]
+
+
+@pytest.mark.parametrize(
+    ("failing", "left", "problems"),
+    [
+        (("on", "start"), {"peer", "off"}, 1),
+        (("on", "time"), {"peer", "off"}, 1),
+        (("peer", "start"), set(), 0),
+        (("peer", "time"), set(), 0),
+    ],
+)
+def test_a_crash_with_the_switch_on_leaves_the_other_figures(script, monkeypatch, failing, left, problems):
+    peer, found = script("gpu_peer"), []
+
+    def side(name):
+        def answer(method, **_):
+            if (name, method) == failing:
+                raise peer.SideFailed(name, "it crashed")
+            return {"step": 1}
+
+        return answer
+
+    monkeypatch.setattr(peer, "largest_difference", lambda *_: 0)
+    monkeypatch.setattr(peer, "TURN_SECONDS", 0)
+    sides = {name: side(name) for name in ("peer", "off", "on")}
+    assert set(peer.measure({"name": "conv"}, sides, found)) == left
+    assert len(found) == problems
 
 
 def test_kernels_are_ranked_by_their_total_time(script):
@@ -116,32 +198,172 @@ def test_kernels_are_ranked_by_their_total_time(script):
     ]
 
 
-@pytest.mark.skipif(not BENCH.exists(), reason="the GPU benchmark is not built; it needs nvcc")
-def test_the_benchmark_starts_with_the_named_workloads_and_survives_one_that_throws(tmp_path):
-    def workload(name, layer, **args):
-        shapes = {"in_channels": 4, "out_channels": 4, "in_shape": [6, 8], "out_shape": [6, 8]}
-        return {"name": name, "layer": layer, "batch": 1, "args": shapes | args}
+def workload(name, layer, **args):
+    shapes = {"in_channels": 4, "out_channels": 4, "in_shape": [6, 8], "out_shape": [6, 8]}
+    return {"name": name, "layer": layer, "batch": 1, "args": shapes | args}
 
+
+def run_bench(mode, workloads, first, folder):
+    (folder / "a.json").write_text(json.dumps(workloads[:1]))
+    (folder / "b.json").write_text(json.dumps({"first": first, "workloads": workloads[1:]}))
+    command = [BENCH, *mode, "cpu", "a.json", "b.json", "", "figures"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    return result, read_lines(folder / "figures")
+
+
+@needs_bench
+def test_the_benchmark_starts_with_the_named_workloads_and_survives_one_that_throws(tmp_path):
     conv = workload("conv", "DiscreteContinuousConvS2", kernel_shape=[3])
     more = [workload("bad", "AttentionS2", num_heads=3), workload("global", "AttentionS2")]
-    (tmp_path / "a.json").write_text(json.dumps([conv]))
-    (tmp_path / "b.json").write_text(json.dumps({"first": ["global", "bad"], "workloads": more}))
-    command = [BENCH, "cpu", "a.json", "b.json", "", "figures"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    result, figures = run_bench([], [conv, *more], ["global", "bad"], tmp_path)
     assert result.returncode == 1
     assert "num_heads is 3" in result.stdout
-    assert "FAILED: bad, default" in result.stdout
-    figures = [json.loads(line) for line in (tmp_path / "figures").read_text().splitlines()]
-    assert [(line["name"], line["setting"]) for line in figures] == [
-        ("global", "default"),
-        ("conv", "default"),
-        *(
-            (name, setting)
-            for name in ("global", "conv")
-            for setting in ("bfloat16", "TF32", "channels first")
-        ),
+    assert "FAILED: bad, default, switch on" in result.stdout
+    assert [(line["name"], line["setting"], line["switch"]) for line in figures] == [
+        (name, setting, switch)
+        for settings in (["default"], ["bfloat16", "TF32"], ["channels first"])
+        for name in ("global", "conv")
+        for setting in settings
+        for switch in ("off", "on")
     ]
     assert all(line[key] > 0 for line in figures for key in ("forward", "backward", "floor"))
+
+
+@pytest.fixture
+def fit(script, tmp_path, monkeypatch, capsys):
+    """Runs the fit's command line on timings, into tmp_path. Returns its status and what it printed."""
+
+    def run(timings, *more):
+        write_lines(tmp_path / "tune.jsonl", timings)
+        words = [tmp_path / "tune.jsonl", "--card", "NVIDIA H100 80GB HBM3", "--into", tmp_path, *more]
+        monkeypatch.setattr(sys, "argv", ["gpu_fit.py", *map(str, words)])
+        return script("gpu_fit").main(), capsys.readouterr().out
+
+    return run
+
+
+@needs_bench
+def test_a_rehearsal_times_distinct_candidates_and_writes_nothing_to_install(tmp_path, fit):
+    wide = {"in_channels": 32, "out_channels": 32, "in_shape": [12, 16], "theta_cutoff": 0.6}
+    workloads = [
+        workload("conv", "DiscreteContinuousConvS2", kernel_shape=[3], **wide),
+        workload("up", "DiscreteContinuousConvTransposeS2", kernel_shape=[3]) | {"type": "bfloat16"},
+        workload("local", "NeighborhoodAttentionS2", **wide),
+        workload("bad", "NeighborhoodAttentionS2", num_heads=3),
+        workload("global", "AttentionS2"),
+    ]
+    result, timings = run_bench(["tune"], workloads, ["bad"], tmp_path)
+    assert result.returncode == 1
+    assert [line for line in result.stdout.splitlines() if "FAILED" in line] == [
+        f"FAILED: bad, {setting}, default kernels" for setting in ("default", "bfloat16", "TF32")
+    ]
+    assert list(dict.fromkeys((line["name"], line["setting"]) for line in timings)) == [
+        *((name, "default") for name in ("conv", "up", "local")),
+        *((name, setting) for name in ("conv", "local") for setting in ("bfloat16", "TF32")),
+    ]
+    assert len({(line["name"], line["setting"], line["plan"]) for line in timings}) == len(timings)
+    passes = [line[name] for line in timings for name in ("forward", "backward")]
+    assert all(line["agrees"] for line in timings)
+    assert all(own["milliseconds"] > 0 for own in passes)
+    # The candidates reach every kind of work, so the fit can find every constant.
+    assert [kind for kind in passes[0]["work"] if not any(own["work"][kind] for own in passes)] == []
+
+    assert fit(timings)[0] == 0
+    [header] = tmp_path.glob("sm_*")
+    assert header.name == "sm_90.h.rehearsal"
+    assert "#error" in header.read_text()
+    assert "Measured" not in header.read_text()
+
+
+def made_up_timings(costs, kinds, noise=0.0, architecture=90):
+    """Each pass has three of the kinds, which take 0.01 to 10 ms each."""
+    chance = random.Random(0)
+
+    def one_pass():
+        times = {kind: 10 ** chance.uniform(-2, 1) for kind in chance.sample(kinds, 3)}
+        work = {kind: 1e9 * times[kind] / cost if kind in times else 0 for kind, cost in costs.items()}
+        return {"milliseconds": sum(times.values()) * chance.gauss(1, noise), "work": work}
+
+    common = {"setting": "default", "agrees": True, "device": "cuda", "costs": architecture}
+    return [
+        common
+        | {"name": f"layer {n // 10}", "candidate": f"candidate {n}", "plan": f"plan {n}"}
+        | {"forward": one_pass(), "backward": one_pass()}
+        for n in range(200)
+    ]
+
+
+@pytest.fixture
+def present(script):
+    return script("gpu_costs").read_costs(ROOT / "gpu" / "costs" / "sm_90.h")
+
+
+@pytest.mark.parametrize(("noise", "tolerance"), [(0, 0.03), (0.05, 0.08)])
+def test_the_fit_finds_known_constants_and_keeps_those_of_no_timing(
+    script, tmp_path, fit, present, noise, tolerance
+):
+    unused, *used = reversed(present)
+    true = present | {kind: present[kind] * 2 ** (n % 5 - 2) for n, kind in enumerate(used)}
+    status, text = fit(made_up_timings(true, used, noise))
+    header = tmp_path / "sm_90.h.new"
+    found = script("gpu_costs").read_costs(header)
+    assert status == 0
+    assert found == pytest.approx(true, rel=tolerance)
+    assert found[unused] == present[unused]
+    assert header.read_text().startswith("// Measured on NVIDIA H100 80GB HBM3.")
+    assert f"kept as they were: {unused}." in header.read_text()
+    assert f"cp {header} gpu/costs/sm_90.h" in text
+    assert "The new picks: geometric mean 1.00" in text
+    assert "The old picks: geometric mean 1.00" not in text
+
+
+def test_work_that_seems_to_gain_time_does_not_become_free(script, present):
+    timings = made_up_timings(present, [kind for kind in present if kind != "launch"])
+    for timing in timings[::2]:
+        timing["forward"]["milliseconds"] /= 2
+        timing["forward"]["work"]["launch"] = 1e9 * timing["forward"]["milliseconds"] / present["launch"]
+    assert script("gpu_fit").fit(timings, present)["launch"] == pytest.approx(
+        present["launch"] / 20, rel=0.01
+    )
+
+
+def test_a_fast_but_wrong_candidate_neither_wins_nor_moves_the_constants(script, tmp_path, fit, present):
+    timings = made_up_timings(present, list(present))
+    instant = {name: timings[0][name] | {"milliseconds": 1e-6} for name in ("forward", "backward")}
+    status, text = fit(
+        [*timings, timings[0] | instant | {"candidate": "cheat", "plan": "cheat", "agrees": False}]
+    )
+    assert status == 1
+    assert "cheat" not in text
+    assert script("gpu_costs").read_costs(tmp_path / "sm_90.h.new") == present
+
+
+def test_the_fit_refuses_timings_of_two_cards_or_of_another_model(fit, present):
+    timings = made_up_timings(present, list(present))
+    with pytest.raises(SystemExit, match="sm_80.h and sm_90.h"):
+        fit([*timings[1:], timings[0] | {"costs": 80}])
+    with pytest.raises(SystemExit, match="differ in magic"):
+        fit(made_up_timings(present | {"magic": 1}, list(present)))
+
+
+def test_the_written_header_replaces_the_one_that_the_card_uses(script, tmp_path, fit, present):
+    timings = made_up_timings(present, list(present)[:5], architecture=80)
+    _, text = fit(timings, "--architecture", "89")
+    assert "sm_89 has no constants of its own, and uses those of sm_80.h" in text
+    written = (tmp_path / "sm_80.h.new").read_text()
+    if formatter := shutil.which("clang-format-22"):
+        command = [formatter, "--assume-filename=gpu/costs/sm_80.h"]
+        assert subprocess.check_output(command, input=written, cwd=ROOT, text=True) == written
+
+    (tmp_path / "discosphere").symlink_to(ROOT)
+    costs = script("gpu_costs").read_costs(tmp_path / "sm_80.h.new")
+    assert list(costs) == list(present)
+    claims = [f"kSm80.picoseconds.{kind} == {cost!r}" for kind, cost in costs.items()]
+    claims += ["kSm80.architecture == 80", f"kKindsOfWork.size() == {len(costs)}"]
+    program = '#include "sm_80.h.new"\nusing namespace discosphere::detail::gpu;\n'
+    (tmp_path / "a.cpp").write_text(program + "".join(f"static_assert({claim});\n" for claim in claims))
+    command = ["c++", "-std=c++20", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "-I.", "a.cpp"]
+    subprocess.run(command, cwd=tmp_path, check=True)
 
 
 def test_the_tests_refuse_a_gpu_that_is_not_there(monkeypatch):
@@ -155,10 +377,13 @@ def test_the_tests_refuse_a_gpu_that_is_not_there(monkeypatch):
     ("error", "status"),
     [("ModuleNotFoundError(\"No module named 'torch_harmonics'\")", 77), ("OSError('broken')", 1)],
 )
-def test_the_comparison_skips_an_absent_peer_and_fails_on_a_broken_one(tmp_path, monkeypatch, error, status):
+@pytest.mark.parametrize("program", ["compare.py", "gpu_peer.py"])
+def test_the_comparison_skips_an_absent_peer_and_fails_on_a_broken_one(
+    tmp_path, monkeypatch, program, error, status
+):
     (tmp_path / "torch_harmonics.py").write_text(f"raise {error}")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    result = run_python(ROOT / "bench" / "compare.py", cwd=tmp_path)
+    result = run_python(ROOT / "bench" / program, cwd=tmp_path)
     assert result.returncode == status
     assert f"does not import ({error.partition('(')[0]}: " in result.stdout
 
