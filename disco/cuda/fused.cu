@@ -12,6 +12,7 @@ namespace {
 constexpr int kGatherLanes = FusedTile::kChannels / kPack<float>;
 constexpr int kFusedThreads = FusedTile::kRows * kGatherLanes;
 constexpr int kWarpColumns = 4;  // the eight warps stand in two rows
+constexpr int kFusedResidentBlocks = 2;
 constexpr int kMostMixed = 2 * kWarpColumns * kSquareSide;
 
 // The tile's row for each group of threads, and the reverse. Reversing three bits puts the rows that a warp
@@ -138,7 +139,7 @@ class FusedItem {
 template <class T, int Functions>
 struct GatherAndMix {
   static constexpr int kThreads = kFusedThreads;
-  static constexpr int kResidentBlocks = 2;
+  static constexpr int kResidentBlocks = kFusedResidentBlocks;
   static constexpr int kDepth = Functions * FusedTile::kChannels;
 
   FusedLayout layout;
@@ -203,7 +204,7 @@ struct GatherAndMix {
 template <class T, int Functions>
 struct GatherAndCorrelate {
   static constexpr int kThreads = kFusedThreads;
-  static constexpr int kResidentBlocks = 2;
+  static constexpr int kResidentBlocks = kFusedResidentBlocks;
   static constexpr int kWarpFunctions = (Functions + 1) / 2;
 
   FusedLayout layout;
@@ -294,7 +295,7 @@ void gather_and_mix(const Gpu& gpu, const DirectPass& pass, const void* weight, 
 // As many blocks as run at once. More parts would only be more to add up.
 int64_t fused_gradient_parts(const Gpu& gpu, const DirectPass& pass) {
   const FusedLayout layout(pass, FusedTile::kMixedForGradient);
-  const int64_t blocks = int64_t{gpu.multiprocessors} * GatherAndCorrelate<float, 1>::kResidentBlocks;
+  const int64_t blocks = int64_t{gpu.multiprocessors} * kFusedResidentBlocks;
   return larger<int64_t>(
       smaller(blocks / (int64_t{pass.groups} * layout.shares * layout.pieces), layout.items()), 1);
 }

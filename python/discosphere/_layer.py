@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import torch
+from torch._subclasses import FakeTensor
 
 from . import _native
 from ._arguments import Integers, wants_contiguous
@@ -36,8 +37,12 @@ def _is_same(value: Any, other: Any) -> bool:
     return getattr(equal, "ndim", 0) == 0 and not isinstance(equal, torch.Tensor) and bool(equal)
 
 
-def placement(parameter: torch.Tensor) -> tuple[str, str]:
+def placement(layer: torch.nn.Module) -> tuple[str, str]:
     """The names of the device and the type, on which a printed plan depends."""
+    # Reading a weight by its name would run its parametrization, and spectral_norm's changes the model.
+    parameter = next(layer.parameters(), None)
+    if parameter is None or isinstance(parameter, FakeTensor):
+        return "cpu", "float32"
     return str(parameter.device), str(parameter.dtype).removeprefix("torch.")
 
 

@@ -115,13 +115,13 @@ class _Convolution(LearnedLayer):
             f"basis_norm_mode={self.basis_norm_mode!r}, theta_cutoff={self.theta_cutoff:g}, "
             f"groups={self.groups}, bias={self.bias is not None}, convention={self.convention!r}, "
             f"zero_support={self.zero_support!r}"
-            f"{'' if self._values is None else ', with a stored table'}\n{self._schedule(*placement(self.weight))}"
+            f"{'' if self._values is None else ', with a stored table'}\n{self._schedule(*placement(self))}"
         )
 
     def _implied_options(self) -> dict[str, Any]:
         return super()._implied_options() | {"basis_type": self.filter_basis.basis_type}
 
-    def _schedule(self, device: str = "cpu", dtype: str = "float32") -> str:
+    def _schedule(self, device: str, dtype: str) -> str:
         return self._plan.schedule(
             self.in_channels, self.out_channels, self.groups, self.algorithm, device, dtype
         )
@@ -134,7 +134,7 @@ class _Convolution(LearnedLayer):
         if values := plan.stored_values():
             with torch.inference_mode(False):
                 self._values = torch.frombuffer(values, dtype=torch.float64)
-        self._schedule()  # builds the table, and refuses an algorithm that is impossible for it
+        self._schedule("cpu", "float32")  # builds the table, and refuses an impossible algorithm
 
     def _describe(self, bias: bool) -> _native.LayerDescription:
         return self._plan.describe(self.in_channels, self.out_channels, self.groups, bias, self._defaults)

@@ -195,7 +195,7 @@ class _Split(GridLayer):
 
 
 class _SplitConvolution(_Split, _Convolution):
-    def _schedule(self, device: str = "cpu", dtype: str = "float32") -> str:
+    def _schedule(self, device: str, dtype: str) -> str:
         return f"plan: {self._share}"
 
     def _convolve(self, *arguments: object) -> torch.Tensor:

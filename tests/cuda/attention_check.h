@@ -20,9 +20,9 @@ inline Function local_attention(const Grid& in, const Grid& out, double cutoff, 
 }
 
 // `types` are the first so many of kTypes, and with tiled kernels bfloat16 in any case. `mean` is the keys'
-// and values'.
+// and values'. A `level` replaces the first channel of the queries and keys, and so shifts every score.
 inline void check_attention(const Grid& in, const Grid& out, double cutoff, Widths widths, size_t types = 2,
-                            double mean = 0) {
+                            double mean = 0, std::optional<double> level = {}) {
   const double scale = kScale / std::sqrt(std::max(static_cast<double>(widths.key) / 8, 1.0));
   const Tensor bias = torch::tensor(oracle::attention_measure(in, out, cutoff), at::kDouble)
                           .view({out.nlat() * out.nlon(), -1})
@@ -45,6 +45,10 @@ inline void check_attention(const Grid& in, const Grid& out, double cutoff, Widt
     const Tensors inputs{random_field(2, widths.heads * widths.key, out, type),
                          random_field(2, widths.heads * widths.key, in, type) + mean,
                          random_field(2, widths.heads * widths.value, in, type) + mean};
+    if (level) {
+      inputs[0].select(1, 0).fill_(*level);
+      inputs[1].select(1, 0).fill_(std::abs(*level));
+    }
     const Tensor grad = random_field(2, widths.heads * widths.value, out, type);
     const Tensors actual =
         with_gradients(on_gpu(local_attention(in, out, cutoff, widths.heads, scale), aligned), inputs, grad);

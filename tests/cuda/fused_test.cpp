@@ -1,5 +1,6 @@
 // The fused kernels against the oracle, at sizes around their tiles. The other oracle tests take them too, in
 // runs of their own.
+#include "../layers/cases.h"
 #include "attention_check.h"
 #include "conv_check.h"
 
@@ -12,8 +13,8 @@ constexpr ds::detail::Range kSpectralOnly{1, 3};
 
 oracle::Filter two_rings(int64_t in, int64_t out, double cutoff, const char* basis = "zernike",
                          const std::vector<int64_t>& shape = {2}) {
-  return {Grid::from_rings({1.5, 1.6}, {0.9, 1.1}, in), Grid::from_rings({1.53, 1.62}, {1.2, 0.8}, out), basis, shape,
-          cutoff};
+  return {Grid::from_rings({1.5, 1.6}, {0.9, 1.1}, in), Grid::from_rings({1.53, 1.62}, {1.2, 0.8}, out),
+          basis, shape, cutoff};
 }
 
 TEST(GpuFusedConv, WidthsAroundSquaresAndBlocks) {
@@ -85,10 +86,24 @@ TEST(GpuFusedAttention, LengthsAroundWarpsBlocksAndWindows) {
   }
 }
 
+// The cases are in float32, which reaches the tiled kernels only with TF32. On a card the projections take it
+// too, so a gradient has passed through up to six rounded products.
+TEST(GpuFusedAttention, RecordedCasesWithTf32) {
+  choose_kernels("fused");
+  allow_tf32(true);
+  EXPECT_EQ(check_recorded_cases("NeighborhoodAttentionS2", 6 * tolerance_of(at::kFloat)), 41);
+}
+
 // Weights rounded to 16 bits would let the keys' mean into the query's gradient.
 TEST(GpuFusedAttention, KeysAndValuesWithAMean) {
   choose_kernels("fused");
   check_attention(Grid::equiangular(5, 20), Grid::equiangular(5, 20), 0.9, {1, 8, 8}, kTypes.size(), 60);
+}
+
+TEST(GpuFusedAttention, ScoresThatWouldOverflowTheExponential) {
+  choose_kernels("fused");
+  const Grid grid = Grid::equiangular(5, 20);
+  for (const double level : {32, -32}) check_attention(grid, grid, 0.9, {1, 8, 8}, kTypes.size(), 0, level);
 }
 
 // Against the scalar kernels, which read a point's own disk and nothing else.

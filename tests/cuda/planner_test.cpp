@@ -38,7 +38,8 @@ TEST(GpuPlanner, TakesTheSpectralFormWhereItRepaysItsLaunchesOrIsAskedFor) {
   EXPECT_TRUE(planned(card, on_grid(91, 720, 0.2), {1, 512, 512}, ds::Algorithm::Direct)
                   .schedule.adjoint.spectral.empty());
 
-  const ds::detail::RingSplit rings = planned(card, on_grid(721, 1440, 0.0045), {1, 256, 256}).schedule.forward;
+  const ds::detail::RingSplit rings =
+      planned(card, on_grid(721, 1440, 0.0045), {1, 256, 256}).schedule.forward;
   ASSERT_FALSE(rings.spectral.empty());
   EXPECT_EQ(rings.spectral.front(), 0);
   EXPECT_TRUE(std::ranges::binary_search(rings.direct, 360));

@@ -1,14 +1,16 @@
 """What real model code does to torch-harmonics' layers."""
 
+import copy
 import math
 
 import dense
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import discosphere as ds
-from support import COARSE, FINE, assert_close, bumps, conv, field
+from support import COARSE, FINE, LAYERS, assert_close, bumps, conv, field
 
 WEIGHTS = ["q_weights", "k_weights", "v_weights", "proj_weights"]
 OFFSETS = ["q_bias", "k_bias", "v_bias", "proj_bias", "q_norm_weights", "k_norm_weights"]
@@ -166,9 +168,27 @@ def test_a_basis_can_be_evaluated():
     assert_close(ds.FilterBasis.custom(3, bumps).evaluate(u, phi), expected, 1e-15)
 
 
-def test_printing_shows_the_plan():
-    assert "plan: rings 0-4 spectral" in repr(conv(algorithm="spectral"))
-    assert "plan: rings 0-4 direct" in repr(conv(algorithm="direct"))
+def test_printing_shows_the_plan_of_the_layers_device(device):
+    start = "\n  plan" if device == "cpu" else "\n  GPU plan"
+    assert f"{start}: rings 0-4 spectral" in repr(conv(algorithm="spectral").to(device))
+    assert f"{start}: rings 0-4 direct" in repr(conv(algorithm="direct").to(device))
+    assert ("GPU plan: scalar" in repr(LAYERS["one-head attention"]().to(device))) == (device != "cpu")
+
+
+def test_printing_leaves_a_parametrized_layer_alone():
+    layer = torch.nn.utils.parametrizations.spectral_norm(conv())
+    with torch.no_grad():
+        layer.parametrizations.weight.original.normal_()
+    before = copy.deepcopy(layer.state_dict())
+    assert "plan: rings" in repr(layer)
+    torch.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_layer_on_a_fake_gpu_prints_without_a_real_one():
+    with FakeTensorMode(), torch.device("cuda"):
+        layer = conv()
+    assert layer.weight.is_cuda
+    assert "plan: rings" in repr(layer)
 
 
 def with_function(function):
