@@ -44,6 +44,7 @@ void add_direct_candidates(bool all_rings, std::vector<Candidate>& list) {
 void add_spectral_candidates(bool all_rings, std::vector<Candidate>& list) {
   gpu::Choices choices = with_fused_kernels();
   if (all_rings) choices.spectral_share = 1;
+  choices.fused_modes = true;
   for (const bool on_input : {false, true}) {
     for (const bool own_fft : {true, false}) {
       choices.mixes_on_input = on_input;
@@ -52,6 +53,10 @@ void add_spectral_candidates(bool all_rings, std::vector<Candidate>& list) {
                                on_input ? "mix first" : "mix last", own_fft ? ", own FFT" : ", library FFT"),
                       choices});
     }
+    Candidate unfused = list[list.size() - 2];
+    unfused.name += ", unfused";
+    unfused.choices.fused_modes = false;
+    list.push_back(unfused);
   }
 }
 

@@ -21,9 +21,11 @@ template <class... Layer>
 struct DevicePlanner {
   std::optional<std::string> (*describe)(const Placement& place, Layer... layer) = nullptr;
 
-  // Nothing unless the GPU operators would run this layer.
+  // As in "GPU plan for float32: ...". Nothing unless the GPU operators would run this layer.
   std::optional<std::string> operator()(const Placement& place, Layer... layer) const {
-    return describe != nullptr ? describe(place, layer...) : std::nullopt;
+    const std::optional<std::string> plan = describe != nullptr ? describe(place, layer...) : std::nullopt;
+    if (!plan) return std::nullopt;
+    return "GPU plan for " + place.type + ": " + *plan;
   }
 };
 

@@ -20,7 +20,9 @@ Store& store() {
   return instance;
 }
 
-Choices from_environment() {
+}  // namespace
+
+Choices choices_from_environment() {
   const char* const text = std::getenv("DISCOSPHERE_FUSED_KERNELS");  // NOLINT(concurrency-mt-unsafe)
   const std::string_view value = text != nullptr ? text : "";
   require(value.empty() || value == "0" || value == "1", "DISCOSPHERE_FUSED_KERNELS is \"", value,
@@ -30,12 +32,10 @@ Choices from_environment() {
   return choices;
 }
 
-}  // namespace
-
 Choices current_choices() {
   Store& shared = store();
   const std::scoped_lock lock(shared.mutex);
-  if (!shared.choices) shared.choices = from_environment();
+  if (!shared.choices) shared.choices = choices_from_environment();
   return *shared.choices;
 }
 

@@ -19,20 +19,24 @@ enum class GradientSums : uint8_t { VectorAtomics, ScalarAtomics, Gather };
 
 // An absent choice is the planner's. One that a layer or the card rules out is ignored.
 struct Choices {
-  // Allows DirectForm::Fused and Folded, our own FFT and tiled attention.
+  // Allows DirectForm::Fused and Folded, our own FFT, fused modes and tiled attention.
   bool fused_kernels = false;
 
-  std::optional<DirectForm> direct_form;
-  std::optional<GradientSums> sums;
-  std::optional<double> spectral_share;  // of the rings, from both ends of the grid
-  std::optional<bool> mixes_on_input;    // in the spectral form
-  std::optional<bool> own_fft;
-  std::optional<bool> tiled_attention;
+  std::optional<DirectForm> direct_form{};
+  std::optional<GradientSums> sums{};
+  std::optional<double> spectral_share{};  // of the rings, from both ends of the grid
+  std::optional<bool> mixes_on_input{};    // in the spectral form
+  std::optional<bool> own_fft{};
+  std::optional<bool> fused_modes{};  // the spectral stencil and mixing in one kernel
+  std::optional<bool> tiled_attention{};
 
   auto operator<=>(const Choices& other) const = default;
 };
 
-// For the whole process. At first only the environment variable DISCOSPHERE_FUSED_KERNELS has a say.
+// Reads DISCOSPHERE_FUSED_KERNELS.
+Choices choices_from_environment();
+
+// For the whole process. At first they are the environment's.
 Choices current_choices();
 void set_choices(const Choices& choices);
 

@@ -27,11 +27,15 @@ struct Work {
   double fused_tf32_product = 0;
   double fused_half_product = 0;
   double folded_product = 0;
+  double folded_sum = 0;  // for one point and pair of channels, whatever its taps
 
   double library_fft_value = 0;  // per value of a ring, with both transposes
   double own_fft_value = 0;
   double expand_product = 0;
   double contract_product = 0;
+  double mode_stencil_product = 0;  // these three in the kernels that fuse the spectral stencil and mixing
+  double mode_mixing_product = 0;
+  double mode_spreading_product = 0;
 
   double attention_product = 0;
   double tiled_attention_product = 0;  // masked pairs included
@@ -55,10 +59,14 @@ inline constexpr std::array kKindsOfWork{DISCOSPHERE_KIND(launch),
                                          DISCOSPHERE_KIND(fused_tf32_product),
                                          DISCOSPHERE_KIND(fused_half_product),
                                          DISCOSPHERE_KIND(folded_product),
+                                         DISCOSPHERE_KIND(folded_sum),
                                          DISCOSPHERE_KIND(library_fft_value),
                                          DISCOSPHERE_KIND(own_fft_value),
                                          DISCOSPHERE_KIND(expand_product),
                                          DISCOSPHERE_KIND(contract_product),
+                                         DISCOSPHERE_KIND(mode_stencil_product),
+                                         DISCOSPHERE_KIND(mode_mixing_product),
+                                         DISCOSPHERE_KIND(mode_spreading_product),
                                          DISCOSPHERE_KIND(attention_product),
                                          DISCOSPHERE_KIND(tiled_attention_product)};
 #undef DISCOSPHERE_KIND

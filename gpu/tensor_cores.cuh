@@ -12,12 +12,15 @@
 
 namespace discosphere::detail::gpu {
 
-// A card runs the newest code that is not newer than itself, so a build for sm_75 alone leaves these out.
+// In a build for sm_75 without sm_80, a newer card may run the code of sm_75.
 inline bool has_tensor_core_code(int major_version) {
+  bool has_older = false;
+  bool has_sm_80 = false;
   for (const int architecture : {__CUDA_ARCH_LIST__}) {
-    if (architecture >= 800 && architecture / 100 <= major_version) return true;
+    has_older |= architecture < 800;
+    has_sm_80 |= architecture == 800;
   }
-  return false;
+  return major_version >= 8 && (has_sm_80 || !has_older);
 }
 
 DISCOSPHERE_DEVICE uint32_t shared_address(const void* pointer) {

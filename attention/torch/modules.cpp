@@ -146,7 +146,7 @@ constinit DevicePlanner<const AttentionPlan&, int64_t, int64_t, int64_t> gpu_att
 void AttentionCore::print_gpu_plan(std::ostream& stream) const {
   const std::optional<std::string> plan = gpu_attention_plan(
       Placement::of(k_weights), *plan_, options.num_heads(), k_weights.size(0), v_weights.size(0));
-  if (plan) stream << ", GPU plan: " << *plan;
+  if (plan) stream << ", " << *plan;
 }
 
 }  // namespace detail

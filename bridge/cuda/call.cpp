@@ -38,6 +38,7 @@ Gpu gpu_with_settings(c10::Device device) {
   Gpu gpu = describe_gpu(device);
   // allowTF32CuBLAS() throws for a user who has set fp32_precision.
   gpu.allow_tf32 =
+      !at::NoTF32Guard::should_disable_tf32() &&
       context.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) == at::Float32Precision::TF32;
   gpu.deterministic = context.deterministicAlgorithms();
   gpu.choices = current_choices();

@@ -14,6 +14,8 @@ constexpr int kFusedThreads = FusedTile::kRows * kGatherLanes;
 constexpr int kWarpColumns = 4;  // the eight warps stand in two rows
 constexpr int kFusedResidentBlocks = 2;
 constexpr int kMostMixed = 2 * kWarpColumns * kSquareSide;
+// Tensor cores round each addition toward zero, so a longer sum of the gradient would shrink.
+constexpr int kItemsPerSum = 64;
 
 // The tile's row for each group of threads, and the reverse. Reversing three bits puts the rows that a warp
 // stores at once in different banks.
@@ -200,62 +202,85 @@ struct GatherAndMix {
   }
 };
 
-// A block keeps the gradient of one piece in its registers, and goes through every `part_count`-th item.
+// One piece of the weight's gradient for one share of a group's mixed channels, and a warp's place in it.
+template <int Functions>
+struct GradientPiece {
+  static constexpr int kWarpFunctions = (Functions + 1) / 2;
+
+  int64_t rest;  // of the index: an item, or a part
+  Piece piece;
+  int first_mixed;
+  int group;
+  int first_row;
+  int first_function;
+  int used;  // how many functions the warp has
+
+  DISCOSPHERE_DEVICE GradientPiece(const FusedLayout& layout, int64_t index)
+      : rest(index),
+        piece(layout, static_cast<int>(peel(rest, layout.pieces))),
+        first_mixed(static_cast<int>(peel(rest, layout.shares)) * layout.block_mixed),
+        group(static_cast<int>(peel(rest, layout.pass.groups))),
+        first_row(warp_index() % kWarpColumns * kSquareSide),
+        first_function(warp_index() / kWarpColumns * kWarpFunctions),
+        used(first_row < layout.block_mixed
+                 ? smaller(Functions, layout.pass.functions - piece.chunk * Functions) - first_function
+                 : 0) {}
+};
+
+// The blocks go through a range of GradientPieces. They are a multiple of an item's, so each stays with one
+// piece of the gradient, and keeps that in its registers.
 template <class T, int Functions>
 struct GatherAndCorrelate {
   static constexpr int kThreads = kFusedThreads;
   static constexpr int kResidentBlocks = kFusedResidentBlocks;
-  static constexpr int kWarpFunctions = (Functions + 1) / 2;
+  static constexpr int kWarpFunctions = GradientPiece<Functions>::kWarpFunctions;
 
   FusedLayout layout;
   const T* mixed;
   float* parts;
-  int64_t part_count;
+  int64_t blocks;
+  Range range;  // one that starts later adds to the parts
   bool aligned_mixed;
   bool allow_tf32;
 
   DISCOSPHERE_DEVICE void operator()() const {
     const DirectPass& pass = layout.pass;
-    int64_t part = block_index();
-    const Piece piece(layout, static_cast<int>(peel(part, layout.pieces)));
-    const int first_mixed = static_cast<int>(peel(part, layout.shares)) * layout.block_mixed;
-    const auto group = static_cast<int>(peel(part, pass.groups));
     const SharedTile<T> matrix{static_cast<T*>(shared_memory()), Functions * FusedTile::kChannels};
     const SharedTile<T> factors{matrix.at(FusedTile::kRows, 0), layout.block_mixed};
-
-    const int first_row = warp_index() % kWarpColumns * kSquareSide;
-    const int first_function = warp_index() / kWarpColumns * kWarpFunctions;
-    const int functions = smaller(Functions, pass.functions - piece.chunk * Functions);
-    const int used = first_row < layout.block_mixed ? functions - first_function : 0;
     Squares<1, kWarpFunctions> sums{};
-    for (int64_t index = part; index < layout.items(); index += part_count) {
-      const FusedItem<T, Functions> item(layout, index, group);
+    for (int64_t index = range.begin + block_index(); index < range.end; index += blocks) {
+      const GradientPiece<Functions> own(layout, index);  // found anew, which spares registers
+      const FusedItem<T, Functions> item(layout, own.rest, own.group);
       stage_tile<kThreads>(factors, item.rows(), aligned_mixed, [&](int row, int column) {
         const int64_t point = item.mixed_offset(row);
-        const int count = pass.mixed_channels - first_mixed - column;
+        const int count = pass.mixed_channels - own.first_mixed - column;
         if (point < 0 || count <= 0) return PackSource<T>{mixed, 0};
-        return PackSource<T>{mixed + point + first_mixed + column, count};
+        return PackSource<T>{mixed + point + own.first_mixed + column, count};
       });
-      item.template gather<(Functions == FunctionChunks::kSmall)>(piece, matrix);
+      item.template gather<(Functions == FunctionChunks::kSmall)>(own.piece, matrix);
       wait_for_copies();
       barrier();
-      if (used > 0) {
-        sums.add_column_products(factors.from(0, first_row), matrix.from(0, first_function * kSquareSide),
-                                 used, item.rows(), allow_tf32);
+      if (own.used > 0) {
+        sums.add_column_products(factors.from(0, own.first_row),
+                                 matrix.from(0, own.first_function * kSquareSide), own.used, item.rows(),
+                                 allow_tf32);
       }
       barrier();
     }
 
+    const GradientPiece<Functions> own(layout, block_index());
     DISCOSPHERE_UNROLL
     for (int n = 0; n < kWarpFunctions; ++n) {
-      if (n >= used) continue;
-      for_each_four(sums.rows[0][n], [&](int half, int column, const Pack<float>& four) {
-        const int row = first_mixed + first_row + Square::row(half);
+      if (n >= own.used) continue;
+      for_each_four(sums.rows[0][n], [&](int half, int column, Pack<float> four) {
+        const int row = own.first_mixed + own.first_row + Square::row(half);
         if (row >= pass.mixed_channels) return;
-        store(parts + layout.weight_offset(part * pass.groups + group, row,
-                                           piece.chunk * Functions + first_function + n,
-                                           piece.first_channel + column),
-              four);
+        float* const total =
+            parts + layout.weight_offset(own.rest * pass.groups + own.group, row,
+                                         own.piece.chunk * Functions + own.first_function + n,
+                                         own.piece.first_channel + column);
+        if (range.begin > 0) four.add(1, load<kPack<float>>(total));
+        store(total, four);
       });
     }
   }
@@ -302,14 +327,17 @@ int64_t fused_gradient_parts(const Gpu& gpu, const DirectPass& pass) {
 
 void gather_and_correlate(const Gpu& gpu, const DirectPass& pass, ConstField mixed, float* parts) {
   const FusedLayout layout(pass, FusedTile::kMixedForGradient);
-  const int64_t count = fused_gradient_parts(gpu, pass);
+  const int64_t item_pieces = int64_t{pass.groups} * layout.shares * layout.pieces;
+  const int64_t blocks = fused_gradient_parts(gpu, pass) * item_pieces;
   with_float_sums(mixed.element, [&]<class T>(T) {
     with_chunk_size(layout.chunks, [&](auto size) {
-      launch(gpu, count * pass.groups * layout.shares * layout.pieces,
-             mixing_bytes<T>(size, 0) + SharedTile<T>::bytes(FusedTile::kRows, layout.block_mixed),
-             GatherAndCorrelate<T, decltype(size)::value>{
-                 layout, reinterpret_cast<const T*>(mixed.data), parts, count,
-                 has_aligned_groups(mixed, pass.mixed_channels, kPack<T>), gpu.allow_tf32});
+      for (const Range range : cut({0, layout.items() * item_pieces}, blocks * kItemsPerSum)) {
+        launch(gpu, blocks,
+               mixing_bytes<T>(size, 0) + SharedTile<T>::bytes(FusedTile::kRows, layout.block_mixed),
+               GatherAndCorrelate<T, decltype(size)::value>{
+                   layout, reinterpret_cast<const T*>(mixed.data), parts, blocks, range,
+                   has_aligned_groups(mixed, pass.mixed_channels, kPack<T>), gpu.allow_tf32});
+      }
     });
   });
 }

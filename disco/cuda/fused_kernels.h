@@ -52,6 +52,28 @@ void fold_and_gather(const Gpu& gpu, const DirectPass& pass, const WeightStrides
 void correlate_folded(const Gpu& gpu, const DirectPass& pass, ConstField mixed, float* parts);
 int64_t folded_gradient_parts(const Gpu& gpu, const DirectPass& pass);
 
+// ---- The spectral stencil and mixing in one kernel, for groups with one filtered channel ----
+
+struct ModeMixing {
+  static constexpr int kMostFunctions = 12;
+  static constexpr int kMostMixed = 256;
+
+  ModeBand band;
+  int groups;
+  int mixed_channels;   // per group
+  const float* weight;  // [mixed channel of the group][function][group]
+};
+
+// Fills `mixed`, the spectra of the band's targets. With `factors`, which are such spectra too, it adds the
+// weight's gradient into mode_gradient_parts() sums, each [function][mixed channel]. Either may be null.
+void expand_and_mix_modes(const Gpu& gpu, const ModeMixing& mixing, const float* filtered, float* mixed,
+                          const float* factors, float* parts);
+int64_t mode_gradient_parts(const Gpu& gpu, int64_t groups, int64_t mixed_channels);
+
+// The adjoint. It needs the links from the sources' side too, and all sources that the targets are linked to.
+void spread_and_contract_modes(const Gpu& gpu, const ModeMixing& mixing, const int32_t* source_link_begin,
+                               const Link* source_links, const float* mixed, float* filtered);
+
 // ---- FFTs that read and write channels-last ----
 
 struct RingFft {

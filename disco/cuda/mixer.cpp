@@ -3,6 +3,7 @@
 
 #include <discosphere/bridge/cuda/padding.h>
 #include <discosphere/bridge/cuda/platform.h>
+#include <discosphere/disco/cuda/fused_kernels.h>
 
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/baddbmm.h>
@@ -29,6 +30,11 @@ Columns columns_of(const MixerShape& shape, bool narrow, at::ScalarType type) {
 
 bool MixerShape::is_narrow() const {
   return groups > 1 && std::min(mixed_channels, filtered_channels) < kTensorCoreWidth;
+}
+
+bool MixerShape::can_fuse_modes() const {
+  return is_narrow() && filtered_channels == 1 && functions <= ModeMixing::kMostFunctions &&
+         mixed_channels <= ModeMixing::kMostMixed && groups * mixed_channels < (1 << 30);
 }
 
 Mixer::Mixer(const Gpu& gpu, const MixerShape& shape, at::Tensor weight, const at::TensorOptions& options)

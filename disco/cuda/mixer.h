@@ -17,6 +17,8 @@ struct MixerShape {
 
   // Groups that would leave tensor cores all but empty have kernels of their own.
   bool is_narrow() const;
+  // Whether the spectral form can do without the matrix.
+  bool can_fuse_modes() const;
   // How many rows of the matrix to work on at once.
   int64_t band_rows(const Gpu& gpu, int64_t row_bytes) const;
 };

@@ -40,6 +40,11 @@ bool PassWork::has_form(DirectForm form) const {
   return mixed_on(target_side()).shape.filtered_channels <= FoldedTile::kThreads && nlon < (1 << 19);
 }
 
+bool PassWork::can_fuse_modes(Side mixing_side) const {
+  return gpu_.choices.fused_kernels && element_ != Element::Float64 &&
+         modes_mixed_on(mixing_side).shape.can_fuse_modes();
+}
+
 PassWork::Mixed PassWork::mixed_on(Side side) const {
   const int64_t functions = plan_.stencil().basis_size;
   const double target = real(footprint_.target().nlon);
@@ -47,6 +52,12 @@ PassWork::Mixed PassWork::mixed_on(Side side) const {
   return {side == Side::Output ? MixerShape{mixing_.groups, mixing_.targets, mixing_.sources, functions}
                                : MixerShape{mixing_.groups, mixing_.sources, mixing_.targets, functions},
           side == target_side() ? target : source, side == target_side() ? source : target};
+}
+
+PassWork::Mixed PassWork::modes_mixed_on(Side side) const {
+  Mixed mixed = mixed_on(side);
+  mixed.shape.functions = std::ssize(plan_.symmetry().components);
+  return mixed;
 }
 
 double PassWork::pairs(int64_t ring) const {
@@ -121,8 +132,8 @@ Work PassWork::fused(int64_t ring) const {
 Work PassWork::folded(int64_t ring) const {
   const int64_t walks =
       ceil_div(FunctionChunks::of(plan_.stencil().basis_size).row_size(), FoldedTile::kSlots);
-  return {.folded_product =
-              passes_ * pairs(ring) * real(mixing_.groups * mixing_.sources * mixing_.targets * walks)};
+  const double filters = passes_ * real(mixing_.groups * mixing_.sources * mixing_.targets * walks);
+  return {.folded_product = filters * pairs(ring), .folded_sum = filters * real(footprint_.target().nlon)};
 }
 
 Work PassWork::transforms(const PassKernels& kernels, double values) const {
@@ -133,16 +144,29 @@ Work PassWork::transforms(const PassKernels& kernels, double values) const {
   return work;
 }
 
+Work PassWork::mode_mixing(const PassKernels& kernels, Side side, double rows) const {
+  const MixerShape shape = modes_mixed_on(side).shape;
+  const bool gathers = side == target_side();
+  if (!kernels.fuses_modes) return mixing(shape, rows, gathers ? 1 : passes_, passes_);
+  const double products = rows * real(shape.groups * shape.mixed_channels) * chunked(shape.functions);
+  const double spreads = gathers ? 0 : 1;
+  return {.mode_mixing_product = (passes_ - spreads) * products,
+          .mode_spreading_product = spreads * products};
+}
+
 Work PassWork::spectral(const PassKernels& kernels, Side mixing_side, int64_t ring) const {
-  auto [shape, points, filtered_points] = mixed_on(mixing_side);
-  shape.functions = std::ssize(plan_.symmetry().components);
+  const auto [shape, points, filtered_points] = modes_mixed_on(mixing_side);
   const bool gathers = mixing_side == target_side();
   const double products = real(std::ssize(footprint_.arcs(ring)) * footprint_.circle()) *
-                          real(round_up(shape.groups * shape.filtered_channels, 4));
-  Work work = mixing(shape, points, gathers ? 1 : passes_, passes_);
+                          real(round_up(shape.groups * shape.filtered_channels, kernels.fuses_modes ? 1 : 4));
+  Work work = mode_mixing(kernels, mixing_side, points);
   work += transforms(kernels, source_values_ + passes_ * target_values_);
-  if (gathers || adjoint_) work.expand_product = products * chunked(shape.functions);
-  if (!gathers) work.contract_product = products * real(shape.functions);
+  if (kernels.fuses_modes) {
+    work.mode_stencil_product = (gathers ? 1 : passes_) * products * chunked(shape.functions);
+  } else {
+    if (gathers || adjoint_) work.expand_product = products * chunked(shape.functions);
+    if (!gathers) work.contract_product = products * real(shape.functions);
+  }
   work.memory_byte += (source_values_ + passes_ * target_values_) * sizeof(float);
   // Each arc's filter spectrum is read once for every product with it.
   work.memory_byte += (gathers ? 1 : passes_) *
@@ -155,8 +179,8 @@ Work PassWork::change_of_path(const PassKernels& kernels, Side mixing_side, int6
   const double share =
       real(std::ssize(footprint_.arcs(ring))) / 2 * real(rings()) / real(footprint_.source().nlat);
   Work work = transforms(kernels, share * source_values_);
-  const Mixed mixed = mixed_on(mixing_side);
-  if (mixing_side != target_side()) work += mixing(mixed.shape, share * mixed.points, passes_, passes_);
+  if (mixing_side != target_side())
+    work += mode_mixing(kernels, mixing_side, share * mixed_on(mixing_side).points);
   return work;
 }
 

@@ -15,6 +15,7 @@ class PassWork {
   int64_t rings() const { return footprint_.target().nlat; }
   // Whether the card has this form's kernels for these channels.
   bool has_form(DirectForm form) const;
+  bool can_fuse_modes(Side mixing_side) const;
 
   Work direct(const PassKernels& kernels, int64_t ring) const;
   Work spectral(const PassKernels& kernels, Side mixing_side, int64_t ring) const;
@@ -33,10 +34,13 @@ class PassWork {
   };
 
   Mixed mixed_on(Side side) const;
+  Mixed modes_mixed_on(Side side) const;
   Side target_side() const { return adjoint_ ? Side::Input : Side::Output; }
   double pairs(int64_t ring) const;
   // `gathers` matrices are written, and take part in `products` products.
   Work mixing(const MixerShape& shape, double rows, double gathers, double products) const;
+  // Of so many rows of the spectral form.
+  Work mode_mixing(const PassKernels& kernels, Side side, double rows) const;
   Work transforms(const PassKernels& kernels, double values) const;
   Work separate(bool scatters, int64_t ring) const;
   Work fused(int64_t ring) const;

@@ -53,7 +53,7 @@ class Planner {
   PassPlan best_pass(bool adjoint, Side side, Algorithm algorithm) const {
     const PassWork work(gpu_, plan_, mixing_, element_, adjoint);
     PassPlan best;
-    for (const PassKernels& kernels : candidates(work, adjoint)) {
+    for (const PassKernels& kernels : candidates(work, adjoint, side)) {
       for (RingSplit& rings : splits(work, kernels, side, algorithm)) {
         const Work total = work.total(kernels, side, rings);
         const double milliseconds = costs_.milliseconds(total);
@@ -63,7 +63,7 @@ class Planner {
     return best;
   }
 
-  std::vector<PassKernels> candidates(const PassWork& work, bool adjoint) const {
+  std::vector<PassKernels> candidates(const PassWork& work, bool adjoint, Side side) const {
     const Footprint& forward = plan_.stencil().forward;
     const std::optional<bool> scatters =
         adjoint ? forced_scatter(gpu_, forward.source(), forward.target()) : false;
@@ -76,11 +76,17 @@ class Planner {
     }
 
     std::vector<PassKernels> all;
+    const std::optional<bool> fuses = work.can_fuse_modes(side) ? gpu_.choices.fused_modes : false;
+    const auto add = [&](DirectForm form, bool with_atomics) {
+      for (const bool fused : {false, true}) {
+        if (fuses != !fused) all.push_back({form, with_atomics, takes_own_fft(), fused});
+      }
+    };
     for (const DirectForm form : forms) {
       if (!work.has_form(form)) continue;
       const bool separate = form == DirectForm::Separate;
-      if (!separate || scatters != true) all.push_back({form, /*scatters=*/false, takes_own_fft()});
-      if (separate && scatters != false) all.push_back({form, /*scatters=*/true, takes_own_fft()});
+      if (!separate || scatters != true) add(form, /*with_atomics=*/false);
+      if (separate && scatters != false) add(form, /*with_atomics=*/true);
     }
     return all;
   }
@@ -124,7 +130,8 @@ std::string describe_pass(const RingSplit& rings, Side mixing_side, const PassKe
   return describe(rings, mixing_side,
                   kernels.scatters ? "mix, then scatter with atomics"
                                    : kNames[static_cast<size_t>(kernels.direct)]) +
-         (kernels.own_fft && !rings.spectral.empty() ? ", with the fused FFT" : "");
+         (kernels.own_fft && !rings.spectral.empty() ? ", with the fused FFT" : "") +
+         (kernels.fuses_modes && !rings.spectral.empty() ? ", with spectral stencil and mix fused" : "");
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ struct PassKernels {
   DirectForm direct = DirectForm::Separate;
   bool scatters = false;  // the direct rings of a backward pass take atomics; only in the separate form
   bool own_fft = false;
+  bool fuses_modes = false;  // the spectral rings, if MixerShape::can_fuse_modes
 };
 
 // Where mixing is the least work. The weight's gradient alone needs no atomics on either grid.

@@ -3,7 +3,7 @@
 //
 // Mixing commutes with the FFT, so a mixed ring's spectrum is just more rows for the Mixer. If the mixed grid
 // is the target, each band is expanded and then mixed. If it is the source, each band is spread and then
-// contracted.
+// contracted. Kernels that fuse those two steps take a whole window at once.
 //
 // A 16-bit layer rounds the factors of those products to its own type, for the tensor cores, and takes their
 // results in float32. bfloat16 has float32's range. For float16, each field is scaled on its way into the
@@ -14,6 +14,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 namespace discosphere::detail::gpu {
 namespace {
@@ -42,14 +43,17 @@ class SpectralPass {
         filtered_(tables_.rings(pass.adjoint, mixing_side_ == Side::Input ? Side::Output : Side::Input)),
         gathers_(mixing_side_ == pass.target_side()),
         shape_(pass.shape_from(mixing_side_, tables_.functions)),
+        fuses_(pass.kernels.fuses_modes && shape_.can_fuse_modes()),
         factors_(shape_.is_narrow() ? sums_ : pass.source.options()),
-        mixer_(gpu_, shape_, weight_by_function(), factors_),
+        weight_(weight_by_function()),
+        mixer_(gpu_, shape_, weight_, factors_),
         source_(input_field(pass.source, /*on_mixed=*/!gathers_)),
         layer_input_(input_field(pass.layer_input, /*on_mixed=*/gathers_)),
         target_{pass.target, layer_input_.rings,  layer_input_.layout, source_.scale,
                 {},          pass.kernels.own_fft} {}
 
   void run() {
+    if (fuses_) prepare_fused_kernels();
     for (const Range targets : windows()) {
       const Window window{{gpu_, source_, target_.rings.reach_of(targets)},
                           {gpu_, target_, targets},
@@ -57,7 +61,9 @@ class SpectralPass {
       for (int64_t sample = 0; sample < pass_.source.size(0); ++sample) {
         window.source.analyze(sample);
         if (pass_.layer_input.defined()) window.layer_input.analyze(sample);
-        if (gathers_) {
+        if (fuses_) {
+          convolve_modes_fused(window);
+        } else if (gathers_) {
           expand_source(window);
         } else {
           if (pass_.target.defined()) contract_source(window);
@@ -135,8 +141,8 @@ class SpectralPass {
       mixer_.spread(window.source.rows(band), matrix);
       const Range targets = overlap(mixed_.reach_of(band), window.target.slots());
       if (targets.size() == 0) continue;
-      contract_modes(gpu_, mode_band(matrix, /*to_mixed=*/false, band, targets), matrix.const_data_ptr(),
-                     window.target.rows(targets).mutable_data_ptr());
+      contract_modes(gpu_, mode_band(element_of(matrix), /*to_mixed=*/false, band, targets),
+                     matrix.const_data_ptr(), window.target.rows(targets).mutable_data_ptr());
     }
   }
 
@@ -148,16 +154,48 @@ class SpectralPass {
     }
   }
 
+  void prepare_fused_kernels() {
+    if (weight_.defined()) weight_ = weight_.squeeze(2).permute({1, 2, 0}).contiguous();
+    if (!pass_.layer_input.defined()) return;
+    gradient_parts_ = at::zeros({mode_gradient_parts(gpu_, shape_.groups, shape_.mixed_channels),
+                                 shape_.functions, shape_.groups, shape_.mixed_channels, 1},
+                                sums_);
+  }
+
+  void convolve_modes_fused(const Window& window) const {
+    const auto data = [](const at::Tensor& tensor) {
+      return tensor.defined() ? tensor.mutable_data_ptr<float>() : nullptr;
+    };
+    const auto mixing = [&](bool to_mixed, const Spectra& from, const Spectra& to) {
+      return ModeMixing{mode_band(Element::Float32, to_mixed, from.slots(), to.slots()),
+                        static_cast<int>(shape_.groups), static_cast<int>(shape_.mixed_channels),
+                        data(weight_)};
+    };
+    const auto& [source, target, layer_input] = window;
+    if (gathers_) {
+      return expand_and_mix_modes(gpu_, mixing(/*to_mixed=*/true, source, target), data(source.rows()),
+                                  data(target.rows()), data(layer_input.rows()), data(gradient_parts_));
+    }
+    if (pass_.target.defined()) {
+      spread_and_contract_modes(gpu_, mixing(/*to_mixed=*/false, source, target), mixed_.link_begin,
+                                mixed_.links, data(source.rows()), data(target.rows()));
+    }
+    if (pass_.layer_input.defined()) {
+      expand_and_mix_modes(gpu_, mixing(/*to_mixed=*/true, layer_input, source), data(layer_input.rows()),
+                           nullptr, data(source.rows()), data(gradient_parts_));
+    }
+  }
+
   at::Tensor expanded(const Spectra& filtered, Range band) const {
     at::Tensor matrix = mixer_.empty_matrix(band.size() * slot_rows());
-    expand_modes(gpu_, mode_band(matrix, /*to_mixed=*/true, filtered.slots(), band),
+    expand_modes(gpu_, mode_band(element_of(matrix), /*to_mixed=*/true, filtered.slots(), band),
                  filtered.rows().const_data_ptr(), matrix.mutable_data_ptr());
     return matrix;
   }
 
-  ModeBand mode_band(const at::Tensor& matrix, bool to_mixed, Range sources, Range targets) const {
+  ModeBand mode_band(Element element, bool to_mixed, Range sources, Range targets) const {
     const LinkedRings& target = to_mixed ? mixed_ : filtered_;
-    return {.element = element_of(matrix),
+    return {.element = element,
             .link_begin = target.link_begin,
             .links = target.links,
             .filters = tables_.filters,
@@ -180,7 +218,7 @@ class SpectralPass {
   }
 
   void add_gradient() const {
-    at::Tensor gradient = mixer_.gradient();
+    at::Tensor gradient = fuses_ ? gradient_parts_.sum(0).permute({1, 2, 3, 0}) : mixer_.gradient();
     if (source_.scale.defined()) gradient.div_(source_.scale * layer_input_.scale);
     if (tables_.parts.defined()) {
       gradient =
@@ -199,7 +237,10 @@ class SpectralPass {
   const LinkedRings& filtered_;
   bool gathers_;
   MixerShape shape_;
+  bool fuses_;
   at::TensorOptions factors_;  // of the Mixer's products
+  at::Tensor weight_;
+  at::Tensor gradient_parts_;  // of the fused kernels
   Mixer mixer_;
   SpectralField source_;
   SpectralField layer_input_;

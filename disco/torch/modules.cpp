@@ -140,7 +140,7 @@ constinit DevicePlanner<const ConvPlan&, const Mixing&, Algorithm> gpu_convoluti
 std::string printed_plan(const Placement& place, const ConvPlan& plan, const Mixing& mixing,
                          Algorithm algorithm) {
   const std::optional<std::string> on_gpu = gpu_convolution_plan(place, plan, mixing, algorithm);
-  return on_gpu ? "GPU plan: " + *on_gpu : "plan: " + describe(plan.schedule(mixing, algorithm));
+  return on_gpu ? *on_gpu : "plan: " + describe(plan.schedule(mixing, algorithm));
 }
 
 }  // namespace detail

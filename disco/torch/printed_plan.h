@@ -8,7 +8,7 @@ namespace discosphere::detail {
 
 extern constinit DevicePlanner<const ConvPlan&, const Mixing&, Algorithm> gpu_convolution_plan;
 
-// As in "plan: ..." or "GPU plan: ...".
+// As in "plan: ..." or "GPU plan for float32: ...".
 std::string printed_plan(const Placement& place, const ConvPlan& plan, const Mixing& mixing,
                          Algorithm algorithm);
 

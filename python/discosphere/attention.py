@@ -188,9 +188,12 @@ class NeighborhoodAttentionS2(_Attention):
         self._build(plan, scale, bias, use_qknorm)
 
     def extra_repr(self) -> str:
-        plan = self._plan.gpu_plan(self.num_heads, self.k_channels, self.out_channels, *placement(self))
+        plan = self._printed_plan()
         text = f"{super().extra_repr()}, theta_cutoff={self.theta_cutoff:g}"
-        return text if plan is None else f"{text}\nGPU plan: {plan}"
+        return text if plan is None else f"{text}\n{plan}"
+
+    def _printed_plan(self) -> str | None:
+        return self._plan.gpu_plan(self.num_heads, self.k_channels, self.out_channels, *placement(self))
 
 
 class AttentionS2(_Attention):

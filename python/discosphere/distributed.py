@@ -221,8 +221,8 @@ class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
     def _attend(self, fields: list[torch.Tensor], *arguments: object) -> torch.Tensor:
         return self._call(torch.ops.discosphere._split_attention, *fields, *arguments)
 
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}\n{self._share}"
+    def _printed_plan(self) -> str:
+        return str(self._share)
 
 
 class DistributedResampleS2(_Split, ResampleS2):

@@ -5,7 +5,7 @@ function(discosphere_skip name reason)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: " LABELS ${name})
 endfunction()
 
-# One run for each way to sum the gradients that upsample, and for each fused direct form.
+# One run for each way to sum the gradients that upsample, for each fused direct form, and with nothing forced.
 # `too_slow` continues a filter of tests to leave out.
 function(discosphere_add_gpu_runs name program too_slow)
   # These are about the CPU's memory and threads, or write files that parallel runs would share.
@@ -13,11 +13,12 @@ function(discosphere_add_gpu_runs name program too_slow)
   # This compares two runs bitwise, which atomics do not allow.
   set(bitwise "Conv.AutocastRuns*")
   set(upsampling "RecordedCases.*:GpuConv.*:GpuAttention.*:GpuGlobalAttention.*:Conv.Matches*:Conv.Odd*:Attention.Matches*:Attention.Half*")
-  set(convolutions "RecordedCases.*:GpuConv.*:Conv.*")
-  set(fused "${convolutions}:GpuAttention.*:Attention.*:GpuOffsets.Conv*")
+  set(convolutions "RecordedCases.*:GpuConv.*:Conv.*:GpuOffsets.Conv*:Device.*")
+  set(fused "${convolutions}:GpuAttention.*:Attention.*:GpuOffsets.Attention*")
   foreach(run "vector;vector;default;-${left_out}:${bitwise}" "scalar;scalar;default;${upsampling}"
       "gather;gather;default;${upsampling}:${bitwise}" "fused;vector;fused;${fused}-${left_out}"
-      "fused_folded;vector;folded;${convolutions}:GpuOffsets.Conv*-${left_out}")
+      "fused_folded;vector;folded;${convolutions}-${left_out}"
+      "fused_planned;planned;planned;RecordedCases.*:Conv.Matches*:Attention.Half*:Device.*")
     list(POP_FRONT run suffix sums kernels filter)
     add_test(NAME ${name}_${suffix} COMMAND ${program} "--gtest_filter=${filter}")
     set_tests_properties(${name}_${suffix} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${name} ENVIRONMENT

@@ -50,6 +50,10 @@ inline void check_attention(const Grid& in, const Grid& out, double cutoff, Widt
       inputs[1].select(1, 0).fill_(std::abs(*level));
     }
     const Tensor grad = random_field(2, widths.heads * widths.value, out, type);
+    if (type == at::kFloat && tf32_allowed && (mean != 0 || level)) {
+      // Rounding such inputs to TF32 would hide every other error. float16 has the same digits.
+      for (const Tensor& field : {inputs[0], inputs[1], inputs[2], grad}) field.copy_(field.to(at::kHalf));
+    }
     const Tensors actual =
         with_gradients(on_gpu(local_attention(in, out, cutoff, widths.heads, scale), aligned), inputs, grad);
     const Tensors expected = with_gradients(dense, in_float64(inputs), grad);

@@ -34,23 +34,27 @@ class Backend : public testing::EmptyTestEventListener {
 }  // namespace
 
 void choose_sums(std::string_view mode) {
-  discosphere::detail::require(mode == "vector" || mode == "scalar" || mode == "gather",
-                               "DISCOSPHERE_TEST_SUMS is ", mode, "; expected vector, scalar or gather");
+  discosphere::detail::require(mode == "vector" || mode == "scalar" || mode == "gather" || mode == "planned",
+                               "DISCOSPHERE_TEST_SUMS is ", mode,
+                               "; expected vector, scalar, gather or planned");
   gpu::Choices choices = gpu::current_choices();
   choices.sums = mode == "scalar" ? gpu::GradientSums::ScalarAtomics : gpu::GradientSums::VectorAtomics;
+  if (mode == "planned") choices.sums.reset();
   gpu::set_choices(choices);
   at::globalContext().setDeterministicAlgorithms(mode == "gather", /*warn_only=*/false);
 }
 
 void choose_kernels(std::string_view mode) {
-  discosphere::detail::require(mode == "default" || mode == "fused" || mode == "folded",
-                               "DISCOSPHERE_TEST_KERNELS is ", mode, "; expected default, fused or folded");
+  discosphere::detail::require(mode == "default" || mode == "fused" || mode == "folded" || mode == "planned",
+                               "DISCOSPHERE_TEST_KERNELS is ", mode,
+                               "; expected default, fused, folded or planned");
   gpu::Choices choices;
   choices.sums = gpu::current_choices().sums;
-  if (mode != "default") {
-    choices.fused_kernels = true;
+  choices.fused_kernels = mode != "default";
+  if (mode == "fused" || mode == "folded") {
     choices.direct_form = mode == "fused" ? gpu::DirectForm::Fused : gpu::DirectForm::Folded;
     choices.own_fft = choices.tiled_attention = true;
+    choices.fused_modes = mode == "fused";
   }
   gpu::set_choices(choices);
 }

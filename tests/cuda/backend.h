@@ -37,12 +37,12 @@ void need_only_blocks(const std::function<bool(int64_t block, int64_t blocks)>& 
 // The most tensor memory that was held during `work`, beyond what was held before.
 int64_t peak_gpu_bytes_of(const std::function<void()>& work);
 
-// How gradients that upsample are summed: "vector" or "scalar" atomics, or "gather". Tests start with the one
-// that the environment variable DISCOSPHERE_TEST_SUMS names.
+// How gradients that upsample are summed: "vector" or "scalar" atomics, "gather", or as "planned". Tests
+// start with the one that the environment variable DISCOSPHERE_TEST_SUMS names.
 void choose_sums(std::string_view mode);
 
-// "default", or the fused kernels wherever they apply, with the "fused" or the "folded" direct form. Tests
-// start with what DISCOSPHERE_TEST_KERNELS names.
+// "default", or the fused kernels wherever they apply, with the "fused" or the "folded" direct form, or those
+// "planned" for a user with the switch on. Tests start with what DISCOSPHERE_TEST_KERNELS names.
 void choose_kernels(std::string_view mode);
 
 // PyTorch's flag. Tests start without it.

@@ -65,6 +65,8 @@ inline void execute(gpu::TensorPass pass, bool tiny_memories) {
       call.gpu(), pass.layer.plan, {shape.groups, shape.filtered_channels, shape.mixed_channels},
       ds::Algorithm::Direct, ds::detail::element_of(pass.source));
   pass.kernels = pass.adjoint ? plan.backward : plan.forward;
+  // That plan may mix on the other side.
+  pass.kernels.fuses_modes = call.gpu().choices.fused_modes == true;
   if (tiny_memories) call.gpu().l2_bytes = call.gpu().work_bytes = 64;
   gpu::execute(call, pass);
 }
@@ -95,8 +97,12 @@ inline void check_layer(const ds::detail::ConvLayer& layer, const Tensors& input
       backward.gradient = ds::detail::as_sums(torch::zeros_like(forward.weight));
     }
     execute(backward, toss());
-    EXPECT_TRUE(!for_input || near(backward.target.cpu(), expected[1], tolerance)) << "input's gradient";
-    EXPECT_TRUE(!for_weight || near(backward.gradient.cpu(), expected[2], tolerance)) << "weight's gradient";
+    if (for_input) {
+      EXPECT_TRUE(near(backward.target.cpu(), expected[1], tolerance)) << "input's gradient";
+    }
+    if (for_weight) {
+      EXPECT_TRUE(near(backward.gradient.cpu(), expected[2], tolerance)) << "weight's gradient";
+    }
   }
 }
 

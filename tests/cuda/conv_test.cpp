@@ -15,7 +15,8 @@ TEST(GpuConv, ChannelCountsAroundPacksAndWarps) {
 TEST(GpuConv, AFillValueReachesItsDisksAlone) {
   const Grid fine = Grid::equiangular(7, 20);
   const Grid coarse = Grid::legendre_gauss(5, 15);
-  check({fine, coarse, "zernike", {2}, 0.6}, {{6, 4, 2}, {5, 3}}, 3, 1e20);
+  // Wide enough to leave many clean weights: in the norm of a few, bfloat16's roundings do not average out.
+  check({fine, coarse, "zernike", {2}, 0.6}, {{6, 4, 2}, {9, 7}}, 3, 1e20);
   check({coarse, fine, "morlet", {3, 4}, 0.7}, {{2, 3}}, 1, 1e20);
 }
 

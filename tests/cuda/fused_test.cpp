@@ -47,6 +47,35 @@ TEST(GpuFusedFolded, LengthsAndPairsAroundBlocks) {
         kTypes.size(), 0, kDirectOnly);
 }
 
+// A block mixes up to 256 channels. 257 in a group fall back.
+TEST(GpuFusedModes, GroupsAndWidthsAroundBlocks) {
+  choose_kernels("fused");
+  check(two_rings(6, 6, 1.2, "morlet", {3, 3}),
+        {{2, 2, 2}, {5, 45, 5}, {252, 21, 21}, {22, 264, 22}, {257, 257, 257}, {512, 2, 2}, {2, 514, 2}}, 1,
+        0, kSpectralOnly);
+  check(two_rings(104, 52, 0.2, "morlet", {3, 3}), {{5, 45, 5}, {24, 2, 2}}, kTypes.size(), 0, kSpectralOnly);
+}
+
+TEST(GpuFusedModes, EveryBasisSizeAndLongitudeRatio) {
+  choose_kernels("fused");
+  for (const int64_t size : {1, 4, 5, 9, 10, 12, 13})
+    check(two_rings(8, 8, 1.3, "morlet", {1, size}), {{2, 6, 2}, {6, 2, 2}}, 1, 0, kSpectralOnly);
+  for (const auto& [in, out] : {std::pair{12, 4}, {4, 12}, {12, 9}, {7, 11}, {1, 5}, {6, 1}})
+    check(two_rings(in, out, 1.65), {{2, 6, 2}, {8, 2, 2}}, 1, 0, kSpectralOnly);
+}
+
+// Some disks are empty, and the rings' longitudes are shifted, which splits functions into two parts.
+TEST(GpuFusedModes, ManyRingsShiftedGridsAndFillValues) {
+  choose_kernels("fused");
+  check({Grid::equiangular(37, 4), Grid::legendre_gauss(19, 4), "zernike", {2}, 0.2},
+        {{3, 6, 3}, {40, 40, 40}}, 1, 0, {2, 5});
+  const Grid cells = Grid::from_rings({0.2, 0.5, 1.5, 2.9}, {}, 10, 0.31);
+  check({cells, Grid::equiangular(9, 15), "morlet", {2, 2}, 0.35}, {{6, 2, 2}}, 1);
+  check({Grid::equiangular(9, 15), cells, "morlet", {2, 2}, 0.25}, {{2, 6, 2}}, 1);
+  check({Grid::equiangular(7, 20), Grid::legendre_gauss(5, 12), "zernike", {2}, 0.6}, {{6, 2, 2}, {2, 6, 2}},
+        1, 1e20);
+}
+
 // 14 has a factor that our FFT lacks, and 9 is odd: those two fall back.
 TEST(GpuFusedFft, EveryRadixAndColumnsAroundABlock) {
   choose_kernels("fused");
@@ -97,11 +126,13 @@ TEST(GpuFusedAttention, RecordedCasesWithTf32) {
 // Weights rounded to 16 bits would let the keys' mean into the query's gradient.
 TEST(GpuFusedAttention, KeysAndValuesWithAMean) {
   choose_kernels("fused");
+  allow_tf32(true);
   check_attention(Grid::equiangular(5, 20), Grid::equiangular(5, 20), 0.9, {1, 8, 8}, kTypes.size(), 60);
 }
 
 TEST(GpuFusedAttention, ScoresThatWouldOverflowTheExponential) {
   choose_kernels("fused");
+  allow_tf32(true);
   const Grid grid = Grid::equiangular(5, 20);
   for (const double level : {32, -32}) check_attention(grid, grid, 0.9, {1, 8, 8}, kTypes.size(), 0, level);
 }
@@ -110,22 +141,23 @@ TEST(GpuFusedAttention, ScoresThatWouldOverflowTheExponential) {
 TEST(GpuFusedAttention, BadValuesStayInTheirDisks) {
   const Grid grid = Grid::legendre_gauss(3, 70);
   const Function attention = on_gpu(local_attention(grid, grid, 0.3, 1, kScale));
-  for (const at::ScalarType type : {at::kBFloat16, at::kHalf}) {
-    for (const double bad : {double{NAN}, double{INFINITY}}) {
-      for (size_t spoiled = 0; spoiled < 4; ++spoiled) {
-        SCOPED_TRACE(c10::str(type, ", ", bad, " in field ", spoiled));
-        Tensors fields;
-        for (int i = 0; i < 4; ++i) fields.push_back(random_field(1, 8, grid, type));
+  allow_tf32(true);
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
+    for (size_t spoiled = 0; spoiled < 4; ++spoiled) {
+      Tensors fields;
+      for (int i = 0; i < 4; ++i) fields.push_back(random_field(1, 8, grid, type));
+      const auto run = [&](std::string_view kernels, double bad) {
+        choose_kernels(kernels);
         fields[spoiled][0][3][1][62].fill_(bad);
-        const auto run = [&](std::string_view kernels) {
-          choose_kernels(kernels);
-          return torch::stack(with_gradients(attention, {fields[0], fields[1], fields[2]}, fields[3]));
-        };
-        const Tensor expected = run("default");
-        const Tensor actual = run("fused");
-        const Tensor reached = ~expected.isfinite();
-        ASSERT_TRUE(reached.any().item<bool>() && !reached.all(-1).any().item<bool>());
-        EXPECT_TRUE(actual.isfinite().equal(~reached));
+        return torch::stack(with_gradients(attention, {fields[0], fields[1], fields[2]}, fields[3]));
+      };
+      const Tensor reached = ~run("default", NAN).isfinite();
+      ASSERT_TRUE(reached.any().item<bool>() && !reached.all(-1).any().item<bool>());
+      for (const double bad : {double{NAN}, double{INFINITY}, type == at::kHalf ? 6e4 : 1e20}) {
+        SCOPED_TRACE(c10::str(type, ", ", bad, " in field ", spoiled));
+        const Tensor expected = run("default", bad);
+        const Tensor actual = run("fused", bad);
+        EXPECT_TRUE(std::isfinite(bad) || actual.isfinite().equal(expected.isfinite()));
         EXPECT_TRUE(
             near(actual.masked_fill(reached, 0), expected.masked_fill(reached, 0), tolerance_of(type)));
       }

@@ -27,7 +27,7 @@ using support::Json;
 constexpr const char* kLegend =
     R"(One training step of one sample on an H100, without bias or projections, with the fused kernels off and on.
 
-Times are the cost model's ESTIMATES at full size. The floor is that of bench/gpu.cpp, at the model's rates.
+Times are the cost model's ESTIMATES at full size. The floor is that of bench/gpu_steps.h, at the model's rates.
 
 The counts are the simulator's, on a copy with r times fewer rings and longitudes and r times the cutoff. It is
 made to follow the full-size plan, on a card with 1/r² of the L2, work memory and multiprocessors. The weights do
@@ -82,6 +82,7 @@ FullSize plan_convolution(const Run& run, const gpu::Gpu& card) {
     gpu::Choices choices = card.choices;
     choices.direct_form = kernels.direct;
     choices.own_fft = kernels.own_fft;
+    choices.fused_modes = kernels.fuses_modes;
     choices.mixes_on_input = plan.schedule.mixing_side == ds::detail::Side::Input;
     choices.spectral_share =
         share(std::ssize(rings.spectral), std::ssize(rings.spectral) + std::ssize(rings.direct));

@@ -79,6 +79,41 @@ TEST(GpuPlanner, TakesFusedKernelsOnlyBehindTheSwitchAndOnCardsThatHaveThem) {
   EXPECT_FALSE(planned(card, filter, {1, 64, 64}).forward.own_fft);
 }
 
+TEST(GpuPlanner, FusesTheModesOfGroupsWithOneChannelOnEitherSide) {
+  const auto fuses = [](bool fused_kernels, const ds::detail::Mixing& mixing) {
+    const gpu::GpuPlan plan =
+        planned(large_card(fused_kernels), on_grid(91, 180, 0.2), mixing, ds::Algorithm::Spectral);
+    EXPECT_EQ(plan.forward.fuses_modes, plan.backward.fuses_modes);
+    return plan.forward.fuses_modes;
+  };
+  EXPECT_TRUE(fuses(true, {65, 12, 1}));
+  EXPECT_TRUE(fuses(true, {65, 1, 12}));
+  EXPECT_FALSE(fuses(true, {65, 2, 12}));
+  EXPECT_FALSE(fuses(false, {65, 12, 1}));
+}
+
+TEST(GpuPlanner, NeverFoldsADenseLayerEvenOnTheSmallestDisks) {
+  const gpu::GpuPlan plan = planned(large_card(true), on_grid(181, 360, 0.0175), {1, 64, 64},
+                                    ds::Algorithm::Direct, Element::Float32);
+  EXPECT_NE(plan.forward.direct, gpu::DirectForm::Folded);
+  EXPECT_NE(plan.backward.direct, gpu::DirectForm::Folded);
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe)
+TEST(GpuPlanner, TheSwitchIsOffUnlessItIsOne) {
+  const auto with_switch = [](const char* value) {
+    setenv("DISCOSPHERE_FUSED_KERNELS", value, /*replace=*/1);
+    return gpu::choices_from_environment();
+  };
+  EXPECT_EQ(with_switch("1"), gpu::Choices{.fused_kernels = true});
+  EXPECT_EQ(with_switch("0"), gpu::Choices{});
+  EXPECT_EQ(with_switch(""), gpu::Choices{});
+  EXPECT_REFUSED(with_switch("on"), "DISCOSPHERE_FUSED_KERNELS is \"on\"", "expected 0 or 1");
+  unsetenv("DISCOSPHERE_FUSED_KERNELS");
+  EXPECT_EQ(gpu::choices_from_environment(), gpu::Choices{});
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
 TEST(GpuPlanner, ChoosesAtomicsWhereTheySaveMuchMixingUnlessTold) {
   const oracle::Filter filter = on_grid(92, 180, 0.05, 4);
   const auto scatters = [&](const gpu::Gpu& card, int64_t channels) {
@@ -125,14 +160,15 @@ TEST(GpuPlanner, APrintedLayerShowsItsPlan) {
   const auto shows = [](const auto& layer, const char* text) {
     return c10::str(*layer).find(text) != std::string::npos;
   };
-  EXPECT_TRUE(shows(convolution, "GPU plan: rings 0-4 direct (stencil, then mix); backward: rings 0-4"))
+  EXPECT_TRUE(
+      shows(convolution, "GPU plan for float16: rings 0-4 direct (stencil, then mix); backward: rings 0-4"))
       << *convolution;
-  EXPECT_TRUE(shows(attention, "GPU plan: scalar; backward: scalar")) << *attention;
+  EXPECT_TRUE(shows(attention, "GPU plan for float16: scalar; backward: scalar")) << *attention;
   choose_kernels("folded");
-  EXPECT_TRUE(shows(convolution, "GPU plan: rings 0-4 direct (weights folded into the filter)"))
+  EXPECT_TRUE(shows(convolution, "GPU plan for float16: rings 0-4 direct (weights folded into the filter)"))
       << *convolution;
   attention->to(at::kDouble);
-  EXPECT_TRUE(shows(attention, "GPU plan: scalar")) << *attention;
+  EXPECT_TRUE(shows(attention, "GPU plan for float64: scalar")) << *attention;
 }
 
 }  // namespace

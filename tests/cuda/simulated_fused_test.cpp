@@ -80,6 +80,54 @@ TEST_F(Simulated, Float32TakesTensorCoresOnlyIfPyTorchAllowsTf32) {
   }
 }
 
+TEST_F(Simulated, AGuardAgainstTf32OverridesTheFlag) {
+  allow_tf32(true);
+  const at::NoTF32Guard guard;
+  convolution_step("fused", belt(2, 20), {4, 4, 1}, at::kFloat).run();
+  attention_step(belt(2, 20), 8, at::kFloat).run();
+  EXPECT_EQ(simulator::record().matrix_products, 0);
+}
+
+TEST_F(Simulated, ALongSumOfWeightGradientsDoesNotShrink) {
+  choose_kernels("fused");
+  allow_tf32(true);
+  simulator::settings().multiprocessors = 1;
+  constexpr int64_t kBatch = 500;
+  const Grid grid = belt(2, 64);
+  const auto options = ds::DiscoConvOptions(4, 4, grid, grid).cutoff(0.11).algorithm(ds::Algorithm::Direct);
+  const Tensor weight = torch::randn({4, 4, options.basis().size()}).requires_grad_();
+  const Tensor sample = 5 + random_field(1, 4, grid, at::kFloat);
+  const auto gradient = [&](int64_t batch) {
+    const Tensor field = placed(sample.expand({batch, -1, -1, -1}));
+    need_only_blocks([](int64_t /*block*/, int64_t /*blocks*/) { return false; });
+    const Tensor output = ds::disco_conv(field, weight, {}, options);
+    need_only_blocks(nullptr);
+    return torch::autograd::grad({output}, {weight}, {field})[0];
+  };
+  // The 512 additions of one launch are each short by half a last digit on average. All 4,000 would lose
+  // 1e-4.
+  EXPECT_TRUE(near(gradient(kBatch), kBatch * gradient(1), 256 * 0x1p-23));
+}
+
+// The tests of streams and graphs on a card take these steps.
+TEST_F(Simulated, TheTrainingStepsReachEveryFusedKernelRepeatBitwiseAndCanBeCaptured) {
+  simulator::settings().counts_traffic = true;
+  choose_sums("gather");
+  for (const char* kernels : {"fused", "folded"}) {
+    choose_kernels(kernels);
+    for (const Step& step : training_steps()) {
+      const Tensors first = step.run();
+      simulator::settings().capturing_graph = true;
+      EXPECT_TRUE(same_numbers(step.run(), first)) << step.name;
+      simulator::settings().capturing_graph = false;
+    }
+  }
+  for (const char* name : {"GatherAndMix", "GatherAndCorrelate", "FoldAndGather", "CorrelateFolded",
+                           "AnalyzeRings", "SynthesizeRings", "ExpandAndMixModes", "SpreadAndContractModes",
+                           "TiledAttend", "TiledQueryGradients", "TiledKeyGradients"})
+    EXPECT_TRUE(simulator::record().kernel_traffic.contains(name)) << name;
+}
+
 TEST_F(Simulated, WithoutTheSwitchNoFusedKernelRuns) {
   gpu::set_choices({});
   allow_tf32(true);
@@ -91,7 +139,7 @@ TEST_F(Simulated, WithoutTheSwitchNoFusedKernelRuns) {
   attention_step(grid, 8, at::kHalf).step.run();
   EXPECT_EQ(simulator::record().matrix_products, 0);
   EXPECT_TRUE(simulator::record().kernel_traffic.contains("Transpose"));
-  for (const char* name : {"FoldAndGather", "AnalyzeRings"})
+  for (const char* name : {"FoldAndGather", "AnalyzeRings", "ExpandAndMixModes"})
     EXPECT_FALSE(simulator::record().kernel_traffic.contains(name));
 }
 
@@ -101,6 +149,7 @@ TEST_F(Simulated, EveryPlantedFaultInTheFusedKernelsShows) {
       convolution_step("fused", grid, {24, 24, 1}, at::kBFloat16),
       convolution_step("folded", grid, {6, 2, 2}, at::kFloat),
       convolution_step("fused", grid, {3, 3, 1}, at::kFloat, ds::Algorithm::Spectral),
+      convolution_step("fused", belt(9, 72), {24, 8, 8}, at::kFloat, ds::Algorithm::Spectral),
       attention_step(grid, 8, at::kBFloat16)};
   std::set<simulator::Site> barriers;
   std::set<simulator::Site> unmissed;
@@ -130,7 +179,7 @@ TEST_F(Simulated, EveryPlantedFaultInTheFusedKernelsShows) {
       EXPECT_TRUE(clean.matrix_products == 0 || shows(&simulator::Settings::wrong_layout, fragment));
     }
   }
-  EXPECT_EQ(barriers.size(), 9U);
+  EXPECT_EQ(barriers.size(), 11U);
   // Attention's vote on bad values, which changes nothing in a clean field.
   ASSERT_EQ(unmissed.size(), 1U) << testing::PrintToString(unmissed);
   EXPECT_TRUE(unmissed.begin()->first.ends_with("windows.h"));
@@ -183,6 +232,24 @@ TEST_F(Simulated, TheFusedFftReplacesTheTransposesAndTouchesEachNumberOnce) {
   EXPECT_EQ(traffic.uncoalesced_accesses, 0);
   // A field, and a spectrum of its size.
   EXPECT_LE(static_cast<double>(traffic.global_bytes), 2.1 * static_cast<double>(step.least_bytes()));
+}
+
+// With fewer groups the filters' spectra would outweigh the fields'.
+TEST_F(Simulated, FusedModesTakeOneLaunchForAllRingsAndWriteNoMatrix) {
+  simulator::settings().l2_bytes = 64 << 10;
+  for (const auto& [channels, launches] :
+       {std::pair{std::array<int64_t, 3>{240, 20, 20}, 2}, {{20, 180, 20}, 3}}) {
+    const FusedStep step =
+        convolution_step("fused", belt(24, 128), channels, at::kFloat, ds::Algorithm::Spectral);
+    traffic_of(step);
+    const auto& kernels = simulator::record().kernel_traffic;
+    EXPECT_FALSE(kernels.contains("ExpandModes") || kernels.contains("ContractModes"));
+    simulator::Traffic traffic = kernels.at("ExpandAndMixModes");
+    traffic += kernels.at("SpreadAndContractModes");
+    EXPECT_EQ(traffic.launches, launches);
+    EXPECT_EQ(traffic.bank_conflicts, 0);
+    EXPECT_LE(traffic.global_bytes, 2 * step.least_bytes());
+  }
 }
 
 TEST_F(Simulated, FusedKernelsFitASmallerSharedMemory) {

@@ -3,6 +3,7 @@
 #include <discosphere/support/half.h>
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -23,6 +24,13 @@ float number(uint32_t word, int part) {
   } else {
     return discosphere::detail::float_from_float16(static_cast<uint16_t>(word >> (16 * part)));
   }
+}
+
+// Tensor cores do not round their sums to the nearest, but toward zero.
+float truncated_sum(float a, float b) {
+  const float nearest = a + b;
+  const bool too_large = std::isfinite(nearest) && std::abs(nearest) > std::abs(double{a} + b);
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(nearest) - (too_large ? 1 : 0));
 }
 
 template <Factors Type>
@@ -52,7 +60,8 @@ void multiply(WarpRegisters& registers) {
       }
     }
     for (int column = 0; column < kColumns; ++column) {
-      registers.sums[row % 8 * 4 + column / 2][row / 8 * 2 + column % 2] += product[column];
+      float& sum = registers.sums[row % 8 * 4 + column / 2][row / 8 * 2 + column % 2];
+      sum = truncated_sum(sum, product[column]);
     }
   }
 }

@@ -92,6 +92,12 @@ TEST_F(SimulatedMatrices, SumInFloat32AndIgnoreTheBitsThatTf32Lacks) {
   EXPECT_EQ(simulator::record().tf32_products, 3);
 }
 
+TEST_F(SimulatedMatrices, SumsRoundTowardZero) {
+  const auto bits = [](float value) { return std::bit_cast<uint32_t>(value); };
+  EXPECT_EQ(uniform_product<float>(bits(0x1.ep-27F), bits(1)), 1);
+  EXPECT_EQ(uniform_product<float>(bits(-0x1p-32F), bits(1)), 1 - 0x1p-24F);
+}
+
 TEST_F(SimulatedMatrices, Tf32RoundsTiesAwayFromZero) {
   const auto rounded = [](float value) { return std::bit_cast<float>(gpu::to_tf32(value)); };
   EXPECT_EQ(rounded(1 + 0x1.fp-12F), 1);

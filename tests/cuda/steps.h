@@ -18,9 +18,12 @@ struct Step {
   Tensors run() const { return with_gradients(function, inputs, grad); }
 };
 
+// If the fused kernels are chosen, the rings suit our FFT, and this allows TF32 for tiled attention.
 inline std::vector<Step> training_steps() {
-  const Grid fine = Grid::from_rings({0, 1.5, 3}, {}, 140);
-  const Grid coarse = Grid::from_rings({0, 1.6, 3.1}, {}, 7);
+  const bool fused = gpu::current_choices().fused_kernels;
+  if (fused) allow_tf32(true);
+  const Grid fine = Grid::from_rings({0, 1.5, 3}, {}, fused ? 120 : 140);
+  const Grid coarse = Grid::from_rings({0, 1.6, 3.1}, {}, fused ? 6 : 7);
   const auto field = [](int64_t channels, const Grid& grid) {
     return placed(random_field(1, channels, grid, at::kFloat));
   };
@@ -42,6 +45,7 @@ inline std::vector<Step> training_steps() {
   return {conv(ds::Algorithm::Direct, 1),
           conv(ds::Algorithm::Direct, 4),
           conv(ds::Algorithm::Spectral, 1),
+          conv(ds::Algorithm::Spectral, 4),
           {"neighbourhood attention",
            [options = ds::AttentionFuncOptions(attention).cutoff(0.8)](const Tensors& t) {
              return ds::neighborhood_attention(t[0], t[1], t[2], options);

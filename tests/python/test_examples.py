@@ -51,10 +51,15 @@ def losses(folder, *flags, program=DEMO):
 
 
 @pytest.mark.skipif(not SIMULATED_DEMO.exists(), reason="the simulator is not built; it needs Boost.Context")
-def test_training_through_the_simulated_cuda_operators_gives_the_cpus_losses(tmp_path):
-    found, printed = losses(tmp_path, program=SIMULATED_DEMO)
-    assert int(re.search(r"(\d+) simulated launches", printed)[1]) > 100
-    assert found == pytest.approx(losses(tmp_path)[0], rel=1e-4)
+def test_training_through_the_simulated_cuda_operators_gives_the_cpus_losses(tmp_path, monkeypatch):
+    expected, _ = losses(tmp_path)
+    launches = {}
+    for switch in "01":
+        monkeypatch.setenv("DISCOSPHERE_FUSED_KERNELS", switch)
+        found, printed = losses(tmp_path, program=SIMULATED_DEMO)
+        assert found == pytest.approx(expected, rel=1e-4)
+        launches[switch] = int(re.search(r"(\d+) simulated launches", printed)[1])
+    assert launches["0"] > launches["1"] > 100
 
 
 def test_training_on_a_gpu_gives_the_cpus_losses(tmp_path, device):
