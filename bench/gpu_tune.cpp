@@ -156,8 +156,8 @@ class Contest {
     const auto backward = [&] {
       torch::autograd::grad({output}, timed_.arguments, {timed_.grad_output}, /*retain_graph=*/true);
     };
-    const double lap = device_.is_cpu() ? 0 : kLapMilliseconds;
-    return {milliseconds(forward, kLaps, lap), milliseconds(backward, kLaps, lap)};
+    const double lap_milliseconds = device_.is_cpu() ? 0 : kLapMilliseconds;
+    return {milliseconds(forward, kLaps, lap_milliseconds), milliseconds(backward, kLaps, lap_milliseconds)};
   }
 
   const Run& run_;

@@ -165,11 +165,13 @@ class WeightedSums {
     for (int n = 0; n < kSquares; ++n) {
       if (n >= used_) continue;
       const Values<Words, 2> rows = load_as_tf32(window_.from(pairs.row, n * kSquareSide));
+      Square terms{};  // apart, since tensor cores round toward zero and would shrink a long sum
       DISCOSPHERE_UNROLL
       for (int eight = 0; eight < 2; ++eight) {
-        multiply_square<float>(squares_[n], low[eight], rows[eight]);
-        multiply_square<float>(squares_[n], high[eight], rows[eight]);
+        multiply_square<float>(terms, low[eight], rows[eight]);
+        multiply_square<float>(terms, high[eight], rows[eight]);
       }
+      squares_[n].add(1, terms);
     }
   }
 

@@ -237,7 +237,9 @@ struct SynthesizeRings {
 }  // namespace
 
 void analyze_rings(const Gpu& gpu, const RingFft& fft, const Transposition& rings, const void* field,
-                   const PaddedChannels& channels, float* spectra, BadValueMarks marks) {
+                   const PaddedChannels& channels,
+                   // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes there
+                   float* spectra, BadValueMarks marks) {
   const FftLayout layout{fft, rings, channels};
   with_float_sums(rings.element, [&]<class T>(T) {
     launch(gpu, layout.blocks(), RingFft::shared_bytes(rings.length),

@@ -147,7 +147,7 @@ struct FoldAndGather {
     const auto share = static_cast<int>(peel(index, layout.shares));
     const FoldedItem<T> item(layout, index);
     const ChannelPair pair(layout, share);
-    float* const terms = static_cast<float*>(shared_memory());  // [point][pair]
+    auto* const terms = static_cast<float*>(shared_memory());  // [point][pair]
     if (pair.real && item.has_point(pair.place)) {
       Values<float, kThreadPoints> sums{};
       for (int walk = 0; walk < layout.walks(); ++walk) {
@@ -254,6 +254,7 @@ int64_t folded_gradient_parts(const Gpu& gpu, const DirectPass& pass) {
   return item_step(gpu, layout) * layout.abreast;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes there
 void correlate_folded(const Gpu& gpu, const DirectPass& pass, ConstField mixed, float* parts) {
   const FoldedLayout layout(pass);
   const int64_t step = item_step(gpu, layout);

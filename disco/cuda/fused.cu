@@ -325,6 +325,7 @@ int64_t fused_gradient_parts(const Gpu& gpu, const DirectPass& pass) {
       smaller(blocks / (int64_t{pass.groups} * layout.shares * layout.pieces), layout.items()), 1);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes there
 void gather_and_correlate(const Gpu& gpu, const DirectPass& pass, ConstField mixed, float* parts) {
   const FusedLayout layout(pass, FusedTile::kMixedForGradient);
   const int64_t item_pieces = int64_t{pass.groups} * layout.shares * layout.pieces;

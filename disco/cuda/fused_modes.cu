@@ -114,7 +114,7 @@ struct ExpandAndMixModes {
     int64_t part = block_index();
     const int first_group = static_cast<int>(peel(part, tiles.shares)) * tiles.block_groups;
     const int64_t cells = (band.targets.end - band.targets.begin) * modes_of(band.target_nlon);
-    float* const matrix = static_cast<float*>(shared_memory());
+    auto* const matrix = static_cast<float*>(shared_memory());
     const unsigned odd = odd_functions(band);
 
     const int all_mixed = mixing.groups * mixing.mixed_channels;
@@ -285,6 +285,7 @@ int64_t mode_gradient_parts(const Gpu& gpu, int64_t groups, int64_t mixed_channe
   return int64_t{tiles.step} * tiles.abreast;
 }
 
+// NOLINTBEGIN(readability-non-const-parameter): the kernels write there
 void expand_and_mix_modes(const Gpu& gpu, const ModeMixing& mixing, const float* filtered, float* mixed,
                           const float* factors, float* parts) {
   const CellTiles tiles(gpu, mixing.groups, mixing.mixed_channels);
@@ -313,5 +314,6 @@ void spread_and_contract_modes(const Gpu& gpu, const ModeMixing& mixing, const i
                   is_packed(mixed, mixing.mixed_channels, Element::Float32)});
   });
 }
+// NOLINTEND(readability-non-const-parameter)
 
 }  // namespace discosphere::detail::gpu

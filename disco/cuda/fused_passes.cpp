@@ -56,6 +56,7 @@ void convolve_fused(const Call& call, const TensorPass& pass) {
   const at::Tensor mixed = side == Side::Output ? pass.source : input_in_disks(call, pass);
   const DirectPass gather =
       fused_pass(call, pass, side, side == Side::Output ? pass.layer_input : pass.source);
+  if (gather.tiling.tile_count == 0) return;  // no disk reaches the rings
   const at::Tensor parts =
       empty_fused_weights(fused_gradient_parts(call.gpu(), gather), gather, pass.gradient.options());
   gather_and_correlate(call.gpu(), gather, field_of(mixed), parts.mutable_data_ptr<float>());

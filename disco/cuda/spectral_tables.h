@@ -18,7 +18,7 @@ struct LinkedRings {
   const Link* links = nullptr;
   std::vector<Range> reach;  // per slot, on the host: the span of the slots that it is linked to
   double gain = 0;  // no mode that the stencil gathers onto these rings exceeds this, for a field within ±1
-  RingFft fft{};      // empty for a length that it cannot take
+  RingFft fft{};    // empty for a length that it cannot take
 
   // The span of the slots that these are linked to.
   Range reach_of(Range own_slots) const;

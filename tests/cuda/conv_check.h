@@ -57,8 +57,9 @@ inline std::vector<Schedule> schedules(const oracle::Filter& filter, std::mt1993
   return all;
 }
 
-// With the kernels that the test has chosen. Tiny memories make bands, chunks and windows of a ring or two.
-inline void execute(gpu::TensorPass pass, bool tiny_memories) {
+// With the kernels that the test has chosen. A tiny card makes bands, chunks and windows of a ring or two,
+// and gives a block many turns.
+inline void execute(gpu::TensorPass pass, bool tiny_card) {
   gpu::Call call(pass.source);
   const gpu::MixerShape shape = pass.shape_from(Side::Output, 1);
   const gpu::GpuPlan& plan = gpu::plan_convolution(
@@ -67,7 +68,10 @@ inline void execute(gpu::TensorPass pass, bool tiny_memories) {
   pass.kernels = pass.adjoint ? plan.backward : plan.forward;
   // That plan may mix on the other side.
   pass.kernels.fuses_modes = call.gpu().choices.fused_modes == true;
-  if (tiny_memories) call.gpu().l2_bytes = call.gpu().work_bytes = 64;
+  if (tiny_card) {
+    call.gpu().l2_bytes = call.gpu().work_bytes = 64;
+    call.gpu().multiprocessors = 1;
+  }
   gpu::execute(call, pass);
 }
 

@@ -17,6 +17,26 @@ oracle::Filter two_rings(int64_t in, int64_t out, double cutoff, const char* bas
           basis, shape, cutoff};
 }
 
+// On one multiprocessor, and with the backward pass direct on the chosen input rings alone.
+void check_weight_gradient(const oracle::Filter& filter, Channels channels, bool (*is_direct)(int64_t ring)) {
+  const auto plan = plan_of(filter);
+  Schedule schedule;
+  for (int64_t ring = 0; ring < filter.in.nlat(); ++ring)
+    (is_direct(ring) ? schedule.adjoint.direct : schedule.adjoint.spectral).push_back(ring);
+  const Tensors inputs{
+      random_field(2, channels.in, filter.in, at::kFloat),
+      torch::randn({channels.out, channels.in / channels.groups, plan->stencil().basis_size}),
+      torch::zeros({channels.out})};
+  const Tensor grad = random_field(2, channels.out, filter.out, at::kFloat);
+  gpu::TensorPass pass({*plan, channels.groups, schedule}, true, placed(grad));
+  pass.layer_input = placed(inputs[0]);
+  pass.gradient = torch::zeros_like(inputs[1]).to(gpu_device());
+  execute(pass, /*tiny_card=*/true);
+  const Tensors expected =
+      with_gradients(dense(filter, channels.groups, dense_table(filter)), in_float64(inputs), grad);
+  EXPECT_TRUE(near(pass.gradient.cpu(), expected[2], tolerance_of(at::kFloat)));
+}
+
 TEST(GpuFusedConv, WidthsAroundSquaresAndBlocks) {
   choose_kernels("fused");
   check(two_rings(5, 5, 1.4),
@@ -29,6 +49,21 @@ TEST(GpuFusedConv, LengthsAroundSquaresAndBlocks) {
   choose_kernels("fused");
   for (const int64_t length : {15, 16, 17, 31, 33, 63, 64, 65, 129})
     check(two_rings(length, length, 0.45), {{4, 8}}, 3, 0, kDirectOnly);
+}
+
+// Each block of the weight's gradient has more items than one launch takes.
+TEST(GpuFusedConv, ManyRingsTakeSeveralLaunches) {
+  choose_kernels("fused");
+  const oracle::Filter filter{Grid::legendre_gauss(35, 2), Grid::legendre_gauss(35, 2), "zernike", {2}, 0.1};
+  check_weight_gradient(filter, {34, 6, 2}, [](int64_t /*ring*/) { return true; });
+}
+
+TEST(GpuFusedConv, DirectRingsThatNoDiskReaches) {
+  const oracle::Filter filter{Grid::equiangular(9, 8), Grid::from_rings({1.55}, {}, 4), "zernike", {2}, 0.5};
+  for (const char* kernels : {"default", "fused", "folded"}) {
+    choose_kernels(kernels);
+    check_weight_gradient(filter, {4, 4}, [](int64_t ring) { return ring < 2; });
+  }
 }
 
 TEST(GpuFusedConv, Tf32) {
@@ -128,6 +163,18 @@ TEST(GpuFusedAttention, KeysAndValuesWithAMean) {
   choose_kernels("fused");
   allow_tf32(true);
   check_attention(Grid::equiangular(5, 20), Grid::equiangular(5, 20), 0.9, {1, 8, 8}, kTypes.size(), 60);
+}
+
+// The value is exact in TF32. Summed on the tensor cores alone, the 8,192 keys would lose nearly 1e-4 of it.
+TEST(GpuFusedAttention, AConstantSurvivesALargeDisk) {
+  choose_kernels("fused");
+  allow_tf32(true);
+  const Grid in = Grid::legendre_gauss(8, 1024);
+  const Grid out = Grid::legendre_gauss(1, 2);
+  const Tensor key = random_field(1, 8, in, at::kFloat);
+  const Tensor output = on_gpu(local_attention(in, out, 3.2, 1, kScale))(
+      {random_field(1, 8, out, at::kFloat), key, torch::full_like(key, 280)});
+  EXPECT_TRUE(near(output, torch::full_like(output, 280), 2e-6));
 }
 
 TEST(GpuFusedAttention, ScoresThatWouldOverflowTheExponential) {

@@ -172,7 +172,9 @@ def test_printing_shows_the_plan_of_the_layers_device(device):
     start = "\n  plan" if device == "cpu" else "\n  GPU plan for float32"
     assert f"{start}: rings 0-4 spectral" in repr(conv(algorithm="spectral").to(device))
     assert f"{start}: rings 0-4 direct" in repr(conv(algorithm="direct").to(device))
-    assert ("GPU plan for float32: scalar" in repr(LAYERS["one-head attention"]().to(device))) == (device != "cpu")
+    assert ("GPU plan for float32: scalar" in repr(LAYERS["one-head attention"]().to(device))) == (
+        device != "cpu"
+    )
 
 
 def test_printing_leaves_a_parametrized_layer_alone():
