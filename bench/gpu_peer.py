@@ -137,6 +137,9 @@ def main() -> int:
         workloads = [workload for name, workload in known.items() if re.search(options.only, name)]
     except re.error as error:
         parser.error(f"--only is {options.only!r}; expected a regular expression, but: {error}")
+    if not workloads and any(re.search(options.only, name) for name in load_workloads("cuda")):
+        print("torch-harmonics has no pooling, so there is nothing to compare")
+        return NO_PEER
     if not workloads:
         parser.error(f"expected --only to match one of {', '.join(known)}")
     probe = subprocess.run([sys.executable, "-c", "import torch_harmonics"], capture_output=True, text=True)

@@ -165,7 +165,7 @@ bool time_steps(const Job& job) {
     if (!rates) {
       rates = measure_rates(job.device, job.matrix_side);
       std::printf(
-          "Copy %.0f GB/s; matrix products in TFLOP/s: float32 %.1f, TF32 %.1f, float16 %.1f. Times in ms.\n",
+          "Copy %.0f GB/s; matrix products in TFLOP/s: float32 %.1f, TF32 %.1f, 16 bits %.1f. Times in ms.\n",
           1e-6 / rates->copy, 2e-9 / rates->plain, 2e-9 / rates->tf32, 2e-9 / rates->half);
       std::printf("%-22s %-9s %-15s %-6s %9s %9s %9s %8s\n", "workload", "type", "setting", "switch",
                   "forward", "backward", "floor", "/ floor");

@@ -68,7 +68,7 @@ class Contest {
     checked_ = random_step();
     timed_ = random_step();
     expected_ = results_of(checked_);
-    std::printf("\n%s, %s%s\n%-38s %9s %9s %9s %9s %7s  %s\n", run.name().c_str(), run.type_name().c_str(),
+    std::printf("\n%s, %s%s\n%-42s %9s %9s %9s %9s %7s  %s\n", run.name().c_str(), run.type_name().c_str(),
                 run.setting == "TF32" ? " with TF32" : "", "candidate; times in ms", "forward", "estimate",
                 "backward", "estimate", "error", "plan");
   }
@@ -82,11 +82,11 @@ class Contest {
     const char* const name = candidates_[index].name.c_str();
     const size_t first = std::ranges::find(plans_, plan.description, &Planned::description) - plans_.begin();
     if (first < index) {
-      if (index == kPlannersPick) std::printf("%-38s as the default kernels\n", name);
+      if (index == kPlannersPick) std::printf("%-42s as the default kernels\n", name);
       return;
     }
     if (index > kPlannersPick && is_hopeless(plan)) {
-      std::printf("%-38s %9s %9.3f %9s %9.3f %7s  %s\n", name, "skipped", estimate(plan.forward), "skipped",
+      std::printf("%-42s %9s %9.3f %9s %9.3f %7s  %s\n", name, "skipped", estimate(plan.forward), "skipped",
                   estimate(plan.backward), "", plan.description.c_str());
       return;
     }
@@ -94,7 +94,7 @@ class Contest {
     const double error = error_of(results_of(checked_));
     const auto [forward, backward] = times();
     const bool agrees = error <= tolerance_of(run_);
-    std::printf("%-38s %9.3f %9.3f %9.3f %9.3f %7.0e  %s\n", name, forward, estimate(plan.forward), backward,
+    std::printf("%-42s %9.3f %9.3f %9.3f %9.3f %7.0e  %s\n", name, forward, estimate(plan.forward), backward,
                 estimate(plan.backward), error, plan.description.c_str());
     figures << Json{{"name", run_.name()},
                     {"setting", run_.setting},

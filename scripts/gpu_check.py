@@ -32,11 +32,13 @@ from stage_runner import FAILED, OUT_OF_TIME, PASSED, SKIP_STATUS, SKIPPED, Comm
 ROOT = Path(__file__).resolve().parents[1]
 BUILD, DEPENDENCIES = ROOT / "build-gpu", ROOT / "build-gpu-deps"
 RESULTS = BUILD / "results"  # of all calls since the sources last changed
+PREVIOUS = BUILD / "previous"  # the logs from before that
 VERDICTS = RESULTS / "verdicts.json"
 WORKLOAD_FILES = [ROOT / "bench/workloads.json", ROOT / "bench/gpu_workloads.json"]
 SOURCE = re.compile(r".*\.(h|hpp|cpp|cu|cuh|cmake|in|py|sh|a|so[.0-9]*)|CMakeLists\.txt|.*workloads\.json")
 REHEARSAL = "No GPU: a rehearsal on the CPU, whose figures mean nothing"
 STAGES = ("tests", "python", "bench", "peer", "tune", "profile", "sanitizer")
+STAGES_ON_WORKLOADS = ("bench", "peer", "tune", "profile")
 STAGE_SECONDS = 360
 BUILD_SECONDS = 3600
 FIT_SECONDS = 10
@@ -145,11 +147,10 @@ def pytest_runs(device: str, environment: dict[str, str]) -> list[Command]:
     ]
 
 
-def tuning_steps(timing: Command, timings: Path, machine: Machine, logs: Path) -> list[Step]:
+def tuning_steps(timing: Command, machine: Machine, logs: Path) -> list[Step]:
     """The fit takes the timings of earlier calls too, and runs even if this call's were cut short."""
-    all_timings = [*sorted(RESULTS.glob("tune-*.jsonl")), timings]
     card = ["--card", machine.card, "--architecture", machine.architecture]
-    fit: list[str | Path] = [sys.executable, "scripts/gpu_fit.py", *all_timings, *card]
+    fit: list[str | Path] = [sys.executable, "scripts/gpu_fit.py", RESULTS, *card]
     return [
         Step([timing], FIT_SECONDS),
         Step([Command([*fit, "--into", logs, "--keep", logs / "tune.jsonl"])]),
@@ -179,7 +180,7 @@ def stages(device: str, workloads: str, machine: Machine, logs: Path) -> dict[st
     timing = Command([benchmark, "tune", device, *WORKLOAD_FILES, workloads, tune])
     listed = {name: [Step([command])] for name, command in commands.items()} | {
         "python": [Step(pytest_runs(device, python))],
-        "tune": tuning_steps(timing, tune, machine, logs),
+        "tune": tuning_steps(timing, machine, logs),
         "sanitizer": sanitizer_steps(),
     }
     skip = [Step([Command(["bash", "-c", f"echo This stage needs a GPU.; exit {SKIP_STATUS}"])])]
@@ -233,7 +234,7 @@ def run_stage(name: str, steps: list[Step], log: Path, deadline: float, device: 
         end = deadline - step.spare_seconds
         if time.monotonic() >= end:
             verdicts.append(OUT_OF_TIME)
-            break
+            continue
         verdicts.append(run_together(step.commands, log, end))
         if name == "build" and verdicts[-1] != PASSED:
             break
@@ -285,10 +286,13 @@ def read_settings() -> Settings:
     common, more = (json.loads(path.read_text()) for path in WORKLOAD_FILES)
     names = [workload["name"] for workload in common + more["workloads"]]
     try:
-        if not any(re.search(workloads, name) for name in names):
-            sys.exit(f"GPU_WORKLOADS is {workloads!r}; expected it to match one of: {' '.join(names)}")
+        matches = [name for name in names if re.search(workloads, name)]
     except re.error as error:
         sys.exit(f"GPU_WORKLOADS is {workloads!r}; expected a regular expression, but: {error}")
+    if not matches:
+        sys.exit(f"GPU_WORKLOADS is {workloads!r}; expected it to match one of: {' '.join(names)}")
+    # Spelled out, since C++ has another dialect of regular expressions.
+    workloads = workloads and f"^({'|'.join(matches)})$"
     seconds, jobs = count("GPU_SECONDS", 10**6), count("JOBS", len(os.sched_getaffinity(0)))
     logs = Path(os.environ.get("GPU_LOGS") or BUILD / "logs").absolute()
     try:
@@ -300,21 +304,35 @@ def read_settings() -> Settings:
     )
 
 
-def earlier_verdicts(machine: str, logs: Path) -> dict[str, list[Any]]:
-    """Each stage's verdict and seconds, from calls with these sources on this machine. Drops all else."""
+def put_logs_aside(stage_names: list[str], logs: Path) -> None:
+    """Installing tuned constants changes a source, and must not destroy the timings behind them."""
+    patterns = ["summary.log", *(f"{'checks' if name in CHECKS else name}.log" for name in stage_names)]
+    PREVIOUS.mkdir(exist_ok=True)
+    for pattern in [*patterns, *(TUNING_FILES if "tune" in stage_names else ())]:
+        for path in logs.glob(pattern):
+            shutil.move(path, PREVIOUS / path.name)
+
+
+def earlier_record(machine: str, logs: Path) -> dict[str, Any]:
+    """The verdicts and failures of the calls with these sources on this machine. Drops all else."""
     BUILD.mkdir(exist_ok=True)
-    record = json.loads(VERDICTS.read_text()) if VERDICTS.exists() else {}
+    record: dict[str, Any] = json.loads(VERDICTS.read_text()) if VERDICTS.exists() else {}
     if date_by_content(ROOT, BUILD / "sources.json") or record.get("machine") != machine:
         if record:
-            print("The sources or the machine have changed, so earlier results are dropped.")
-        for name in record.pop("verdicts", {}):
-            (logs / f"{'checks' if name in CHECKS else name}.log").unlink(missing_ok=True)
-            for pattern in TUNING_FILES if name == "tune" else ():
-                for path in logs.glob(pattern):
-                    path.unlink()
+            print(f"The sources or the machine have changed, so the earlier logs move to {PREVIOUS}.")
+            put_logs_aside(list(record["verdicts"]), logs)
+        record = {"machine": machine, "verdicts": {}, "failures": []}
         shutil.rmtree(RESULTS, ignore_errors=True)
     RESULTS.mkdir(exist_ok=True)
-    return dict(record.get("verdicts", {}))
+    return record
+
+
+def open_failures(failures: list[list[str]], stage: str, workloads: str, verdict: str) -> list[list[str]]:
+    """Each stage that failed, and on which workloads. A pass on other workloads does not undo that."""
+    if stage not in STAGES_ON_WORKLOADS or verdict not in (PASSED, FAILED):
+        return failures
+    others = [[name, own] for name, own in failures if name != stage or workloads not in ("", own)]
+    return [*others, [stage, workloads]] if verdict == FAILED else others
 
 
 def main() -> int:
@@ -322,7 +340,8 @@ def main() -> int:
     start = time.monotonic()
     settings = read_settings()
     machine = find_machine(settings.device)
-    earlier = earlier_verdicts(machine.description, settings.logs)
+    record = earlier_record(machine.description, settings.logs)
+    earlier = record["verdicts"]
     architectures = os.environ.get("CUDAARCHS") or machine.architecture
     steps = {"build": [Step([command]) for command in build_steps(architectures, settings.jobs)]}
     steps |= stages(settings.device, settings.workloads, machine, settings.logs)
@@ -335,7 +354,8 @@ def main() -> int:
 
     def note(name: str, verdict: str, seconds: float) -> None:
         now[name] = earlier[name] = [verdict, round(seconds)]
-        VERDICTS.write_text(json.dumps({"machine": machine.description, "verdicts": earlier}))
+        record["failures"] = open_failures(record["failures"], name, settings.workloads, verdict)
+        VERDICTS.write_text(json.dumps(record))
 
     with suppress(KeyboardInterrupt):
         for name in now:
@@ -357,8 +377,13 @@ def main() -> int:
                 if name in CHECKS:
                     join_log(log)
     text = summary(machine.description, ["build", *STAGES], now, earlier, RESULTS, WORKLOAD_FILES[1])
+    for name, workloads in record["failures"]:
+        text += f"\n{name} {FAILED} on {workloads or 'all workloads'}, and has not passed there since."
     for path in settings.logs.glob("sm_*.h.new"):
         text += f"\nTo install the constants that tune.log describes: cp {path} gpu/costs/{path.stem}"
+        text += "".join(
+            re.findall(r"\nWARNING: .*", (settings.logs / "tune.log").read_text(errors="replace"))
+        )
     (settings.logs / "summary.log").write_text(text + "\n")
     print(f"\n{text}")
     return 0 if {verdict for verdict, _ in now.values()} <= {PASSED, SKIPPED} else 1

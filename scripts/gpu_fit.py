@@ -2,7 +2,9 @@
 replacement for a header in gpu/costs/."""
 
 import argparse
+import itertools
 import json
+import math
 import statistics
 import sys
 from collections import defaultdict
@@ -18,14 +20,41 @@ from scipy.optimize import nnls  # type: ignore[import-untyped]
 PASSES = ("forward", "backward")
 PULL = 0.1  # doubling a constant weighs as much as an error of 10% in one timing
 LEAST_RATIO = 0.05  # of a new constant to the old one; work that is free would always be chosen
+POOR_ERROR = 0.3  # a median error beyond this cannot tell close candidates apart
 Timing = Mapping[str, Any]  # of one candidate on one workload
 Costs = Mapping[str, float]
 
 
+def is_timing(record: Any) -> bool:
+    try:
+        return (
+            all(isinstance(record[key], str) for key in ("name", "setting", "candidate", "plan", "device"))
+            and isinstance(record["agrees"], bool)
+            and (FOLDER / f"sm_{record['costs']}.h").exists()
+            and all(0 < record[name]["milliseconds"] < math.inf for name in PASSES)
+            and all(0 <= count < math.inf for name in PASSES for count in record[name]["work"].values())
+            and record["forward"]["work"].keys() == record["backward"]["work"].keys()
+        )
+    except (KeyError, TypeError, AttributeError):
+        return False
+
+
 def read_timings(paths: Sequence[Path]) -> list[Timing]:
-    """The latest of each. A run that was cut short may end in part of a line."""
-    timings = (json.loads(line) for path in paths for line in path.read_text().split("\n")[:-1])
-    return list({(timing["name"], timing["setting"], timing["plan"]): timing for timing in timings}.values())
+    """The latest of each. A folder stands for the tune-*.jsonl in it."""
+    timings = {}
+    files = (sorted(path.glob("tune-*.jsonl")) if path.is_dir() else [path] for path in paths)
+    for path in itertools.chain(*files):
+        for number, line in enumerate(path.read_text(errors="replace").splitlines(keepends=True), 1):
+            try:
+                timing = json.loads(line)
+            except ValueError:
+                timing = None
+                if line.isspace() or (line.startswith("{") and not line.endswith("\n")):
+                    continue  # a run that was cut short may end in part of a line
+            if not is_timing(timing):
+                sys.exit(f"error: {path}:{number} is not a timing; expected a line that the tune stage wrote")
+            timings[timing["name"], timing["setting"], timing["plan"]] = timing
+    return list(timings.values())
 
 
 def shares_of_time(timings: Sequence[Timing], costs: Costs) -> NDArray[np.float64]:
@@ -66,7 +95,7 @@ def print_constants(timings: Sequence[Timing], old: Costs, new: Costs) -> None:
     print(f"\n{'picoseconds for one':<24} {'old':>9} {'new':>9} {'ratio':>6}  largest share of a timing")
     for kind, share in zip(old, shares_of_time(timings, new).max(axis=0), strict=True):
         ratio = new[kind] / old[kind]
-        remark = f"{share:.0%}" if share else "none"
+        remark = f"{share:.0%}" if share >= 0.01 else "<1%" if share else "none"
         remark += "; at its lower limit" if ratio < 1.01 * LEAST_RATIO else ""
         print(f"{kind:<24} {old[kind]:>9.3g} {new[kind]:>9.3g} {ratio:>6.2f}  {remark}")
 
@@ -79,6 +108,8 @@ def print_errors(timings: Sequence[Timing], old: Costs, new: Costs) -> None:
             f"Error of the {name} constants over {len(errors)} passes: median {np.median(errors):.0%}, "
             f"root mean square {np.sqrt(np.mean(errors**2)):.0%}, largest {errors.max():.0%}"
         )
+    if np.median(errors) > POOR_ERROR:
+        print("WARNING: the new constants fit the timings poorly. Time them again on an idle card.")
 
 
 def print_picks(timings: Sequence[Timing], old: Costs, new: Costs) -> None:
@@ -98,6 +129,8 @@ def print_picks(timings: Sequence[Timing], old: Costs, new: Costs) -> None:
         )
     for name, own in zip(("old", "new"), zip(*ratios, strict=True), strict=True):
         print(f"The {name} picks: geometric mean {statistics.geometric_mean(own):.2f}, worst {max(own):.2f}")
+    if statistics.geometric_mean(after / before for before, after in ratios) > 1.01:
+        print("WARNING: the new constants pick slower candidates than the old ones. Keep the old ones.")
 
 
 def write_header(timings: Sequence[Timing], new: Costs, options: argparse.Namespace) -> None:
@@ -131,8 +164,8 @@ def main() -> int:
     options = parser.parse_args()
     try:
         everything = read_timings(options.timings)
-    except (OSError, ValueError, KeyError) as error:
-        parser.error(f"expected files that `discosphere_gpu_bench tune` wrote, but: {error!r}")
+    except OSError as error:
+        parser.error(f"cannot read {error.filename}: {error.strerror}")
     if not options.into.is_dir():
         parser.error(f"--into is {options.into}; expected a folder that exists")
     if options.keep:

@@ -74,6 +74,7 @@ def _workload_lines(results: Path, settings: Path) -> list[str]:
         ),
         "In ms, under PyTorch's default flags. The last five columns are of a step: forward and backward.",
         "The switch is DISCOSPHERE_FUSED_KERNELS.",
+        '"peer ÷ ours" is from the peer stage\'s own timings of both.',
         '"published" is torch-harmonics\' own H100 figure of June 2026, for context only.',
         *(_peer_lines(beside) if beside else []),
         "",

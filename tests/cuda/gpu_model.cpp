@@ -10,6 +10,7 @@
 #include <discosphere/disco/cuda/planner.h>
 
 #include <ATen/record_function.h>
+#include <c10/util/Logging.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <cstdio>
@@ -44,6 +45,9 @@ not shrink, so L2 gets room for them too. They, the poles and part-filled tiles 
 
 // A step that takes a card this long takes the simulator a few seconds.
 constexpr double kSimulatedMilliseconds = 0.02;
+
+// Before the operators register, or LibTorch would warn that the simulator's replace the CPU's.
+[[gnu::constructor(101)]] void log_only_errors() { FLAGS_caffe2_log_level = c10::GLOG_ERROR; }
 
 // What the estimates and the smaller copy need to know of a layer's plan.
 struct FullSize {
@@ -265,7 +269,8 @@ Json read_bench_file(const char* name) {
 void run(std::vector<std::string> arguments) {
   const bool each_kernel = std::erase(arguments, "--kernels") > 0;
   const bool tensor_cores = std::erase(arguments, "--tensor-cores") > 0;
-  TORCH_CHECK(arguments.size() <= 1, "usage: gpu_model [--kernels] [--tensor-cores] [REGEX]");
+  TORCH_CHECK(arguments.empty() || (arguments.size() == 1 && !arguments[0].starts_with("--")),
+              "usage: gpu_model [--kernels] [--tensor-cores] [REGEX]");
   const std::string pattern = arguments.empty() ? "" : arguments[0];
   std::vector<Json> workloads = read_bench_file("workloads.json");
   const Json more = read_bench_file("gpu_workloads.json")["workloads"];

@@ -92,6 +92,43 @@ def test_a_step_that_runs_out_of_time_leaves_the_next_its_share(script, tmp_path
     assert log.read_text().endswith("\nfit\n")
 
 
+def test_a_step_with_no_time_at_all_does_not_stop_the_next(script, tmp_path):
+    check, log = script("gpu_check"), tmp_path / "tune.log"
+    steps = [check.Step([check.Command(["false"])], 601), check.Step([check.Command(["echo", "fit"])])]
+    assert check.run_stage("tune", steps, log, time.monotonic() + 600, "cuda") == "OUT OF TIME"
+    assert log.read_text().endswith("\nfit\n")
+
+
+def test_installing_constants_keeps_the_timings_behind_them(script, tmp_path, monkeypatch):
+    check, build = script("gpu_check"), tmp_path / "build"
+    places = {"ROOT": tmp_path, "BUILD": build, "RESULTS": build / "results", "PREVIOUS": build / "previous"}
+    for name, path in (places | {"VERDICTS": build / "results/verdicts.json"}).items():
+        monkeypatch.setattr(check, name, path)
+    logs, names = build / "logs", ["bench.log", "sm_90.h.new", "summary.log", "tune.jsonl", "tune.log"]
+    logs.mkdir(parents=True)
+    record = check.earlier_record("a card", logs) | {
+        "verdicts": {"tune": ["passed", 1], "bench": ["passed", 1]}
+    }
+    check.VERDICTS.write_text(json.dumps(record))
+    for name in [*names, "notes.txt"]:
+        (logs / name).write_text(name)
+    assert check.earlier_record("a card", logs) == record
+
+    (tmp_path / "sm_90.h").write_text("tuned")
+    assert check.earlier_record("a card", logs)["verdicts"] == {}
+    assert [path.name for path in logs.iterdir()] == ["notes.txt"]
+    assert sorted(path.read_text() for path in check.PREVIOUS.iterdir()) == names
+
+
+def test_a_failure_stands_until_its_own_workloads_pass(script):
+    after = script("gpu_check").open_failures
+    failed = after([], "bench", "conv", "FAILED")
+    assert failed == [["bench", "conv"]]
+    for call in [("bench", "pool", "passed"), ("peer", "", "passed"), ("bench", "conv", "OUT OF TIME")]:
+        assert after(failed, *call) == failed
+    assert after(failed, "bench", "conv", "passed") == after(failed, "bench", "", "passed") == []
+
+
 def test_every_stage_and_the_constants_fit_into_eight_files(script, tmp_path, monkeypatch):
     check, logs = script("gpu_check"), tmp_path / "logs"
     monkeypatch.setattr(check, "RESULTS", tmp_path)
@@ -247,7 +284,8 @@ def test_a_rehearsal_times_distinct_candidates_and_writes_nothing_to_install(tmp
     wide = {"in_channels": 32, "out_channels": 32, "in_shape": [12, 16], "theta_cutoff": 0.6}
     workloads = [
         workload("conv", "DiscreteContinuousConvS2", kernel_shape=[3], **wide),
-        workload("up", "DiscreteContinuousConvTransposeS2", kernel_shape=[3]) | {"type": "bfloat16"},
+        workload("up", "DiscreteContinuousConvTransposeS2", kernel_shape=[3], groups=4)
+        | {"type": "bfloat16"},
         workload("local", "NeighborhoodAttentionS2", **wide),
         workload("bad", "NeighborhoodAttentionS2", num_heads=3),
         workload("global", "AttentionS2"),
@@ -315,6 +353,36 @@ def test_the_fit_finds_known_constants_and_keeps_those_of_no_timing(
     assert f"cp {header} gpu/costs/sm_90.h" in text
     assert "The new picks: geometric mean 1.00" in text
     assert "The old picks: geometric mean 1.00" not in text
+    assert "WARNING" not in text
+
+
+def test_timings_that_the_model_cannot_explain_get_a_warning(fit, present):
+    timings, chance = made_up_timings(present, list(present)), random.Random(1)
+    for timing in timings:
+        for name in ("forward", "backward"):
+            timing[name]["milliseconds"] *= 10 ** chance.uniform(-2, 2)
+    assert "WARNING: the new constants fit the timings poorly" in fit(timings)[1]
+
+
+def test_constants_that_pick_worse_get_a_warning(script, present, capsys):
+    skewed = {kind: cost * 100 ** (n % 2) for n, (kind, cost) in enumerate(present.items())}
+    script("gpu_fit").print_picks(made_up_timings(present, list(present)), present, skewed)
+    assert "WARNING: the new constants pick slower candidates" in capsys.readouterr().out
+
+
+def test_a_broken_line_of_timings_is_named_and_a_cut_or_blank_one_is_skipped(script, tmp_path, present):
+    read, path = script("gpu_fit").read_timings, tmp_path / "tune.jsonl"
+    timing = made_up_timings(present, list(present))[0]
+    good = json.dumps(timing)
+    for text in (good, f"{good}\n\n", f"{good}\n{good[:50]}"):
+        path.write_text(text)
+        assert read([path]) == [timing]
+    times = ({"forward": timing["forward"] | {"milliseconds": value}} for value in (0, -1, None))
+    changed = (json.dumps(timing | change) for change in [*times, {"costs": 89}, {"backward": {}}])
+    for bad in ["not json", "[1]", f"{good[:50]}\n", *changed]:
+        path.write_text(f"{good}\n{bad}")
+        with pytest.raises(SystemExit, match="tune.jsonl:2 is not a timing"):
+            read([path])
 
 
 def test_work_that_seems_to_gain_time_does_not_become_free(script, present):
