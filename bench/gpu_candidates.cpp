@@ -44,19 +44,17 @@ void add_direct_candidates(bool all_rings, std::vector<Candidate>& list) {
 void add_spectral_candidates(bool all_rings, std::vector<Candidate>& list) {
   gpu::Choices choices = with_fused_kernels();
   if (all_rings) choices.spectral_share = 1;
-  choices.fused_modes = true;
   for (const bool on_input : {false, true}) {
-    for (const bool own_fft : {true, false}) {
+    for (const auto& [kernels, own_fft, fused_modes] : {std::tuple{"own FFT", true, true},
+                                                        {"library FFT", false, true},
+                                                        {"own FFT, unfused", true, false}}) {
       choices.mixes_on_input = on_input;
       choices.own_fft = own_fft;
+      choices.fused_modes = fused_modes;
       list.push_back({c10::str(all_rings ? "all spectral, " : "spectral ",
-                               on_input ? "mix first" : "mix last", own_fft ? ", own FFT" : ", library FFT"),
+                               on_input ? "mix first, " : "mix last, ", kernels),
                       choices});
     }
-    Candidate unfused = list[list.size() - 2];
-    unfused.name += ", unfused";
-    unfused.choices.fused_modes = false;
-    list.push_back(unfused);
   }
 }
 

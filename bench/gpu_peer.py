@@ -138,7 +138,7 @@ def main() -> int:
     except re.error as error:
         parser.error(f"--only is {options.only!r}; expected a regular expression, but: {error}")
     if not workloads and any(re.search(options.only, name) for name in load_workloads("cuda")):
-        print("torch-harmonics has no pooling, so there is nothing to compare")
+        print("Nothing to compare: the peer has no pooling, and a rehearsal no GPU-only workload")
         return NO_PEER
     if not workloads:
         parser.error(f"expected --only to match one of {', '.join(known)}")

@@ -48,6 +48,7 @@ struct FusedLayout {
         aligned(has_aligned_groups(pass.filtered, pass.filtered_channels, kPack<float>)) {}
 
   constexpr int64_t items() const { return pass.tiling.tile_count * pass.filtered.batch; }
+  constexpr int64_t gradient_pieces() const { return int64_t{pass.groups} * shares * pieces; }
 
   // In the weight and in a part of its gradient.
   DISCOSPHERE_DEVICE int64_t weight_offset(int64_t group, int mixed, int function, int channel) const {
@@ -321,18 +322,16 @@ void gather_and_mix(const Gpu& gpu, const DirectPass& pass, const void* weight, 
 int64_t fused_gradient_parts(const Gpu& gpu, const DirectPass& pass) {
   const FusedLayout layout(pass, FusedTile::kMixedForGradient);
   const int64_t blocks = int64_t{gpu.multiprocessors} * kFusedResidentBlocks;
-  return larger<int64_t>(
-      smaller(blocks / (int64_t{pass.groups} * layout.shares * layout.pieces), layout.items()), 1);
+  return larger<int64_t>(smaller(blocks / layout.gradient_pieces(), layout.items()), 1);
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes there
 void gather_and_correlate(const Gpu& gpu, const DirectPass& pass, ConstField mixed, float* parts) {
   const FusedLayout layout(pass, FusedTile::kMixedForGradient);
-  const int64_t item_pieces = int64_t{pass.groups} * layout.shares * layout.pieces;
-  const int64_t blocks = fused_gradient_parts(gpu, pass) * item_pieces;
+  const int64_t blocks = fused_gradient_parts(gpu, pass) * layout.gradient_pieces();
   with_float_sums(mixed.element, [&]<class T>(T) {
     with_chunk_size(layout.chunks, [&](auto size) {
-      for (const Range range : cut({0, layout.items() * item_pieces}, blocks * kItemsPerSum)) {
+      for (const Range range : cut({0, layout.items() * layout.gradient_pieces()}, blocks * kItemsPerSum)) {
         launch(gpu, blocks,
                mixing_bytes<T>(size, 0) + SharedTile<T>::bytes(FusedTile::kRows, layout.block_mixed),
                GatherAndCorrelate<T, decltype(size)::value>{

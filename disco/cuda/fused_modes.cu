@@ -49,13 +49,6 @@ struct FunctionModes {
   }
 };
 
-// Bit f tells whether function f is odd.
-DISCOSPHERE_DEVICE unsigned odd_functions(const ModeBand& band) {
-  unsigned odd = 0;
-  for (int f = 0; f < band.columns.functions; ++f) odd |= band.odd[f] << f;
-  return odd;
-}
-
 // Up to ModeMixing::kMostFunctions, a table's row has no padding between its functions.
 template <int Functions>
 DISCOSPHERE_DEVICE auto load_filter(const ModeBand& band, const Alias<float>& alias, Link link) {
@@ -113,9 +106,9 @@ struct ExpandAndMixModes {
     const ModeBand& band = mixing.band;
     int64_t part = block_index();
     const int first_group = static_cast<int>(peel(part, tiles.shares)) * tiles.block_groups;
-    const int64_t cells = (band.targets.end - band.targets.begin) * modes_of(band.target_nlon);
+    const int64_t cells = band.targets.size() * modes_of(band.target_nlon);
     auto* const matrix = static_cast<float*>(shared_memory());
-    const unsigned odd = odd_functions(band);
+    const unsigned odd = odd_functions<Functions>(band);
 
     const int all_mixed = mixing.groups * mixing.mixed_channels;
     const int block_mixed = tiles.block_groups * mixing.mixed_channels;
@@ -213,7 +206,7 @@ struct SpreadAndContractModes {
     int64_t index = item_index(kThreads);
     const auto group = static_cast<int>(peel(index, mixing.groups));
     const int64_t mode = peel(index, modes_of(band.target_nlon));
-    if (band.targets.begin + index * run_length >= band.targets.end) return;
+    if (index * run_length >= band.targets.size()) return;
     const auto first = static_cast<int>(band.targets.begin + index * run_length);
     const int count = smaller(run_length, static_cast<int>(band.targets.end) - first);
 
@@ -229,7 +222,7 @@ struct SpreadAndContractModes {
       end = larger(end, band.links[links[1] - 1].slot + 1);
     }
 
-    const unsigned odd = odd_functions(band);
+    const unsigned odd = odd_functions<Functions>(band);
     for (int64_t n = mode; n < band.circle; n += band.target_nlon) {
       const Alias<float> alias(band, n);
       for (int source = begin; source < end; ++source) {

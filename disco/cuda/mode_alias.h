@@ -42,6 +42,14 @@ struct Alias {
   }
 };
 
+// Bit f tells whether function `first` + f is odd.
+template <int Functions>
+DISCOSPHERE_DEVICE unsigned odd_functions(const ModeBand& band, int64_t first = 0) {
+  unsigned odd = 0;
+  for (int f = 0; f < Functions && first + f < band.columns.functions; ++f) odd |= band.odd[first + f] << f;
+  return odd;
+}
+
 DISCOSPHERE_DEVICE bool is_held(const ModeBand& band, Link link) {
   return link.slot >= band.sources.begin && link.slot < band.sources.end;
 }

@@ -27,8 +27,7 @@ struct ExpandModes {
     if (slot >= band.targets.end) return;
 
     const int64_t first = chunk * Functions;
-    unsigned odd = 0;
-    for (int f = 0; f < Functions && first + f < columns.functions; ++f) odd |= band.odd[first + f] << f;
+    const unsigned odd = odd_functions<Functions>(band, first);
 
     const int64_t channels = columns.filtered().padded_size();
     Values<Pack<S>, Functions> real{};

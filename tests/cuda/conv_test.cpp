@@ -18,6 +18,7 @@ TEST(GpuConv, AFillValueReachesItsDisksAlone) {
   // Wide enough to leave many clean weights: in the norm of a few, bfloat16's roundings do not average out.
   check({fine, coarse, "zernike", {2}, 0.6}, {{6, 4, 2}, {9, 7}}, 3, 1e20);
   check({coarse, fine, "morlet", {3, 4}, 0.7}, {{2, 3}}, 1, 1e20);
+  check({fine, coarse, "zernike", {2}, 0.6}, {{5, 3}}, 2, 1e20);
 }
 
 TEST(GpuConv, NarrowAndWideGroupsInEveryType) {

@@ -198,13 +198,14 @@ TEST(GpuFusedAttention, BadValuesStayInTheirDisks) {
         fields[spoiled][0][3][1][62].fill_(bad);
         return torch::stack(with_gradients(attention, {fields[0], fields[1], fields[2]}, fields[3]));
       };
-      const Tensor reached = ~run("default", NAN).isfinite();
-      ASSERT_TRUE(reached.any().item<bool>() && !reached.all(-1).any().item<bool>());
+      const Tensor in_disks = ~run("default", NAN).isfinite();
       for (const double bad : {double{NAN}, double{INFINITY}, type == at::kHalf ? 6e4 : 1e20}) {
         SCOPED_TRACE(c10::str(type, ", ", bad, " in field ", spoiled));
         const Tensor expected = run("default", bad);
         const Tensor actual = run("fused", bad);
-        EXPECT_TRUE(std::isfinite(bad) || actual.isfinite().equal(expected.isfinite()));
+        const Tensor reached = std::isfinite(bad) ? in_disks : ~expected.isfinite();
+        ASSERT_TRUE(reached.any().item<bool>() && !reached.all(-1).any().item<bool>());
+        EXPECT_TRUE(std::isfinite(bad) || actual.isfinite().equal(~reached));
         EXPECT_TRUE(
             near(actual.masked_fill(reached, 0), expected.masked_fill(reached, 0), tolerance_of(type)));
       }

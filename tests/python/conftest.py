@@ -1,7 +1,9 @@
+import importlib
+
 import pytest
 import torch
 
-from support import LAYERS, randomized
+from support import LAYERS, ROOT, randomized
 
 
 @pytest.fixture(autouse=True)
@@ -17,3 +19,10 @@ def make_layer(request):
 @pytest.fixture
 def layer(make_layer):
     return randomized(make_layer())
+
+
+@pytest.fixture
+def script(monkeypatch):
+    for folder in ("scripts", "bench"):
+        monkeypatch.syspath_prepend(ROOT / folder)
+    return importlib.import_module

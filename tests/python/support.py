@@ -1,5 +1,6 @@
 """Layers and comparisons that the tests share."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -79,3 +80,7 @@ def assert_close(found, expected, tolerance=1e-5):
 
 def run_python(*arguments, cwd):
     return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True, timeout=600)
+
+
+def write_lines(path, lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
