@@ -96,6 +96,7 @@ Grid Grid::equiangular_trapezoidal(int64_t nlat, int64_t nlon) {
 }
 
 Grid Grid::named(std::string_view name, int64_t nlat, int64_t nlon) {
+  if (name == "trapezoidal") name = "equiangular-trapezoidal";  // files keep the name that all releases read
   const Rule rule = detail::value_named(kRules, "grid", name);
   check_size(nlat, rule.fewest_rings, nlon);
   // Shared, since the rules cost nlat² operations.

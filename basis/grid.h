@@ -27,7 +27,7 @@ class Grid {
   static Grid equiangular_trapezoidal(int64_t nlat, int64_t nlon);
   static Grid equidistant(int64_t nlat, int64_t nlon);
 
-  // One of the above by its torch-harmonics name, such as "legendre-gauss".
+  // One of the above by its torch-harmonics name, such as "legendre-gauss" or "trapezoidal".
   static Grid named(std::string_view name, int64_t nlat, int64_t nlon);
 
   // `weights` are the rings' relative areas and are rescaled to sum to 2. If there are none, each ring

@@ -3,6 +3,7 @@
 #include "binding.h"
 
 #include <discosphere/basis/band_areas.h>
+#include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/simd/instruction_set.h>
 #include <discosphere/support/fixed_options.h>
@@ -45,6 +46,21 @@ FilterBasis custom_basis(int64_t size, const py::function& fill, const Numbers& 
   return FilterBasis::custom_batched(size, call, isotropic);
 }
 
+// A built-in basis as [place][k], and whether the place lies in that function's own support.
+std::pair<std::vector<double>, std::vector<uint8_t>> evaluate_on_disk(const FilterBasis& basis,
+                                                                      const std::vector<double>& r,
+                                                                      const std::vector<double>& phi,
+                                                                      double radius,
+                                                                      std::string_view convention) {
+  const BasisEvaluator evaluate =
+      definition_of(basis).evaluator(radius, rules_of(convention_named(convention)));
+  const auto size = static_cast<size_t>(basis.size());
+  std::vector<double> values(r.size() * size);
+  std::vector<uint8_t> own(values.size(), 1);
+  for (size_t n = 0; n < r.size(); ++n) evaluate(r[n], phi.at(n), &values[n * size], &own[n * size]);
+  return {std::move(values), std::move(own)};
+}
+
 void bind_filter_basis(py::module_& module) {
   py::class_<FilterBasis>(module, "FilterBasis")
       .def_static("named", &FilterBasis::named)
@@ -52,6 +68,7 @@ void bind_filter_basis(py::module_& module) {
       .def_property_readonly("name", &FilterBasis::name)
       .def_property_readonly("shape", &FilterBasis::shape)
       .def_property_readonly("isotropic", &FilterBasis::isotropic)
+      .def("evaluate_on_disk", &evaluate_on_disk, WithoutGil())
       .def("evaluate",
            [](const FilterBasis& basis, const std::vector<double>& u, const std::vector<double>& phi,
               std::string_view convention) { return basis.evaluate(u, phi, convention_named(convention)); });

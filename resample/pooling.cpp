@@ -74,7 +74,8 @@ PoolSpec PoolSpec::of(int64_t dimensions, const Numbers& kernel_size, const Numb
     require(window.padding >= 0 && window.padding < window.size, "padding holds ", window.padding,
             "; expected from 0 to ", window.size - 1, ", less than the kernel's size");
   }
-  if (const auto* name = std::get_if<std::string>(&spec.grid)) Grid::named(*name, 2, 1);  // checks the name
+  // Checks the name, and resolves an alias.
+  if (auto* name = std::get_if<std::string>(&spec.grid)) *name = Grid::named(*name, 2, 1).name();
   return spec;
 }
 

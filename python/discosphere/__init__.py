@@ -5,6 +5,7 @@ from . import _flops, attention, disco, distributed, filter_basis, quadrature, r
 from ._checkpoint import load, migrate, save
 from ._convert import convert
 from ._layer import clear_cache
+from ._patch import patch, unpatch
 from .attention import AttentionS2, NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2
 from .filter_basis import FilterBasis
@@ -32,7 +33,9 @@ __all__ = [
     "filter_basis",
     "load",
     "migrate",
+    "patch",
     "quadrature",
     "resample",
     "save",
+    "unpatch",
 ]

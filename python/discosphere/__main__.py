@@ -6,7 +6,7 @@ import sys
 
 import torch
 
-from . import _commands, _files, _library, _native, _self_check
+from . import _commands, _files, _library, _native, _run, _self_check
 
 _TOLERANCE = 1e-4
 
@@ -45,8 +45,12 @@ def _report() -> int:
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["run"]:  # parsed apart, so that all of the script's own flags reach it
+        _run.run(sys.argv[2:])
+        return 0
     parser = argparse.ArgumentParser(prog="python -m discosphere", description=__doc__)
     commands = parser.add_subparsers(metavar="COMMAND")
+    commands.add_parser("run", help=_run.PURPOSE)
     for name, run, purpose in (
         ("list", _commands.list_layers, "list a checkpoint's layers and conventions"),
         ("verify", _commands.verify, "check that a checkpoint is whole"),

@@ -8,7 +8,7 @@ import torch
 
 from . import _files, _native
 from ._arguments import text
-from ._convert import is_foreign_layer
+from ._foreign import is_foreign_layer
 from ._layer import Layer, LearnedLayer
 from ._warnings import warn_the_caller
 

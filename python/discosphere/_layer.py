@@ -28,7 +28,7 @@ def _has_channels_last(tensor: torch.Tensor) -> bool:
     return tensor.dim() > 2 and 0 < tensor.stride(1) < max(tensor.stride()[2:])
 
 
-def _is_same(value: Any, other: Any) -> bool:
+def is_same(value: Any, other: Any) -> bool:
     """Lists count as tuples. Arrays and tensors count only as themselves."""
     first, second = (tuple(item) if isinstance(item, list) else item for item in (value, other))
     if value is other:
@@ -75,7 +75,7 @@ class Layer(torch.nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._fixed and "_spec" in vars(self):
             options = self._implied_options() | vars(self)
-            if name in options and not _is_same(value, options[name]):
+            if name in options and not is_same(value, options[name]):
                 warn_the_caller(_native.fixed_option_warning(name))
         super().__setattr__(name, value)
 

@@ -30,6 +30,9 @@ class FilterBasis:
         size: int, fill: Callable[[bytearray, bytearray, bytearray], None], isotropic: list[int], /
     ) -> FilterBasis: ...
     def evaluate(self, u: list[float], phi: list[float], convention: str, /) -> list[float]: ...
+    def evaluate_on_disk(
+        self, r: list[float], phi: list[float], radius: float, convention: str, /
+    ) -> tuple[list[float], list[int]]: ...
 
 class ParameterSpec:
     name: str

@@ -9,7 +9,7 @@ from ._arguments import Integers, convention_name, integer, optional_number, tex
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from ._warnings import warn_the_caller
-from .filter_basis import FilterBasis
+from .filter_basis import FilterBasis, get_filter_basis
 from .quadrature import Grid
 
 __all__ = [
@@ -24,10 +24,15 @@ def _layer_basis(kernel_shape: Integers | None, basis_type: str | FilterBasis) -
     if isinstance(basis_type, FilterBasis):
         if kernel_shape is not None:
             raise ValueError(f"kernel_shape is {kernel_shape!r}; {basis_type} has its own, so leave it out")
+        if type(basis_type).compute_support_vals is not FilterBasis.compute_support_vals:
+            raise ValueError(
+                f"basis_type is a {type(basis_type).__name__} with its own compute_support_vals, which "
+                "layers do not call; pass your functions to FilterBasis.custom"
+            )
         return basis_type
     if kernel_shape is None:
         raise TypeError(f"kernel_shape is missing; basis_type {basis_type!r} needs one, such as (3, 4)")
-    return FilterBasis(basis_type, kernel_shape)
+    return get_filter_basis(kernel_shape, basis_type)
 
 
 class _Convolution(LearnedLayer):

@@ -10,7 +10,14 @@ from . import _native
 from ._arguments import Integers, integer, integers, number, numbers, text
 from ._warnings import warn_the_caller
 
-__all__ = ["Grid", "precompute_latitudes", "precompute_longitudes"]
+__all__ = [
+    "Grid",
+    "clenshaw_curtiss_weights",
+    "legendre_gauss_weights",
+    "lobatto_weights",
+    "precompute_latitudes",
+    "precompute_longitudes",
+]
 
 
 class Grid:
@@ -19,7 +26,7 @@ class Grid:
     _native: _native.Grid
 
     def __init__(self, name: str, nlat: int, nlon: int) -> None:
-        """A named grid: equiangular, legendre-gauss, lobatto, equiangular-trapezoidal or equidistant."""
+        """A named grid: equiangular, legendre-gauss, lobatto, (equiangular-)trapezoidal or equidistant."""
         self._native = _named(text("grid", name), nlat, nlon)
         self._native.compute()
 
@@ -126,3 +133,29 @@ def precompute_longitudes(nlon: int) -> torch.Tensor:
     """Evenly spaced from 0, in float64."""
     count = Grid("equiangular", 2, nlon).nlon
     return torch.arange(count, dtype=torch.float64) * (2 * math.pi / count)
+
+
+def _rule(grid: str, n: int, a: float, b: float) -> tuple[torch.Tensor, torch.Tensor]:
+    start, end = number("a", a), number("b", b)
+    if not math.isfinite(end - start):
+        raise ValueError(f"a is {start} and b is {end}; expected the ends of a finite interval")
+    colatitudes, weights = precompute_latitudes(integer("n", n), grid)
+    half = (end - start) / 2
+    return (start + end) / 2 + half * colatitudes.cos().flip(0), half * weights.flip(0)
+
+
+def legendre_gauss_weights(n: int, a: float = -1.0, b: float = 1.0) -> tuple[torch.Tensor, torch.Tensor]:
+    """The n nodes of the Gauss-Legendre rule, from a to b, and their weights, in float64."""
+    return _rule("legendre-gauss", n, a, b)
+
+
+def lobatto_weights(
+    n: int, a: float = -1.0, b: float = 1.0, tol: float = 1e-16, maxiter: int = 100
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The same for the Gauss-Lobatto rule. They are exact to rounding, whatever `tol` and `maxiter` say."""
+    return _rule("lobatto", n, a, b)
+
+
+def clenshaw_curtiss_weights(n: int, a: float = -1.0, b: float = 1.0) -> tuple[torch.Tensor, torch.Tensor]:
+    """The same for the Clenshaw-Curtis rule, which torch-harmonics spells this way."""
+    return _rule("equiangular", n, a, b)

@@ -1,0 +1,284 @@
+"""Makes the installed torch-harmonics construct our layers.
+
+Each of its layer classes gives way to a stand-in: a subclass of our layer with their name and signature.
+Calling a stand-in returns our plain layer, so that pickles do not depend on the patch.
+"""
+
+import abc
+import copyreg
+import functools
+import importlib
+import inspect
+import multiprocessing.spawn
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from . import distributed
+from ._convert import check_options, replacement
+from ._foreign import COUNTERPARTS, RELEASES, installed_release
+from ._foreign_split import FAILURES, in_their_groups
+from ._warnings import quietly, warn_the_caller
+
+_PACKAGE = "torch_harmonics"
+# The latest ones. Subclasses of stand-ins still need them after `unpatch`.
+_options: dict[str, Any] = {}
+_undo: ExitStack | None = None
+
+
+def _arguments(original: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """By name, since their order has changed between releases."""
+    signature = inspect.signature(original)
+    given = dict(signature.bind(*args, **kwargs).arguments)
+    # The other defaults follow from the convention.
+    if installed_release() == "0.9.1" and original.__name__.startswith("DistributedDiscrete"):
+        given.setdefault("basis_norm_mode", signature.parameters["basis_norm_mode"].default)
+    return given
+
+
+def _follows_from_convention(original: type, given: dict[str, Any]) -> bool:
+    """False for what only a comparison with their layer can settle."""
+    # A basis of one's own gets into their layers by replacing this function.
+    definitions = [vars(sys.modules[cls.__module__]) for cls in original.__mro__]
+    lookups = [names["get_filter_basis"] for names in definitions if "get_filter_basis" in names]
+    return (
+        installed_release() in RELEASES
+        and all(getattr(lookup, "__module__", "").startswith(_PACKAGE) for lookup in lookups)
+        and (given.get("mode") != "bilinear-spherical" or installed_release() == "0.9.3")
+    )
+
+
+def _built_directly(original: type, given: dict[str, Any]) -> torch.nn.Module | None:
+    """None if we refuse the arguments or warn of them, as when rounding decides their table."""
+    name = original.__name__
+    options = {"memory_format": _options["memory_format"]}
+    if "Resample" not in name:
+        options["convention"] = f"torch-harmonics-{installed_release()}"
+    if "Conv" in name:
+        options["algorithm"] = _options["algorithm"]
+    random_state = torch.get_rng_state()
+    try:
+        with quietly() as doubts, in_their_groups() if name.startswith("Distributed") else nullcontext():
+            layer = COUNTERPARTS[name](**given, **options)
+        if not doubts:
+            return layer
+    except (TypeError, ValueError):
+        pass
+    torch.set_rng_state(random_state)
+    return None
+
+
+def _build(original: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[torch.nn.Module, str]:
+    """Our layer, or else theirs and the reason."""
+    given = _arguments(original, args, kwargs)
+    if _follows_from_convention(original, given) and (layer := _built_directly(original, given)) is not None:
+        return layer, ""
+    with quietly():
+        theirs = original(*args, **kwargs)
+    try:
+        return replacement(theirs, **_options), ""
+    except FAILURES as error:
+        return theirs, f"this {original.__name__} of torch-harmonics {installed_release()}: {error}"
+
+
+@functools.cache
+def _stand_in(original: type) -> Any:
+    ours: Any = COUNTERPARTS[original.__name__]
+
+    # Their convolutions are abstract base classes too, so subclasses can bring along whatever they could.
+    class StandIn(ours, metaclass=abc.ABCMeta):  # type: ignore[misc]
+        @functools.wraps(original.__init__)  # type: ignore[misc]
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+            if cls is not StandIn or not (args or kwargs):  # a subclass, or unpickling
+                return object.__new__(cls)
+            if _undo is None:
+                return original(*args, **kwargs)
+            layer, reason = _build(original, args, kwargs)
+            warn_the_caller(
+                reason and f"discosphere cannot reproduce {reason}. It stays torch-harmonics' own"
+            )
+            return layer
+
+        @functools.wraps(original.__init__)  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            layer, reason = _build(original, args, kwargs)
+            if reason:
+                raise ValueError(
+                    f"discosphere cannot reproduce {reason}. Define {type(self).__name__} before patch()"
+                )
+            self.__dict__.update(vars(layer))
+
+        def __setstate__(self, state: dict[str, Any]) -> None:
+            if "_spec" in state:
+                super().__setstate__(state)
+            elif type(self) is StandIn:
+                self.__class__ = original
+                self.__setstate__(state)
+                warn_the_caller(
+                    f"a pickled or copied {original.__name__} of torch-harmonics stays its own under "
+                    "patch(); call discosphere.convert(model)"
+                )
+            else:
+                raise ValueError(
+                    f"this {type(self).__name__} was pickled as a torch-harmonics layer; load it without "
+                    "patch(), and save its state_dict"
+                )
+
+        @classmethod
+        def __subclasshook__(cls, other: type) -> Any:
+            if cls is not StandIn:
+                return NotImplemented
+            # Our split convolutions are serial ones too, and theirs are not.
+            kind = next((base.__name__ for base in other.__mro__ if base in COUNTERPARTS.values()), "")
+            return original in other.__mro__ or (
+                ours in other.__mro__ and (kind == ours.__name__ or "Attention" in kind)
+            )
+
+    for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(StandIn, attribute, getattr(original, attribute))
+    for base in original.__bases__:
+        if isinstance(base, abc.ABCMeta):
+            base.register(StandIn)
+    return StandIn
+
+
+def _module_names() -> Iterator[tuple[ModuleType, str, Any]]:
+    for module in list(sys.modules.values()):
+        # Lazy modules import themselves when they are asked for anything.
+        if type(module) is ModuleType:
+            yield from ((module, name, value) for name, value in list(vars(module).items()))
+
+
+def _is_their_module(name: str) -> bool:
+    return name.partition(".")[0] == _PACKAGE
+
+
+def _rebind(pairs: list[tuple[Any, Any]]) -> list[str]:
+    """In all of torch-harmonics' modules. Returns where other modules hold the first of a pair."""
+    successors = {id(old): new for old, new in pairs}
+    elsewhere = []
+    for module, name, value in _module_names():
+        if id(value) in successors and _is_their_module(module.__name__):
+            setattr(module, name, successors[id(value)])
+        elif id(value) in successors and isinstance(value, type):
+            elsewhere.append(f"{module.__name__}.{name}")
+    return elsewhere
+
+
+def _replace(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def _mind_old_names(original: type, undo: ExitStack) -> None:
+    """Their class lives on in names imported earlier, and in models built earlier."""
+    initialize = vars(original)["__init__"]
+
+    @functools.wraps(initialize)
+    def initialize_and_warn(self: Any, *args: Any, **kwargs: Any) -> None:
+        warn_the_caller(
+            f"this {type(self).__name__} is torch-harmonics' own, because its class was imported or defined "
+            "before discosphere.patch(). Patch earlier, or call discosphere.convert(model)"
+        )
+        with quietly():
+            initialize(self, *args, **kwargs)
+
+    _replace(original, "__init__", initialize_and_warn, undo)
+    # Pickle finds a class by its name, which now leads to the stand-in.
+    copyreg.pickle(original, lambda layer: (object.__new__, (_stand_in(original),), layer.__getstate__()))
+    undo.callback(copyreg.dispatch_table.pop, original)
+
+
+def _follow_groups(theirs: ModuleType) -> None:
+    if theirs.is_initialized():
+        distributed.init(theirs.polar_group(), theirs.azimuth_group())
+
+
+def _then(function: Callable[..., Any], afterwards: Callable[[], None]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def both(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        afterwards()
+        return result
+
+    return both
+
+
+def _patch_child(path: list[str], options: dict[str, Any]) -> None:
+    sys.path[:] = path
+    with quietly():
+        patch(**options)
+
+
+class _PatchWhenUnpickled:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _patch_child, (sys.path, _options)
+
+
+def _reach_spawned_processes(undo: ExitStack) -> None:
+    """They unpickle this data before they import the script anew."""
+    prepare = multiprocessing.spawn.get_preparation_data
+
+    def extended(name: str) -> dict[str, Any]:
+        return prepare(name) | {"discosphere": _PatchWhenUnpickled()}
+
+    _replace(multiprocessing.spawn, "get_preparation_data", extended, undo)
+
+
+def patch(*, algorithm: str = "auto", memory_format: torch.memory_format = torch.preserve_format) -> None:
+    """From now on torch-harmonics constructs our layers, with its installed release's numbers and defaults.
+
+    Call it before the model's code is imported. Calling it again changes the options for later layers.
+    """
+    global _undo
+    check_options(memory_format, algorithm)
+    try:
+        package, split = (importlib.import_module(name) for name in (_PACKAGE, f"{_PACKAGE}.distributed"))
+    except ImportError as error:
+        raise ImportError(
+            f"patch() needs torch-harmonics, which does not import ({error}); install it, or import the "
+            "layers from discosphere"
+        ) from error
+    _options.update(algorithm=algorithm, memory_format=memory_format)
+    if _undo is not None:
+        return
+    names = vars(split) | vars(package)
+    originals = [names[name] for name in COUNTERPARTS if name in names]
+    pairs: list[tuple[Any, Any]] = [(original, _stand_in(original)) for original in originals]
+    pairs.append((split.init, _then(split.init, lambda: _follow_groups(split))))
+    pairs.append((split.finalize, _then(split.finalize, distributed.finalize)))
+
+    _undo = ExitStack()
+    _undo.callback(_rebind, [(new, old) for old, new in pairs])
+    too_early = _rebind(pairs)
+    for original in originals:
+        _mind_old_names(original, _undo)
+        subclasses = (cls for cls in type.__subclasses__(original) if cls not in originals)
+        too_early += [
+            f"{cls.__module__}.{cls.__name__}" for cls in subclasses if "Parametrized" not in cls.__name__
+        ]
+    _reach_spawned_processes(_undo)
+    _follow_groups(split)
+
+    if installed_release() not in RELEASES:
+        warn_the_caller(
+            f"discosphere does not know torch-harmonics {installed_release()}. So each layer is built there "
+            "first, and replaced only if ours gives its numbers"
+        )
+    if too_early:
+        warn_the_caller(
+            f"these were imported or defined before discosphere.patch(), and still build torch-harmonics' "
+            f"layers: {', '.join(too_early)}. Patch earlier, or run `python -m discosphere run SCRIPT`"
+        )
+
+
+def unpatch() -> None:
+    """torch-harmonics constructs its own layers again. Layers and subclasses made meanwhile stay ours."""
+    global _undo
+    if _undo is not None:
+        _undo.close()
+        _undo = None
