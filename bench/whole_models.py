@@ -1,33 +1,50 @@
-"""torch-harmonics' example networks before and after `convert`: do they agree, and how long is a step?
+"""Whole networks before and after `convert`: do they agree, and how long is a step?
 
 Run with THP_MEM_ALLOC_ENABLE=1.
 """
 
+import argparse
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 
+import fourcastnet
 import torch
 from remote import Figures, print_table, take_turns
 from torch_harmonics.examples import models
 
 import discosphere as ds
 
-SHAPE, BATCH, TOLERANCE = (128, 256), 2, 1e-3
-NETWORKS = {
-    "U-Net": partial(
-        models.SphericalUNet,
-        embed_dims=[16, 32, 64],
-        depths=[2, 2, 2],
-        drop_conv_rate=0,
-        drop_dense_rate=0,
-        drop_path_rate=0,
+TOLERANCE = 1e-5
+FORMATS = {"preserve_format": torch.preserve_format, "channels_last": torch.channels_last}
+# Each with its input's shape. All but the first are torch-harmonics' examples.
+NETWORKS: dict[str, tuple[Callable[..., torch.nn.Module], tuple[int, int, int, int]]] = {
+    "FourCastNet 3's shape": (fourcastnet.FourCastNet, (1, fourcastnet.INPUTS, 121, 240)),
+    "U-Net": (
+        partial(
+            models.SphericalUNet,
+            embed_dims=[16, 32, 64],
+            depths=[2, 2, 2],
+            drop_conv_rate=0,
+            drop_dense_rate=0,
+            drop_path_rate=0,
+        ),
+        (2, 3, 128, 256),
     ),
-    "transformer": partial(
-        models.SphericalTransformer, embed_dim=64, scale_factor=2, num_layers=4, attention_mode="neighborhood"
+    "transformer": (
+        partial(
+            models.SphericalTransformer,
+            embed_dim=64,
+            scale_factor=2,
+            num_layers=4,
+            attention_mode="neighborhood",
+        ),
+        (2, 3, 128, 256),
     ),
-    "local neural operator": partial(
-        models.LocalSphericalNeuralOperator, embed_dim=64, scale_factor=2, num_layers=4
+    "local neural operator": (
+        partial(models.LocalSphericalNeuralOperator, embed_dim=64, scale_factor=2, num_layers=4),
+        (2, 3, 128, 256),
     ),
 }
 
@@ -51,34 +68,43 @@ def timed_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, x: torc
     return {"step": time.perf_counter() - start}
 
 
-def main() -> int:
-    rows, agree = [], True
-    for name, make in NETWORKS.items():
-        torch.manual_seed(0)
-        before, twin = make(img_size=SHAPE), make(img_size=SHAPE)
-        twin.load_state_dict(before.state_dict())
-        after = ds.convert(twin)
-        x = torch.randn(BATCH, 3, *SHAPE)
-        pairs = zip(results(after, x), results(before, x), strict=True)
-        errors = [float((a - b).double().norm() / b.double().norm()) for a, b in pairs]
-        agree = agree and all(error <= TOLERANCE for error in errors)
-        sides = {"before": before, "after": after}
-        steps = {
-            side: partial(timed_step, model, torch.optim.Adam(model.parameters()), x)
-            for side, model in sides.items()
-        }
-        old, new = (figures["step"] for figures in take_turns(steps, 3, seconds=10).values())
-        rows.append(
+def compare(name: str) -> tuple[list[str], bool]:
+    """A row of the table, and whether the results agree."""
+    make, shape = NETWORKS[name]
+    torch.manual_seed(0)
+    sides = {"before": make(img_size=shape[2:])}
+    for side, memory_format in FORMATS.items():
+        sides[side] = ds.convert(make(img_size=shape[2:]), memory_format=memory_format)
+        sides[side].load_state_dict(sides["before"].state_dict())
+    x = torch.randn(shape)
+    expected = results(sides["before"], x)
+    errors = torch.tensor(
+        [
             [
-                name,
-                *(f"{error:.0e}" for error in errors),
-                f"{1e3 * old:.0f}",
-                f"{1e3 * new:.0f}",
-                f"{old / new:.1f}",
+                (a - b).double().norm() / b.double().norm()
+                for a, b in zip(results(sides[side], x), expected, strict=True)
             ]
-        )
-    print_table(["network", "output error", "gradient error", "before, ms", "after, ms", "×"], rows)
-    return 0 if agree else 1
+            for side in FORMATS
+        ]
+    ).amax(0)
+    steps = {
+        side: partial(timed_step, model, torch.optim.Adam(model.parameters()), x)
+        for side, model in sides.items()
+    }
+    old, *new = (figures["step"] for figures in take_turns(steps, 5, seconds=10).values())
+    row = [name, *(f"{error:.0e}" for error in errors), f"{1e3 * old:.0f}"]
+    for time_taken in new:
+        row += [f"{1e3 * time_taken:.0f}", f"{old / time_taken:.2f}"]
+    return row, bool((errors <= TOLERANCE).all())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS)
+    rows, agreements = zip(*map(compare, parser.parse_args().networks), strict=True)
+    times = (title for side in FORMATS for title in (f"{side}, ms", "×"))
+    print_table(["network", "output error", "gradient error", "before, ms", *times], rows)
+    return 0 if all(agreements) else 1
 
 
 if __name__ == "__main__":

@@ -146,27 +146,32 @@ def _stand_in(original: type) -> Any:
     return StandIn
 
 
-def _module_names() -> Iterator[tuple[ModuleType, str, Any]]:
-    for module in list(sys.modules.values()):
+def _global_names(inside: bool) -> Iterator[tuple[ModuleType, str, Any]]:
+    """Those of torch-harmonics' modules, or those of all others."""
+    for title, module in list(sys.modules.items()):
         # Lazy modules import themselves when they are asked for anything.
-        if type(module) is ModuleType:
+        if type(module) is ModuleType and (title.partition(".")[0] == _PACKAGE) == inside:
             yield from ((module, name, value) for name, value in list(vars(module).items()))
 
 
-def _is_their_module(name: str) -> bool:
-    return name.partition(".")[0] == _PACKAGE
-
-
-def _rebind(pairs: list[tuple[Any, Any]]) -> list[str]:
-    """In all of torch-harmonics' modules. Returns where other modules hold the first of a pair."""
+def _rebind(pairs: list[tuple[Any, Any]]) -> None:
     successors = {id(old): new for old, new in pairs}
-    elsewhere = []
-    for module, name, value in _module_names():
-        if id(value) in successors and _is_their_module(module.__name__):
+    for module, name, value in _global_names(inside=True):
+        if id(value) in successors:
             setattr(module, name, successors[id(value)])
-        elif id(value) in successors and isinstance(value, type):
-            elsewhere.append(f"{module.__name__}.{name}")
-    return elsewhere
+
+
+def _warn_of_earlier_names(originals: list[type]) -> None:
+    names = dict.fromkeys(
+        f"{module.__name__}.{name}"
+        for module, name, value in _global_names(inside=False)
+        if issubclass(type(value), type) and any(base in originals for base in value.__mro__)
+    )
+    if names:
+        warn_the_caller(
+            "these were imported or defined before discosphere.patch(), and still build torch-harmonics' "
+            f"layers: {', '.join(names)}. Patch earlier, or run `python -m discosphere run SCRIPT`"
+        )
 
 
 def _replace(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
@@ -254,13 +259,9 @@ def patch(*, algorithm: str = "auto", memory_format: torch.memory_format = torch
 
     _undo = ExitStack()
     _undo.callback(_rebind, [(new, old) for old, new in pairs])
-    too_early = _rebind(pairs)
+    _rebind(pairs)
     for original in originals:
         _mind_old_names(original, _undo)
-        subclasses = (cls for cls in type.__subclasses__(original) if cls not in originals)
-        too_early += [
-            f"{cls.__module__}.{cls.__name__}" for cls in subclasses if "Parametrized" not in cls.__name__
-        ]
     _reach_spawned_processes(_undo)
     _follow_groups(split)
 
@@ -269,11 +270,7 @@ def patch(*, algorithm: str = "auto", memory_format: torch.memory_format = torch
             f"discosphere does not know torch-harmonics {installed_release()}. So each layer is built there "
             "first, and replaced only if ours gives its numbers"
         )
-    if too_early:
-        warn_the_caller(
-            f"these were imported or defined before discosphere.patch(), and still build torch-harmonics' "
-            f"layers: {', '.join(too_early)}. Patch earlier, or run `python -m discosphere run SCRIPT`"
-        )
+    _warn_of_earlier_names(originals)
 
 
 def unpatch() -> None:

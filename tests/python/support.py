@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 import discosphere as ds
@@ -76,6 +77,12 @@ def assert_close(found, expected, tolerance=1e-5):
     assert found.shape == expected.shape
     found, expected = found.cpu().double(), expected.cpu().double()
     assert (found - expected).norm() <= tolerance * expected.norm()
+
+
+def import_torch_harmonics():
+    return pytest.importorskip(
+        "torch_harmonics", reason="torch-harmonics does not import", exc_type=(ImportError, OSError)
+    )
 
 
 def run_python(*arguments, cwd):

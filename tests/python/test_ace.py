@@ -1,4 +1,4 @@
-"""ACE's isotropic basis, beside its own layer from PyPI's fme."""
+"""Beside ACE's own layer, from PyPI's fme."""
 
 import importlib.util
 import sys
@@ -35,4 +35,18 @@ def test_isotropic_morlet_gives_aces_numbers(ace, kernel_shape, mode):
     torch.nn.init.normal_(theirs.bias)
     ours.load_state_dict(theirs.state_dict())
     x = field()
+    assert_close(step(ours, ours, x), step(theirs, theirs, x))
+
+
+@pytest.mark.filterwarnings("error:discosphere left")
+@pytest.mark.parametrize("basis", ["isotropic morlet", "morlet", "zernike", "piecewise linear"])
+def test_convert_takes_aces_layers_as_release_0_8_0(ace, tmp_path, basis):
+    arguments = 4, 6, (9, 12), (6, 6), (3, 2), basis
+    theirs, x = ace.DiscreteContinuousConvS2(*arguments, grid_out="legendre-gauss"), field()
+    with pytest.warns(UserWarning, match="cannot record"):
+        ds.save(theirs, tmp_path / "model")
+    ours = ds.convert(theirs)
+    assert (ours.convention, ours.filter_basis.basis_type) == ("torch-harmonics-0.8.0", basis)
+    assert "stored table" not in repr(ours)
+    assert not [name for name in vars(ours) if name.startswith("psi")]
     assert_close(step(ours, ours, x), step(theirs, theirs, x))

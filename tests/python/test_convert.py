@@ -2,51 +2,20 @@
 
 import copy
 import pickle
+import re
+import types
 import warnings
 
 import pytest
 import torch
+from peer_layers import CALLS, COARSE, FINE, ROUNDING_DEPENDENT, field
+from torch.nn.utils import parametrizations, parametrize
 
 import discosphere as ds
-from support import assert_close, randomized, step
+from support import assert_close, import_torch_harmonics, randomized, step
 
-th = pytest.importorskip(
-    "torch_harmonics", reason="torch-harmonics does not import", exc_type=(ImportError, OSError)
-)
+th = import_torch_harmonics()
 pytestmark = pytest.mark.filterwarnings("error:discosphere left", "ignore:The 'morlet' basis")
-
-FINE, COARSE = (12, 24), (6, 12)
-# Their hats' edges fall on points of this grid, and rounding decides which of those count.
-ROUNDING_DEPENDENT = {"kernel_shape": (3, 4), "basis_norm_mode": "support", "theta_cutoff": 0.7}
-CALLS = [
-    (
-        "DiscreteContinuousConvS2",
-        (4, 6, FINE, COARSE, (3, 3), "morlet", "mean", 2, "equiangular", "legendre-gauss"),
-        {},
-    ),
-    ("DiscreteContinuousConvS2", (4, 2, FINE, FINE, 3, "zernike"), {"bias": False, "grid_in": "lobatto"}),
-    (
-        "DiscreteContinuousConvTransposeS2",
-        (4, 3, FINE, (23, 48), (2, 2), "harmonic", "geometric"),
-        {"theta_cutoff": 0.5},
-    ),
-    (
-        "NeighborhoodAttentionS2",
-        (4, FINE, FINE, "lobatto", "lobatto", 2),
-        {"use_qknorm": True, "theta_cutoff": 0.5},
-    ),
-    (
-        "NeighborhoodAttentionS2",
-        (4, FINE, FINE),
-        {"scale": torch.nn.Parameter(torch.tensor(0.4)), "bias": False},
-    ),
-    ("AttentionS2", (4, 2, FINE, FINE, "legendre-gauss", "legendre-gauss"), {"k_channels": 8}),
-    ("ResampleS2", (*FINE, 7, 10, "legendre-gauss"), {"mode": "bilinear-spherical"}),
-]
-
-
-def field():
-    return torch.randn(2, 4, *FINE, requires_grad=True)
 
 
 def converted(theirs):
@@ -180,3 +149,75 @@ def test_convert_warns_once_of_a_cutoff_in_degrees():
 def test_global_attention_keeps_a_grid_that_random_data_would_not_show():
     theirs = th.AttentionS2(2, 1, (256, 512), (4, 8), "legendre-gauss")
     assert ds.convert(theirs).grid_in == "legendre-gauss"
+
+
+class LowRank(torch.nn.Module):
+    def __init__(self, weight):
+        super().__init__()
+        self.left = torch.nn.Parameter(torch.randn(len(weight), 2))
+        self.right = torch.nn.Parameter(torch.randn(2, weight[0].numel()))
+
+    def forward(self, weight):
+        return weight + (self.left @ self.right).view_as(weight)
+
+
+def low_rank(layer, name):
+    return parametrize.register_parametrization(layer, name, LowRank(getattr(layer, name)))
+
+
+@pytest.mark.parametrize("add", [low_rank, parametrizations.weight_norm, parametrizations.spectral_norm])
+@pytest.mark.parametrize(("call", "weight"), [(CALLS[0], "weight"), (CALLS[3], "v_weights")])
+def test_parametrizations_move_over_untouched(tmp_path, add, call, weight):
+    name, args, options = call
+    theirs = add(randomized(getattr(th, name)(*args, **options)), weight)
+    state = copy.deepcopy(theirs.state_dict())
+    ours = ds.convert(theirs)
+    assert isinstance(ours, getattr(ds, name))
+    assert list(map(id, ours.parameters())) == list(map(id, theirs.parameters()))
+    assert list(ours.state_dict()) == list(state)
+    assert all(torch.equal(tensor, state[key]) for key, tensor in ours.state_dict().items())
+    assert all(part.training for part in ours.modules())
+    x, expected = field(), theirs.eval()
+    assert_close(step(ours.eval(), ours, x), step(expected, expected, x))
+    ds.save(ours, tmp_path / "model")
+    ds.load(add(getattr(ds, name)(*args, **options), weight), tmp_path / "model")
+    before = ours(x)
+    assert_close(parametrize.remove_parametrizations(ours, weight)(x), before)
+    assert type(ours) is getattr(ds, name)
+
+
+@pytest.mark.parametrize(("name", "args", "options"), CALLS)
+def test_the_users_attributes_move_over_and_their_tables_do_not(name, args, options):
+    theirs = getattr(th, name)(*args, **options)
+    mine = {"psi_scale": torch.ones(2), "lat_mask": [1], "_stage": 3, "is_shared_mp": ["spatial"]}
+    vars(theirs).update(mine)
+    theirs.register_buffer("lon_idx", torch.arange(3), persistent=False)
+    theirs.itself = types.MethodType(lambda self: self, theirs)
+    ours = ds.convert(theirs)
+    added = vars(ours).keys() - vars(getattr(ds, name)(*args, **options)).keys()
+    assert {key for key in added if vars(ours)[key] is not None} - {"_defaults"} == {*mine, "itself"}
+    assert all(getattr(ours, key) is value for key, value in mine.items())
+    assert ours.itself() is ours
+    assert [key for key, _ in ours.named_buffers()] == ["lon_idx"]
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+
+
+def test_every_layer_that_looks_like_ours_and_stays_is_named():
+    def named(name, *parts):
+        return type(name, (torch.nn.Sequential,), {})(*parts)
+
+    renamed, clashing, wrapped = (
+        torch.nn.Module(),
+        *(th.DiscreteContinuousConvS2(4, 4, FINE, FINE, 3) for _ in "12"),
+    )
+    renamed.register_buffer("psi_col_idx", torch.arange(3))
+    clashing.algorithm = "my own"
+    model = torch.nn.Sequential(
+        named("NeighborhoodAttentionS2"), renamed, clashing, named("DiscreteContinuousConvS2", wrapped)
+    )
+    with pytest.warns(UserWarning, match="discosphere left") as report:
+        ds.convert(model)
+    reasons = ['"0" .* comes from', '"1" .* comes from', '"2" .* attribute "algorithm"']
+    for warning, reason in zip(report, reasons, strict=True):
+        assert re.search(reason, str(warning.message))
+    assert type(model[3][0]) is ds.DiscreteContinuousConvS2

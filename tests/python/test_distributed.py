@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 import discosphere as ds
 from discosphere import distributed as dd
-from support import FINE, ROOT, assert_close, field, run_python
+from support import FINE, ROOT, assert_close, field, import_torch_harmonics, run_python
 
 
 @pytest.fixture(autouse=True)
@@ -57,11 +57,23 @@ def test_a_lost_rank_gives_the_others_an_error(fate, tmp_path):
             assert "raised an error" in logs[rank].read_text()
 
 
+def torchrun(count, *arguments, cwd):
+    launcher = ["-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    return run_python(*launcher, "--local-addr=127.0.0.1", f"--nproc-per-node={count}", *arguments, cwd=cwd)
+
+
+def test_torch_harmonics_split_layers_are_patched_and_converted(tmp_path):
+    import_torch_harmonics()
+    result = torchrun(
+        2, "-m", "discosphere", "run", ROOT / "tests" / "python" / "peer_ranks.py", cwd=tmp_path
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("all compared") == 2
+
+
 def test_the_example_trains_alike_on_one_and_two_processes(tmp_path):
     def losses(count):
-        launcher = ["-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-        options = ["--local-addr=127.0.0.1", f"--nproc-per-node={count}"]
-        result = run_python(*launcher, *options, ROOT / "examples" / "train_split.py", cwd=tmp_path)
+        result = torchrun(count, ROOT / "examples" / "train_split.py", cwd=tmp_path)
         assert result.returncode == 0, result.stderr
         return [float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)]
 

@@ -1,0 +1,71 @@
+"""torch-harmonics' split layers, patched and converted: torchrun -m discosphere run peer_ranks.py"""
+
+import copy
+import warnings
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch_harmonics as th
+import torch_harmonics.distributed as thd
+from peer_layers import CALLS, COARSE, FINE, ROUNDING_DEPENDENT
+from ranks import block, expect_like_serial
+
+import discosphere as ds
+from support import assert_close, randomized
+
+LAYERS = [
+    *(call for call in CALLS if call[0] != "AttentionS2"),
+    ("DiscreteContinuousConvS2", (4, 3, FINE, FINE), ROUNDING_DEPENDENT),
+    ("DiscreteContinuousConvS2", (4, 3, FINE, COARSE, 3), {"polar_mode": "reduce-scatter"}),
+    ("NeighborhoodAttentionS2", (4, FINE, FINE, "equiangular", "legendre-gauss"), {"theta_cutoff": 0.5}),
+]
+
+
+def build(library, name, args, options):
+    torch.manual_seed(0)
+    return randomized(getattr(library, name)(*args, **copy.deepcopy(options)))
+
+
+def compare_all():
+    """With their serial layers, since their split attention needs a GPU."""
+    for name, args, options in LAYERS:
+        ds.patch()
+        patched = build(thd, f"Distributed{name}", args, options)
+        ds.unpatch()
+        converted = ds.convert(build(thd, f"Distributed{name}", args, options))
+        serial = build(th, name, args, {key: options[key] for key in options.keys() - {"polar_mode"}})
+        inputs = [torch.randn(2, 4, *FINE)]
+        for split in (patched, copy.deepcopy(converted)):
+            assert type(split) is getattr(ds.distributed, f"Distributed{name}")
+            expect_like_serial(serial, split, inputs, lambda layer: layer, 1e-5)
+
+
+def edit_one_rank():
+    layer = build(thd, "DistributedDiscreteContinuousConvS2", (4, 3, FINE, FINE, 3), {})
+    if dist.get_rank() == 1:
+        layer.forward = layer.forward
+    with pytest.warns(UserWarning, match="its forward method was replaced"):
+        assert ds.convert(layer) is layer
+
+
+def convert_without_our_init():
+    theirs = build(thd, "DistributedDiscreteContinuousConvS2", (4, 3, FINE, FINE, 3), {})
+    x = block(torch.randn(1, 4, *FINE))
+    ds.distributed.finalize()
+    assert_close(copy.deepcopy(ds.convert(theirs))(x), theirs(x))
+
+
+warnings.filterwarnings("error", ".*discosphere")
+dist.init_process_group("gloo", timeout=timedelta(seconds=120))
+assert type(th.ResampleS2(*FINE, *COARSE)) is ds.ResampleS2
+for groups in ((dist.group.WORLD, None), (None, dist.group.WORLD)):
+    thd.init(*groups)
+    assert (ds.distributed.polar_group(), ds.distributed.azimuth_group()) == groups
+    compare_all()
+    edit_one_rank()
+    convert_without_our_init()
+    ds.patch()
+print("all compared")
+dist.destroy_process_group()
