@@ -7,11 +7,16 @@
 
 #include <cerrno>
 #include <random>
+#include <utility>
 
 namespace discosphere::detail {
 namespace {
 
 namespace fs = std::filesystem;
+
+void check_call(bool succeeded) {
+  if (!succeeded) throw std::system_error(errno, std::generic_category());
+}
 
 // Where a chain of links ends, even if nothing is there yet. The system has found that it does end.
 fs::path followed(fs::path path) {
@@ -24,12 +29,19 @@ fs::path followed(fs::path path) {
 void check_writable(const fs::path& path, fs::perms permissions) {
   constexpr auto kWrite = fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
   if ((permissions & kWrite) == fs::perms::none) throw std::system_error(EACCES, std::generic_category());
-  if (faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0)
-    throw std::system_error(errno, std::generic_category());
+  check_call(faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) == 0);
+}
+
+void append_to(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    check_call(written >= 0 || errno == EINTR);
+    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+  }
 }
 
 // A link keeps pointing at the file, and a replaced file keeps its permissions.
-void replace_file(const fs::path& path, std::span<const std::string_view> pieces) {
+void replace_file(const fs::path& path, const std::function<void(const Append&)>& fill) {
   const fs::file_status old = fs::status(path);
   require(!fs::exists(old) || fs::is_regular_file(old), "path is ", path,
           ", which exists and is not a file; give the name of the file to write");
@@ -40,25 +52,20 @@ void replace_file(const fs::path& path, std::span<const std::string_view> pieces
   const fs::path draft =
       target.parent_path() / concat(".discosphere-", std::hex, std::random_device()(), ".tmp");
 
-  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  int error = file < 0 ? errno : 0;
-  const auto check = [&](bool succeeded) { error = error == 0 && !succeeded ? errno : error; };
-  if (file >= 0) {
+  int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  check_call(file >= 0);
+  try {
     std::error_code ignored;  // not every file system has permissions
     if (fs::exists(old)) fs::permissions(draft, old.permissions(), ignored);
-    for (std::string_view rest : pieces) {
-      while (error == 0 && !rest.empty()) {
-        const ssize_t written = write(file, rest.data(), rest.size());
-        check(written >= 0 || errno == EINTR);
-        rest.remove_prefix(std::max<ssize_t>(written, 0));
-      }
-    }
-    check(fsync(file) == 0);
-    check(close(file) == 0);
-    if (error == 0) check(rename(draft.c_str(), target.c_str()) == 0);
-    if (error != 0) unlink(draft.c_str());
+    fill([&](std::string_view bytes) { append_to(file, bytes); });
+    check_call(fsync(file) == 0);
+    check_call(close(std::exchange(file, -1)) == 0);
+    check_call(rename(draft.c_str(), target.c_str()) == 0);
+  } catch (...) {
+    if (file >= 0) close(file);
+    unlink(draft.c_str());
+    throw;
   }
-  if (error != 0) throw std::system_error(error, std::generic_category());
   if (const int folder = open(target.parent_path().c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
     fsync(folder);  // makes the rename last, where the file system can
     close(folder);
@@ -72,10 +79,10 @@ void check_path(const fs::path& path) {
           "\", and no file name can; remove it");
 }
 
-void write_atomically(const fs::path& path, std::span<const std::string_view> pieces) {
+void write_atomically(const fs::path& path, const std::function<void(const Append&)>& fill) {
   check_path(path);
   try {
-    replace_file(path, pieces);
+    replace_file(path, fill);
   } catch (const std::system_error& error) {
     const bool forbidden = error.code() == std::errc::permission_denied;
     throw std::system_error(

@@ -123,7 +123,7 @@ void load_parts(const Parts<SavedLayer>& parts, const ModelFile& file, std::opti
 
 void save(const torch::nn::Module& model, const std::filesystem::path& path) {
   detail::Parts<const detail::SavedLayer> parts(model);
-  std::map<std::string, detail::TensorBytes> bytes;
+  detail::TensorForms forms;
   for (auto& [name, tensor] : parts.tensors) {
     const auto* type =
         std::ranges::find(detail::kTypes, tensor.scalar_type(), &detail::Named<at::ScalarType>::value);
@@ -131,11 +131,13 @@ void save(const torch::nn::Module& model, const std::filesystem::path& path) {
                     "\" is ", tensor.toString(),
                     ", which safetensors cannot hold; make it dense, and of another type");
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
-    bytes[name] = {std::string(type->name),
-                   tensor.sizes().vec(),
-                   {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()}};
+    forms[name] = {std::string(type->name), tensor.sizes().vec()};
   }
-  write_model(path, bytes, parts.descriptions());
+  const auto bytes_of = [&](const std::string& name) {
+    const at::Tensor& tensor = parts.tensors.at(name);
+    return std::string_view(static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes());
+  };
+  write_model(path, forms, bytes_of, parts.descriptions());
 }
 
 void load(torch::nn::Module& model, const std::filesystem::path& path, std::optional<Convention> convention) {

@@ -28,7 +28,7 @@ bool is_written(const std::string& key) {
 }
 
 // Covers the metadata, and each tensor's name, type, shape and bytes, in the order of their names.
-// `add_data(crc, tensor)` continues a CRC over a tensor's bytes.
+// `add_data(crc, name)` continues a CRC over a tensor's bytes.
 template <class Tensors, class AddData>
 std::string checksum(const Metadata& metadata, const Tensors& tensors, const AddData& add_data) {
   uint32_t crc = 0;
@@ -37,7 +37,7 @@ std::string checksum(const Metadata& metadata, const Tensors& tensors, const Add
   }
   for (const auto& [name, tensor] : tensors) {
     crc = crc32(crc, concat(name, '\n', tensor.type, '\n', Json(tensor.shape).dump(), '\n'));
-    crc = add_data(crc, tensor);
+    crc = add_data(crc, name);
   }
   return std::to_string(crc);
 }
@@ -51,7 +51,8 @@ void verify(const SafetensorsReader& reader) {
           "; upgrade discosphere, unless the file is damaged");
   std::string piece;
   const auto checksum_with = [&](const Metadata& metadata) {
-    return checksum(metadata, reader.tensors(), [&](uint32_t crc, const TensorEntry& entry) {
+    return checksum(metadata, reader.tensors(), [&](uint32_t crc, const std::string& name) {
+      const TensorEntry& entry = reader.tensors().at(name);
       for (uint64_t done = 0; done < entry.bytes; done += piece.size()) {
         check_interrupt();
         piece.resize(std::min<uint64_t>(entry.bytes - done, 1 << 20));
@@ -84,6 +85,9 @@ std::unique_ptr<std::istream> opened(const std::filesystem::path& path) {
   return stream;
 }
 
+// From plain names to the given ones.
+using NameIndex = std::map<std::string, std::string>;
+
 // Takes the parts out of names that PyTorch's wrappers put in. "module." goes only if every name has it,
 // since a model may have a child of that name.
 class PlainNames {
@@ -99,10 +103,9 @@ class PlainNames {
     while (!names.empty() && std::ranges::all_of(names, is_wrapped)) skipped_ += kModule.size();
   }
 
-  // From plain names to the given ones.
   template <class Map>
-  std::map<std::string, std::string> index(const Map& map) const {
-    std::map<std::string, std::string> given;
+  NameIndex index(const Map& map) const {
+    NameIndex given;
     for (const auto& entry : map) {
       const auto [place, fresh] = given.try_emplace(unwrapped(entry.first).substr(skipped_), entry.first);
       require(fresh, '"', entry.first, "\" and \"", place->second,
@@ -128,8 +131,7 @@ class PlainNames {
 };
 
 // The given names of those in `some` that `others` lacks.
-std::string missing_from(const std::map<std::string, std::string>& others,
-                         const std::map<std::string, std::string>& some) {
+std::string missing_from(const NameIndex& others, const NameIndex& some) {
   constexpr int kShown = 5;
   std::string text;
   int count = 0;
@@ -139,26 +141,52 @@ std::string missing_from(const std::map<std::string, std::string>& others,
   return count > kShown ? concat(text, " and ", count - kShown, " more") : text;
 }
 
+void check_none_missing(std::string_view problem, const NameIndex& others, const NameIndex& some) {
+  const std::string names = missing_from(others, some);
+  require(names.empty(), problem, names, ". Build the model as it was saved");
+}
+
+// For the layers that are on both sides.
+NewPlans check_records(const Contents& file, const NameIndex& saved_layers, const LayerDescriptions& layers,
+                       const NameIndex& live_layers) {
+  NewPlans plans;
+  for (const auto& [plain, name] : live_layers) {
+    if (!saved_layers.contains(plain)) continue;
+    const std::string& saved_name = saved_layers.at(plain);
+    const auto stored = file.tables.find(saved_name);
+    auto plan =
+        check_against_record(name, layers.at(name), file.records.at(saved_name),
+                             stored == file.tables.end() ? std::span<const double>() : stored->second);
+    if (plan) plans[name] = std::move(plan);
+  }
+  return plans;
+}
+
 }  // namespace
 
-void write_model(const std::filesystem::path& path, std::map<std::string, TensorBytes> tensors,
+void write_model(const std::filesystem::path& path, TensorForms tensors, const BytesOf& bytes_of,
                  const LayerDescriptions& layers) {
   for (const auto& entry : tensors) {
     require(!entry.first.starts_with(kTablePrefix), "a tensor is named \"", entry.first,
             "\", which is reserved; rename it");
   }
   Metadata metadata{{kFormatKey, "pt"}, {kVersionKey, kVersion}};
+  std::map<std::string, std::string_view> tables;
   for (const auto& [name, layer] : layers) {
     metadata[kRecordPrefix + name] = record_of(layer);
     if (const std::span<const double> table = layer.plan->stored_values(); !table.empty()) {
-      tensors[kTablePrefix + name] = {
-          "F64", {std::ssize(table)}, {reinterpret_cast<const char*>(table.data()), table.size_bytes()}};
+      tensors[kTablePrefix + name] = {"F64", {std::ssize(table)}};
+      tables[kTablePrefix + name] = {reinterpret_cast<const char*>(table.data()), table.size_bytes()};
     }
   }
-  const std::string sum = checksum(
-      metadata, tensors, [](uint32_t crc, const TensorBytes& tensor) { return crc32(crc, tensor.data); });
-  metadata[kChecksumKey] = sum;
-  write_safetensors(path, tensors, metadata);
+  const BytesOf with_tables = [&](const std::string& name) {
+    return tables.contains(name) ? tables.at(name) : bytes_of(name);
+  };
+  const auto add_data = [&](uint32_t crc, const std::string& name) { return crc32(crc, with_tables(name)); };
+  write_atomically(path, [&](const Append& append) {
+    metadata[kChecksumKey] = checksum(metadata, tensors, add_data);
+    write_safetensors(append, tensors, with_tables, metadata);
+  });
 }
 
 ModelFile::ModelFile(const std::filesystem::path& path) : ModelFile(opened(path)) {}
@@ -193,21 +221,10 @@ LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDe
   LoadSteps steps;
 
   // Options explain a mismatch better than shapes do, so layers come first.
-  for (const auto& [plain, name] : live_layers) {
-    if (!saved_layers.contains(plain)) continue;
-    const std::string& saved_name = saved_layers.at(plain);
-    const auto stored = file.tables.find(saved_name);
-    auto plan =
-        check_against_record(name, layers.at(name), file.records.at(saved_name),
-                             stored == file.tables.end() ? std::span<const double>() : stored->second);
-    if (plan) steps.plans[name] = std::move(plan);
-  }
-  for (const auto& [what, names] :
-       {std::pair{"the file has no tensor ", missing_from(saved, live)},
-        {"the model has no tensor ", missing_from(live, saved)},
-        {"the model has no discosphere layer ", missing_from(live_layers, saved_layers)}}) {
-    require(names.empty(), what, names, ". Build the model as it was saved");
-  }
+  steps.plans = check_records(file, saved_layers, layers, live_layers);
+  check_none_missing("the file has no tensor ", saved, live);
+  check_none_missing("the model has no tensor ", live, saved);
+  check_none_missing("the model has no discosphere layer ", live_layers, saved_layers);
   for (const auto& [plain, name] : live) {
     const std::string& source = steps.sources[name] = saved.at(plain);
     if (file.shapes.at(source) == shapes.at(name)) continue;
@@ -222,6 +239,14 @@ LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDe
     check_against_releases(name, layers.at(name), trained_with);
   }
   return steps;
+}
+
+NewPlans check_layers(const Contents& file, const LayerDescriptions& layers) {
+  const NameIndex saved_layers = PlainNames({}, file.records).index(file.records);
+  const NameIndex live_layers = PlainNames({}, layers).index(layers);
+  check_none_missing("the model has no discosphere layer ", live_layers, saved_layers);
+  check_none_missing("the file has no layer ", saved_layers, live_layers);
+  return check_records(file, saved_layers, layers, live_layers);
 }
 
 }  // namespace discosphere::detail

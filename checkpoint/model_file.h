@@ -11,7 +11,9 @@ namespace discosphere::detail {
 
 using Shapes = std::map<std::string, std::vector<int64_t>>;
 
-void write_model(const std::filesystem::path& path, std::map<std::string, TensorBytes> tensors,
+// Holds one tensor at a time, and so asks for each twice: the checksum comes before the data, and its length
+// decides where they start.
+void write_model(const std::filesystem::path& path, TensorForms tensors, const BytesOf& bytes_of,
                  const LayerDescriptions& layers);
 
 // What a file holds, less the tensors' values.
@@ -40,14 +42,19 @@ class ModelFile {
   Contents contents_;
 };
 
-// All keys are the model's names.
+// By the model's names, for layers to use from now on.
+using NewPlans = std::map<std::string, std::shared_ptr<const Plan>>;
+
 struct LoadSteps {
-  std::map<std::string, std::string> sources;                // each tensor's name in the file
-  std::map<std::string, std::shared_ptr<const Plan>> plans;  // for layers to use from now on
+  std::map<std::string, std::string> sources;  // from each tensor's name in the model to that in the file
+  NewPlans plans;
 };
 
 // Makes every check, so that nothing is changed before all have passed.
 LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDescriptions& layers,
                        std::optional<Convention> trained_with);
+
+// The same for layers alone, whose weights somebody else loads. Each must have a record.
+NewPlans check_layers(const Contents& file, const LayerDescriptions& layers);
 
 }  // namespace discosphere::detail

@@ -1,7 +1,6 @@
 #include <discosphere/checkpoint/safetensors.h>
 
 #include <discosphere/basis/spec_json.h>
-#include <discosphere/checkpoint/atomic_file.h>
 #include <discosphere/support/names.h>
 
 #include <algorithm>
@@ -127,19 +126,20 @@ void SafetensorsReader::read(uint64_t begin, uint64_t bytes, void* to) const {
   require(!stream_->fail(), "reading ", bytes, " bytes at ", data_start_ + begin, " failed", kRemedy);
 }
 
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, TensorBytes>& tensors,
+void write_safetensors(const Append& append, const TensorForms& tensors, const BytesOf& bytes_of,
                        const Metadata& metadata) {
   require(!tensors.contains(kMetadataKey), "a tensor is named ", kMetadataKey, "; rename it");
   Json header = {{kMetadataKey, metadata}};
-  std::vector<std::string_view> pieces(2);
+  std::vector<std::pair<std::string, uint64_t>> sizes;  // in the file's order
   uint64_t end = 0;
   for (const uint64_t width : {8, 4, 2, 1}) {  // widest first, which aligns them all
     for (const auto& [name, tensor] : tensors) {
       if (bytes_of_type(tensor.type) != width) continue;
-      header[name] = {
-          {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.data.size()}}};
-      end += tensor.data.size();
-      pieces.push_back(tensor.data);
+      uint64_t size = width;
+      for (const int64_t extent : tensor.shape) size *= extent;
+      header[name] = {{"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {end, end + size}}};
+      end += size;
+      sizes.emplace_back(name, size);
     }
   }
   std::string text = header.dump();
@@ -148,9 +148,13 @@ void write_safetensors(const std::filesystem::path& path, const std::map<std::st
   require(length <= kMaxHeaderBytes && std::ssize(tensors) <= kMaxJsonValues / 16, "the model has ",
           tensors.size(), " tensors and needs a header of ", length,
           " bytes, too much to read back; save it in parts");
-  pieces[0] = {reinterpret_cast<const char*>(&length), sizeof(length)};
-  pieces[1] = text;
-  write_atomically(path, pieces);
+  append({reinterpret_cast<const char*>(&length), sizeof(length)});
+  append(text);
+  for (const auto& [name, size] : sizes) {
+    const std::string_view bytes = bytes_of(name);
+    require(bytes.size() == size, "tensor \"", name, "\" takes ", size, " bytes, not ", bytes.size());
+    append(bytes);
+  }
 }
 
 }  // namespace discosphere::detail

@@ -1,8 +1,9 @@
 // The safetensors container: a header's length in 8 bytes, the JSON header, and the tensors' bytes.
 #pragma once
 
+#include <discosphere/checkpoint/atomic_file.h>
+
 #include <cstdint>
-#include <filesystem>
 #include <istream>
 #include <map>
 #include <memory>
@@ -20,14 +21,17 @@ struct TensorEntry {
   uint64_t bytes = 0;
 };
 
-// Dense, row-major and little-endian.
-struct TensorBytes {
+struct TensorForm {
   std::string type;
   std::vector<int64_t> shape;
-  std::string_view data;
 };
 
-void write_safetensors(const std::filesystem::path& path, const std::map<std::string, TensorBytes>& tensors,
+using TensorForms = std::map<std::string, TensorForm>;
+
+// A tensor's bytes, by its name: dense, row-major and little-endian. They need last only until the next call.
+using BytesOf = std::function<std::string_view(const std::string&)>;
+
+void write_safetensors(const Append& append, const TensorForms& tensors, const BytesOf& bytes_of,
                        const Metadata& metadata);
 
 // Checks the whole header first: afterwards every tensor is known to lie in the file, on bytes of its own.

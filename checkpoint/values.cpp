@@ -14,8 +14,8 @@
 namespace discosphere::detail {
 namespace {
 
-// Values are compared in float64, this many at a time.
-constexpr int64_t kComparedAtOnce = int64_t{1} << 20;
+// Values are compared in float64, this many at a time: the temporaries then take a few MiB.
+constexpr int64_t kComparedAtOnce = int64_t{1} << 16;
 
 std::string type_name(at::ScalarType type) { return std::string(c10::getDtypeNames(type).first); }
 

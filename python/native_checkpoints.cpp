@@ -2,12 +2,15 @@
 // the caller keeps alive: PyTorch's tensors offer no buffer.
 #include "binding.h"
 
+#include <discosphere/bridge/layer_record.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/checkpoint/atomic_file.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/checkpoint/takeover.h>
 #include <discosphere/disco/plan.h>
+
+#include <pybind11/functional.h>
 
 #include <bit>
 
@@ -29,13 +32,17 @@ py::object message_of(const std::exception& error) {
   return py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
 }
 
-void write(const std::string& path,
-           const std::map<std::string, std::tuple<std::string, std::vector<int64_t>, Memory>>& tensors,
-           const LayerDescriptions& layers) {
-  std::map<std::string, TensorBytes> all;
-  for (const auto& [name, tensor] : tensors)
-    all[name] = {std::get<0>(tensor), std::get<1>(tensor), bytes_at(std::get<2>(tensor))};
-  write_model(path, all, layers);
+void write(const std::string& path, const std::map<std::string, std::pair<std::string, Numbers>>& tensors,
+           const std::function<Memory(const std::string&)>& memory_of, const LayerDescriptions& layers) {
+  TensorForms forms;
+  for (const auto& [name, form] : tensors) forms[name] = {form.first, form.second};
+  write_model(path, forms, [&](const std::string& name) { return bytes_at(memory_of(name)); }, layers);
+}
+
+std::map<std::string, HeldPlan> all_held(const NewPlans& plans) {
+  std::map<std::string, HeldPlan> all;
+  for (const auto& [name, plan] : plans) all[name] = held(plan);
+  return all;
 }
 
 // `file` is absent for a pickle, whose tensors have the shapes `saved`.
@@ -45,9 +52,15 @@ std::pair<std::map<std::string, std::string>, std::map<std::string, HeldPlan>> l
   const Contents pickle{saved, {}, {}};
   const LoadSteps steps =
       prepare_load(file ? file->contents() : pickle, shapes, layers, maybe(convention_named, convention));
-  std::map<std::string, HeldPlan> plans;
-  for (const auto& [name, plan] : steps.plans) plans[name] = held(plan);
-  return {steps.sources, plans};
+  return {steps.sources, all_held(steps.plans)};
+}
+
+std::map<std::string, HeldPlan> plans_from_records(const std::map<std::string, std::string>& records,
+                                                   const std::map<std::string, std::string>& tables,
+                                                   const LayerDescriptions& layers) {
+  Contents saved{{}, records, {}};
+  for (const auto& [name, bytes] : tables) saved.tables[name] = from_bytes(bytes);
+  return all_held(check_layers(saved, layers));
 }
 
 // Each candidate is two grids and a cutoff. Finds the first that gives this table. If none does, the first
@@ -96,6 +109,8 @@ void bind_checkpoints(py::module_& module) {
   module.def("is_pickle", &is_pickle);
   module.def("write_model", &write, WithoutGil());
   module.def("prepare_load", &load_steps, WithoutGil());
+  module.def("record_of", &record_of, WithoutGil());
+  module.def("check_layers", &plans_from_records, WithoutGil());
   module.def("take_over", &take_over, WithoutGil());
   module.def(
       "prepare_migration",

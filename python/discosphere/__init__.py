@@ -2,7 +2,7 @@
 
 from . import _library  # isort: skip  (first: it checks PyTorch's version before anything is loaded)
 from . import _flops, attention, disco, distributed, filter_basis, quadrature, resample  # noqa: F401
-from ._checkpoint import load, migrate, save
+from ._checkpoint import LayerRecord, load, migrate, save
 from ._convert import convert
 from ._layer import clear_cache
 from ._patch import patch, unpatch
@@ -23,6 +23,7 @@ __all__ = [
     "DiscreteContinuousConvTransposeS2",
     "FilterBasis",
     "Grid",
+    "LayerRecord",
     "NeighborhoodAttentionS2",
     "ResampleS2",
     "attention",

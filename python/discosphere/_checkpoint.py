@@ -1,21 +1,33 @@
 """Saved models that cannot change silently. The checks themselves are shared with C++."""
 
 import contextlib
-import os
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
-from . import _files, _native
+from . import _files, _loading, _native, _record, _sharded
 from ._arguments import text
 from ._foreign import is_foreign_layer
 from ._layer import Layer, LearnedLayer
+from ._ranks import Ranks
+from ._shards import Shard, is_sharded
 from ._warnings import warn_the_caller
 
 
-def _layers(model: torch.nn.Module) -> dict[str, Layer]:
+def _check_model(model: torch.nn.Module) -> None:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
+
+
+def _state(model: torch.nn.Module) -> dict[str, Any]:
+    """This also has FSDP put its shards back, where a forward pass has left whole copies in their place."""
+    _check_model(model)
+    return model.state_dict(keep_vars=True)
+
+
+def _layers(model: torch.nn.Module) -> dict[str, Layer]:
     if foreign := [name for name, part in model.named_modules() if is_foreign_layer(part)]:
         warn_the_caller(
             f"the layers {foreign} are torch-harmonics' own, so discosphere cannot record, check or migrate "
@@ -26,40 +38,19 @@ def _layers(model: torch.nn.Module) -> dict[str, Layer]:
     }
 
 
-def _descriptions(layers: dict[str, Layer]) -> dict[str, _native.LayerDescription]:
-    return {name: layer._description() for name, layer in layers.items()}
-
-
-def _check_values(saved: _files.State, live: _files.State) -> None:
-    """Both are by the model's names."""
-    for name, tensor in live.items():
-        if tensor.is_meta:
-            raise ValueError(f'tensor "{name}" is on the meta device; call model.to_empty(device=...) first')
-    learned = [isinstance(tensor, torch.nn.Parameter) for tensor in live.values()]
-    if live and (
-        problem := torch.ops.discosphere._load_problem(
-            list(live), [saved[name] for name in live], [tensor.detach() for tensor in live.values()], learned
-        )
-    ):
-        raise ValueError(problem)
-
-
 def _assign(model: torch.nn.Module, values: _files.State, plans: dict[Layer, _native.Plan]) -> None:
     """All or nothing: a module's own loading code can fail halfway, and Ctrl-C can come at any time."""
     state = model.state_dict()
     backup = [(state[name], state[name].to("cpu", copy=True)) for name in values]
-    attributes = {layer: dict(vars(layer)) for layer in plans}
     state.update(values)
     try:
-        model.load_state_dict(state)
-        for layer, plan in plans.items():
-            layer._hold(plan)
+        with _loading.undone_on_failure(plans):
+            model.load_state_dict(state)
+            _loading.hand_over(plans)
     except BaseException:
         for tensor, before in backup:
             with contextlib.suppress(RuntimeError):  # it fails as its loading did
                 tensor.copy_(before)
-        for layer, earlier in attributes.items():
-            vars(layer).update(earlier)
         raise
 
 
@@ -71,9 +62,14 @@ def save(model: torch.nn.Module, path: _files.Path) -> None:
     """Writes the model's state, and what each spherical layer computes, as safetensors.
 
     Follows links, and refuses a read-only file. If it fails, an earlier file at `path` is still whole.
+    All ranks of a sharded model call this together, and the first one writes.
     """
-    layers = _descriptions(_layers(model))
-    _files.write(path, model.state_dict(), layers)
+    state = _state(model)
+    if any(map(is_sharded, state.values())):
+        with Ranks(state) as ranks:
+            _sharded.save(ranks, state, _layers(model), path)
+    else:
+        _files.write(path, state, _record.descriptions(_layers(model)))
 
 
 def load(
@@ -83,25 +79,64 @@ def load(
 
     Raises ValueError, and leaves the model untouched, unless every layer will compute what was saved.
     `convention` states which release trained weights that come without that information. `key` says where a
-    pickle holds the model, if that is not evident.
+    pickle holds the model, if that is not evident. All ranks of a sharded model call this together.
     """
-    layers = _layers(model)
-    state = model.state_dict(keep_vars=True)
-    current = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
-    try:
-        file = None if _files.is_pickle(path) else _native.ModelFile(os.fsencode(path))
-        if file and key is not None:
-            raise ValueError(f"key is {key!r}, and safetensors files have no such keys; leave it out")
-        saved = _files.read_tensors(file) if file else _files.read_pickle(path, key)
-        shapes = ({name: list(tensor.shape) for name, tensor in side.items()} for side in (saved, current))
-        sources, plans = _native.prepare_load(
-            file, next(shapes), next(shapes), _descriptions(layers), _optional_text("convention", convention)
-        )
-        values = {name: saved[source] for name, source in sources.items()}
-        _check_values(values, current)
-    except ValueError as error:
-        raise ValueError(f'cannot load "{_files.shown(path)}": {error}') from error.__cause__
-    _assign(model, values, {layers[name]: plan for name, plan in plans.items()})
+    state = _state(model)
+    live = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
+
+    def match(mapped: bool) -> _loading.Match:
+        stated = _optional_text("convention", convention)
+        return _loading.Match(path, key, stated, live, _layers(model), mapped)
+
+    if any(map(is_sharded, live.values())):
+        with Ranks(live) as ranks:
+            _sharded.load(ranks, model, state, match(mapped=True))
+        return
+    file = match(mapped=False)
+    with _loading.refusing(path):
+        values = {name: file.read(name) for name in live}
+        _loading.check_values(values, live)
+    _assign(model, values, file.plans)
+
+
+class LayerRecord:
+    """What a model's spherical layers compute, for checkpoints that `save` does not write.
+
+    Store `state_dict()` beside the weights, and give it to `load_state_dict` before loading them. Both look
+    at the model as it is then, and communicate with nobody.
+    """
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        _check_model(model)
+        self._model = model
+
+    def state_dict(self) -> dict[str, Any]:
+        return _record.state_of(_layers(self._model))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Raises ValueError, and leaves the model untouched, unless every layer will compute what was saved.
+
+        As in `load`, layers get the tables that `convert` took over.
+        """
+        layers = _layers(self._model)
+        try:
+            plans = _record.check(state_dict, layers)
+        except ValueError as error:
+            raise ValueError(f"cannot load the LayerRecord: {error}") from error.__cause__
+        with _loading.undone_on_failure(plans):
+            _loading.hand_over(plans)
+
+
+def _place(tensor: torch.Tensor) -> int:
+    """Equal for tied tensors. A shard may be empty on some ranks, so its address would not tell."""
+    return id(tensor) if is_sharded(tensor) else tensor.data_ptr()
+
+
+def _rescale(name: str, tensor: torch.Tensor, factors: list[float]) -> None:
+    shard = Shard(name, tensor)
+    whole = torch.tensor(factors, dtype=torch.float64, device="cpu").expand(tensor.shape)
+    for values, place in shard.blocks():
+        values.copy_(values.cpu() * whole[place])
 
 
 def migrate(
@@ -111,25 +146,23 @@ def migrate(
     stay the same. Returns a line for each layer that no weights can move, and that is left as it was.
     """
     target = _optional_text("convention", convention), _optional_text("zero_support", zero_support)
+    _state(model)
     layers = {
         layer: name for name, layer in reversed(_layers(model).items()) if isinstance(layer, LearnedLayer)
     }
     held = {part: [*part.parameters(recurse=False), *part.buffers(recurse=False)] for part in model.modules()}
-    holders = Counter(tensor.data_ptr() for tensors in held.values() for tensor in tensors)
+    holders = Counter(_place(tensor) for tensors in held.values() for tensor in tensors)
     obstacles = []
     for layer, name in reversed(layers.items()):
         description = layer._description()
         tensor = getattr(layer, description.rescaled)
-        owned = tensor is None or (
-            any(tensor is own for own in held[layer]) and holders[tensor.data_ptr()] == 1
-        )
+        owned = tensor is None or (any(tensor is own for own in held[layer]) and holders[_place(tensor)] == 1)
         obstacle, plan, factors = _native.prepare_migration(name, description, *target, owned)
         if obstacle:
             obstacles.append(obstacle)
         if plan is None:
             continue
         if tensor is not None:
-            values = tensor.detach()
-            values.copy_(values.cpu() * torch.tensor(factors, dtype=torch.float64, device="cpu"))
+            _rescale(f"{name}.{description.rescaled}", tensor, factors)
         layer._switch_to(plan)
     return obstacles

@@ -1,5 +1,6 @@
 """Tensors to and from safetensors files, and from the pickles that torch.save writes."""
 
+import ctypes
 import os
 import pickle
 import zipfile
@@ -52,22 +53,38 @@ def memory_of(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), tensor.nbytes
 
 
+def bytes_of(tensor: torch.Tensor) -> memoryview:
+    """The same as a buffer."""
+    return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """As a file holds it."""
+    return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+
+
+def is_plain(tensor: object) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter)
+
+
+def type_in_file(name: str, tensor: Any) -> str:
+    if not is_plain(tensor):
+        raise ValueError(
+            f'"{name}" is a {type(tensor).__name__}; safetensors holds plain tensors only, '
+            "so gather it or save it apart"
+        )
+    if tensor.is_meta or tensor.layout != torch.strided or tensor.dtype not in _TYPE_NAMES:
+        raise ValueError(
+            f'tensor "{name}" is {tensor.layout} {tensor.dtype} on {tensor.device}; '
+            f"expected a dense tensor with values, of one of the types {', '.join(_TYPES)}"
+        )
+    return _TYPE_NAMES[tensor.dtype]
+
+
 def write(path: Path, state: Mapping[str, Any], layers: dict[str, _native.LayerDescription]) -> None:
-    dense = {}
-    for name, tensor in state.items():
-        if not isinstance(tensor, torch.Tensor) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-            raise ValueError(
-                f'"{name}" is a {type(tensor).__name__}; safetensors holds plain tensors only, '
-                "so gather it or save it apart"
-            )
-        if tensor.is_meta or tensor.layout != torch.strided or tensor.dtype not in _TYPE_NAMES:
-            raise ValueError(
-                f'tensor "{name}" is {tensor.layout} {tensor.dtype} on {tensor.device}; '
-                f"expected a dense tensor with values, of one of the types {', '.join(_TYPES)}"
-            )
-        dense[name] = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    parts = {name: (_TYPE_NAMES[t.dtype], list(t.shape), memory_of(t)) for name, t in dense.items()}
-    _native.write_model(os.fsencode(path), parts, layers)
+    forms = {name: (type_in_file(name, tensor), list(tensor.shape)) for name, tensor in state.items()}
+    tensors = {name: dense(tensor) for name, tensor in state.items()}
+    _native.write_model(os.fsencode(path), forms, lambda name: memory_of(tensors[name]), layers)
 
 
 def is_pickle(path: Path) -> bool:
@@ -78,12 +95,10 @@ def is_pickle(path: Path) -> bool:
         return _native.is_pickle(file.read(9))
 
 
-def read_tensors(file: _native.ModelFile) -> State:
-    state = {}
-    for name, shape in file.shapes.items():
-        state[name] = torch.empty(shape, dtype=_TYPES[file.type_of(name)], device="cpu")
-        file.read(name, memory_of(state[name]))
-    return state
+def read_tensor(file: _native.ModelFile, name: str, shape: list[int]) -> torch.Tensor:
+    tensor = torch.empty(shape, dtype=_TYPES[file.type_of(name)], device="cpu")
+    file.read(name, memory_of(tensor))
+    return tensor
 
 
 class _Inert:
@@ -140,14 +155,34 @@ def verify_pickle(path: Path) -> bool:
         return all(member.CRC for member in members)
 
 
-def _unpickle(path: Path) -> Any:
+def _can_be_mapped(file: BinaryIO) -> bool:
+    """PyTorch would take a compressed member's bytes for its values."""
+    return _is_zip(file) and all(
+        member.compress_type == zipfile.ZIP_STORED for member in zipfile.ZipFile(file).infolist()
+    )
+
+
+class _NotMappable(ValueError):
+    pass
+
+
+def _unpickle(path: Path, mapped: bool) -> Any:
     try:
         verify_pickle(path)
         with open(path, "rb") as file:
+            if mapped and not _can_be_mapped(file):
+                raise _NotMappable(
+                    "it is compressed or in torch.save's old format, so each rank would hold all of it; "
+                    "convert it with `python -m discosphere to-safetensors FILE NEW_FILE`"
+                )
             foreign = torch.serialization.get_unsafe_globals_in_checkpoint(file) if _is_zip(file) else []
             file.seek(0)
             with torch.serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
-                return torch.load(file, map_location="cpu", weights_only=True)
+                # Mapping needs a name. This one is valid text, and stays with the file that is open.
+                source = f"/dev/fd/{file.fileno()}" if mapped else file
+                return torch.load(source, map_location="cpu", weights_only=True, mmap=mapped)
+    except _NotMappable as error:
+        raise ValueError(str(error)) from None
     except pickle.UnpicklingError as error:
         reason = str(error.__context__ or error).partition("\n")[0].partition(". ")[0]
         raise ValueError(
@@ -177,8 +212,9 @@ def _states_in(saved: Any, prefix: str = "") -> dict[str, State]:
     return found
 
 
-def read_pickle(path: Path, key: str | None) -> State:
-    states = _states_in(_unpickle(path))
+def read_pickle(path: Path, key: str | None, mapped: bool = False) -> State:
+    """The values of a `mapped` one stay in the file until they are used."""
+    states = _states_in(_unpickle(path, mapped))
     if not states:
         raise ValueError("it holds no state_dict; save model.state_dict(), and not the model itself")
     if key is None:

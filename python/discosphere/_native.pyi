@@ -120,7 +120,11 @@ class ModelFile:
 def check_path(path: bytes, /) -> None: ...
 def is_pickle(start: bytes, /) -> bool: ...
 def write_model(
-    path: bytes, tensors: dict[str, tuple[str, list[int], _Memory]], layers: dict[str, LayerDescription], /
+    path: bytes,
+    tensors: dict[str, tuple[str, list[int]]],
+    memory_of: Callable[[str], _Memory],
+    layers: dict[str, LayerDescription],
+    /,
 ) -> None: ...
 def prepare_load(
     file: ModelFile | None,
@@ -130,6 +134,10 @@ def prepare_load(
     convention: str | None,
     /,
 ) -> tuple[dict[str, str], dict[str, Plan]]: ...
+def record_of(layer: LayerDescription, /) -> str: ...
+def check_layers(
+    records: dict[bytes, str], tables: dict[bytes, bytes], layers: dict[str, LayerDescription], /
+) -> dict[str, Plan]: ...
 def take_over(
     candidates: list[tuple[Grid, Grid, float | None]],
     basis: FilterBasis,

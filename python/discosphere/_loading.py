@@ -1,0 +1,90 @@
+"""The steps that loading takes for whole and for sharded models."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from . import _files, _native, _record
+from ._layer import Layer
+
+
+@contextmanager
+def refusing(path: _files.Path) -> Iterator[None]:
+    """Names the file in a refusal."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f'cannot load "{_files.shown(path)}": {error}') from error.__cause__
+
+
+def _shapes(tensors: _files.State) -> dict[str, list[int]]:
+    return {name: list(tensor.shape) for name, tensor in tensors.items()}
+
+
+class Match:
+    """An open file that has the model's names, shapes and layers. Its values are still to be checked."""
+
+    def __init__(
+        self,
+        path: _files.Path,
+        key: str | None,
+        convention: str | None,
+        live: _files.State,
+        layers: dict[str, Layer],
+        mapped: bool,
+    ) -> None:
+        self.path = path
+        self._shapes = _shapes(live)
+        with refusing(path):
+            self._file = None if _files.is_pickle(path) else _native.ModelFile(os.fsencode(path))
+            if self._file and key is not None:
+                raise ValueError(f"key is {key!r}, and safetensors files have no such keys; leave it out")
+            self._pickled = {} if self._file else _files.read_pickle(path, key, mapped)
+            self._sources, plans = _native.prepare_load(
+                self._file, _shapes(self._pickled), self._shapes, _record.descriptions(layers), convention
+            )
+            for name, tensor in live.items():
+                if tensor.is_meta:
+                    raise ValueError(
+                        f'tensor "{name}" is on the meta device; call model.to_empty(device=...) first'
+                    )
+        self.plans = {layers[name]: plan for name, plan in plans.items()}
+
+    def read(self, name: str) -> torch.Tensor:
+        """By its name in the model."""
+        source = self._sources[name]
+        return (
+            _files.read_tensor(self._file, source, self._shapes[name])
+            if self._file
+            else self._pickled[source]
+        )
+
+
+def check_values(saved: _files.State, live: _files.State) -> None:
+    """Refuses casts that destroy a value, and ties that the file lacks. Both are by the model's names."""
+    learned = [isinstance(tensor, torch.nn.Parameter) for tensor in live.values()]
+    if live and (
+        problem := torch.ops.discosphere._load_problem(
+            list(live), [saved[name] for name in live], [tensor.detach() for tensor in live.values()], learned
+        )
+    ):
+        raise ValueError(problem)
+
+
+def hand_over(plans: dict[Layer, _native.Plan]) -> None:
+    for layer, plan in plans.items():
+        layer._hold(plan)
+
+
+@contextmanager
+def undone_on_failure(layers: Iterable[Layer]) -> Iterator[None]:
+    """Gives the layers their earlier plans back."""
+    attributes = {layer: dict(vars(layer)) for layer in layers}
+    try:
+        yield
+    except BaseException:
+        for layer, earlier in attributes.items():
+            vars(layer).update(earlier)
+        raise
