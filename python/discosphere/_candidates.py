@@ -137,12 +137,14 @@ def _attentions(old: Any, convention: str, **options: Any) -> Iterator[GridLayer
             if has_weights(Grid(name, old.nlat_in, 1), theirs):
                 yield AttentionS2(grid_in=name, grid_out=name, drop_rate=old.drop_rate, **options)
         return
-    for first, second, cutoff in _geometries(old):
+    refusals = []
+    for first, second, cutoff in (geometries := list(_geometries(old))):
         try:
             layer = NeighborhoodAttentionS2(
                 grid_in=first.name, grid_out=second.name, theta_cutoff=cutoff, **options
             )
-        except ValueError:  # on these grids, some point has no neighbour
+        except ValueError as refusal:  # such as a point with no neighbour on these grids
+            refusals.append(refusal)
             continue
         if isinstance(layer.scale, float) and math.isclose(layer.scale, layer._default_scale):
             layer._defaults += ("scale",)
@@ -150,6 +152,8 @@ def _attentions(old: Any, convention: str, **options: Any) -> Iterator[GridLayer
             default = _native.local_attention_plan(first._native, second._native, None, convention)
             layer._defaults += ("cutoff",) if math.isclose(layer.theta_cutoff, default.cutoff) else ()
         yield layer
+    if len(refusals) == len(geometries):
+        raise refusals[0]
 
 
 def candidates(old: Any, memory_format: torch.memory_format, algorithm: str) -> Iterator[GridLayer]:

@@ -21,6 +21,7 @@ from ._candidates import candidates
 from ._foreign import COUNTERPARTS, is_foreign_layer, is_theirs, looks_like_ours, names_set_by
 from ._foreign_split import FAILURES
 from ._layer import GridLayer, drawing, is_same
+from ._shards import is_sharded
 from ._warnings import quietly, warn_the_caller
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
@@ -33,7 +34,7 @@ def _check_kind(old: torch.nn.Module) -> None:
             f"it comes from {cls.__module__}, and only torch-harmonics' and ACE's layers are known. "
             "If it is a copy of theirs, build discosphere's layer in its place"
         )
-    if any(hasattr(tensor, "device_mesh") for tensor in old.parameters()):
+    if any(map(is_sharded, old.parameters())):
         raise ValueError("its parameters are sharded; convert the model before sharding it")
     if not is_theirs(cls):
         raise ValueError(

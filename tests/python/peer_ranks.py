@@ -20,6 +20,7 @@ LAYERS = [
     ("DiscreteContinuousConvS2", (4, 3, FINE, FINE), ROUNDING_DEPENDENT),
     ("DiscreteContinuousConvS2", (4, 3, FINE, COARSE, 3), {"polar_mode": "reduce-scatter"}),
     ("NeighborhoodAttentionS2", (4, FINE, FINE, "equiangular", "legendre-gauss"), {"theta_cutoff": 0.5}),
+    ("NeighborhoodAttentionS2", (4, COARSE, FINE, "lobatto"), {"theta_cutoff": 0.5}),
 ]
 
 
@@ -36,7 +37,9 @@ def compare_all():
         ds.unpatch()
         converted = ds.convert(build(thd, f"Distributed{name}", args, options))
         serial = build(th, name, args, {key: options[key] for key in options.keys() - {"polar_mode"}})
-        inputs = [torch.randn(2, 4, *FINE)]
+        inputs = [torch.randn(2, 4, serial.nlat_in, serial.nlon_in)]
+        if "Attention" in name:
+            inputs = [torch.randn(2, 4, *FINE), *inputs * 2]
         for split in (patched, copy.deepcopy(converted)):
             assert type(split) is getattr(ds.distributed, f"Distributed{name}")
             expect_like_serial(serial, split, inputs, lambda layer: layer, 1e-5)
@@ -57,6 +60,8 @@ def convert_without_our_init():
     assert_close(copy.deepcopy(ds.convert(theirs))(x), theirs(x))
 
 
+# Their split attention asks for launch sizes while it is built, and their wheel for CPUs has no answer.
+torch.library.impl("attention_kernels::split_csr_rows", "cpu", lambda *_: (0, 0, 0))
 warnings.filterwarnings("error", ".*discosphere")
 dist.init_process_group("gloo", timeout=timedelta(seconds=120))
 assert type(th.ResampleS2(*FINE, *COARSE)) is ds.ResampleS2
