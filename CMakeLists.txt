@@ -40,8 +40,7 @@ add_library(discosphere_basis SHARED ${basis_objects})
 add_library(discosphere::basis ALIAS discosphere_basis)
 set_target_properties(discosphere_basis PROPERTIES EXPORT_NAME basis)
 target_compile_features(discosphere_basis PUBLIC cxx_std_20)
-target_include_directories(discosphere_basis PUBLIC
-  "$<BUILD_INTERFACE:${include_root}>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_include_directories(discosphere_basis PUBLIC "$<BUILD_INTERFACE:${include_root}>")
 
 # The rest. Shared, because the operators register themselves when it loads.
 set(built_kinds core torch)
@@ -57,7 +56,6 @@ discosphere_link_with_cuda(discosphere)
 # A program that only looks operators up by name uses none of our symbols, and --as-needed would drop us.
 target_link_options(discosphere INTERFACE
   "$<$<PLATFORM_ID:Linux>:LINKER:--push-state,--no-as-needed,$<TARGET_FILE:discosphere::discosphere>,--pop-state>")
-set_target_properties(discosphere PROPERTIES INSTALL_RPATH "$ORIGIN;${DISCOSPHERE_TORCH_ROOT}/lib")
 
 include(cmake/Install.cmake)
 

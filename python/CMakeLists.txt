@@ -24,14 +24,9 @@ if(NOT SKBUILD)
 endif()
 
 # The package imports PyTorch first, so it uses the LibTorch that is loaded and not the one it was built with.
-get_property(libraries DIRECTORY "${PROJECT_SOURCE_DIR}" PROPERTY BUILDSYSTEM_TARGETS)
-foreach(library IN LISTS libraries ITEMS _native)
-  get_target_property(type ${library} TYPE)
-  if(type MATCHES "SHARED|MODULE")
-    set_target_properties(${library} PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib")
-    install(TARGETS ${library} LIBRARY DESTINATION discosphere COMPONENT python)
-  endif()
-endforeach()
+# cmake/Install.cmake puts the libraries beside it.
+set_target_properties(_native PROPERTIES INSTALL_RPATH "${library_search_path}")
+install(TARGETS _native LIBRARY DESTINATION discosphere COMPONENT python)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/build.json" DESTINATION discosphere COMPONENT python)
 
 # A wheel cannot ask for the system's Highway, so it carries a copy.

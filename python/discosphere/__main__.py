@@ -3,6 +3,7 @@
 import argparse
 import platform
 import sys
+from pathlib import Path
 
 import torch
 
@@ -44,6 +45,16 @@ def _report() -> int:
     return 1 if failures else 0
 
 
+def _print_cmake_dir() -> None:
+    folder = Path(__file__).absolute().with_name("cmake")
+    if not (folder / "discosphere-config.cmake").exists():
+        sys.exit(
+            f"{folder.parent} has no CMake package, since pip did not build it. Install discosphere with pip, "
+            "or run `cmake --install` on the build and put its prefix in CMAKE_PREFIX_PATH."
+        )
+    print(folder)
+
+
 def main() -> int:
     if sys.argv[1:2] == ["run"]:  # parsed apart, so that all of the script's own flags reach it
         _run.run(sys.argv[2:])
@@ -62,6 +73,8 @@ def main() -> int:
         command.add_argument("--key", help="where a pickle holds the model, if that is not evident")
         if name == "to-safetensors":
             command.add_argument("output", metavar="NEW_FILE")
+    purpose = "print the folder of the CMake package, for discosphere_DIR"
+    commands.add_parser("cmake-dir", help=purpose, description=purpose).set_defaults(run=_print_cmake_dir)
     arguments = vars(parser.parse_args())
     if not arguments:
         return _report()
