@@ -1,4 +1,4 @@
-"""The C++ examples. The demo gets files as NumPy writes them."""
+"""The demo. It gets files as NumPy writes them."""
 
 import os
 import re
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from support import ROOT, run_python
+from support import ROOT
 
 DEMO = Path(os.environ.get("DISCOSPHERE_DEMO", ROOT / "build" / "examples" / "demo"))
 SIMULATED_DEMO = DEMO.parents[1] / "tests" / "cuda" / "simulated_demo"
@@ -113,12 +113,3 @@ def test_bad_files_are_explained(tmp_path, array, cut, message):
     result = run(tmp_path, "--input", path)
     assert result.returncode == 1
     assert message in result.stderr
-
-
-def test_a_model_trained_in_python_is_served_in_cpp(tmp_path):
-    trained = run_python(ROOT / "examples" / "serve" / "train.py", cwd=tmp_path)
-    served = subprocess.run(
-        [DEMO.with_name("serve")], cwd=tmp_path, capture_output=True, text=True, timeout=600
-    )
-    assert (trained.returncode, served.returncode) == (0, 0), trained.stderr + served.stderr
-    assert float(served.stdout.split()[-1]) == pytest.approx(float(trained.stdout.split()[-1]), rel=2e-5)

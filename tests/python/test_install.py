@@ -46,10 +46,19 @@ def test_the_self_check_notices_wrong_results(monkeypatch, capsys, factor):
 
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# test_serving.py runs the script that this page quotes, and one compilation of the model is enough.
+SERVING = ROOT / "docs" / "serving.md"
+SERVE = ROOT / "examples" / "serve"
+
+
+def assert_quoted(page, language, paths):
+    sources = [path.read_text() for path in paths]
+    for block in code_blocks(page, language):
+        assert any(all(line in source for line in block.splitlines()) for source in sources), block
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if code_blocks(page, "python")], ids=lambda p: p.name
+    "page", [page for page in PAGES if page != SERVING and code_blocks(page, "python")], ids=lambda p: p.name
 )
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -60,9 +69,13 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page, "cpp")], ids=lambda p: p.name)
 def test_the_manuals_cpp_examples_are_ones_that_are_built(page):
-    built = [path.read_text() for path in (ROOT / "tests" / "package").glob("*.cpp")]
-    for block in code_blocks(page, "cpp"):
-        assert any(all(line in source for line in block.splitlines()) for source in built), block
+    assert_quoted(page, "cpp", [*(ROOT / "tests" / "package").glob("*.cpp"), *SERVE.glob("*.cpp")])
+
+
+@pytest.mark.parametrize(("language", "name"), [("python", "train.py"), ("cmake", "CMakeLists.txt")])
+def test_the_page_on_serving_quotes_the_example(language, name):
+    assert code_blocks(SERVING, language)
+    assert_quoted(SERVING, language, [SERVE / name])
 
 
 def test_the_bases_are_plotted(tmp_path):
