@@ -44,7 +44,10 @@ int main(int argc, char** argv) try {
   const c10::InferenceMode inference;
   const std::unique_ptr<Model> model = load_model(argv[1]);
   const std::vector<at::Tensor> outputs = model->run({as_exported(read_input(argv[2]), *model)});
-  write_output(outputs.at(0).cpu(), argv[3]);
+  if (outputs.size() != 1)
+    throw std::invalid_argument(
+        c10::str("MODEL returns ", outputs.size(), " tensors; export one that returns 1"));
+  write_output(outputs[0].cpu(), argv[3]);
 } catch (const std::exception& error) {
   std::cerr << "serve: " << without_backtrace(error) << '\n';
   return 1;

@@ -56,9 +56,10 @@ def train(model: torch.nn.Module) -> None:
 
 
 def export(model: torch.nn.Module, example: torch.Tensor, path: str) -> None:
-    program = torch.export.export(model.eval(), (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
-    # Compiled code trusts its input, so serve.cpp checks each against this.
+    # Compiled code trusts its input. serve.cpp passes it only this type, layout and shape.
+    example = example.float().contiguous()
     metadata = {"sample_shape": str(list(example.shape[1:]))}
+    program = torch.export.export(model.eval(), (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     torch._inductor.aoti_compile_and_package(
         program, package_path=path, inductor_configs={"aot_inductor.metadata": metadata}
     )

@@ -49,7 +49,7 @@ def _print_cmake_dir() -> None:
     folder = Path(__file__).absolute().with_name("cmake")
     if not (folder / "discosphere-config.cmake").exists():
         sys.exit(
-            f"{folder.parent} has no CMake package, since pip did not build it. Install discosphere with pip, "
+            f"{folder.parent} has no CMake package, as pip did not build it. Install discosphere with pip, "
             "or run `cmake --install` on the build and put its prefix in CMAKE_PREFIX_PATH."
         )
     print(folder)

@@ -50,7 +50,13 @@ def libraries_of(program):
 def project(tmp_path_factory):
     """A copy of the example, after the commands of its manual."""
     folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("serving") / "my server")
-    output_of(run_python("train.py", cwd=folder))
+    # Precompiled headers would add a third to the time, and be used once.
+    script = (
+        "import runpy, torch._inductor.config as config\n"
+        "config.aot_inductor.precompile_headers = False\n"
+        "runpy.run_path('train.py', run_name='__main__')"
+    )
+    output_of(run_python("-c", script, cwd=folder))
     cmake_dir = output_of(run_python("-m", "discosphere", "cmake-dir", cwd=folder)).removesuffix("\n")
     output_of(configure(folder, folder / "build", cmake_dir))
     output_of(run("cmake", "--build", folder / "build", "--target", "serve"))
