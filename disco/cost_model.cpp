@@ -8,15 +8,15 @@ namespace discosphere::detail {
 namespace {
 
 // The time of one vector's operation.
-constexpr double kProduct = 1.2;         // a multiply-add in a matrix product
-constexpr double kTap = 1.25;            // one in the tiled stencil
-constexpr double kFoldedProduct = 1.4;   // one in the folded kernel
-constexpr double kUnalignedLoad = 3.5;   // the folded kernel's loads straddle cache lines
-constexpr double kBeyondL1 = 2;          // and take this many times longer from L2
-constexpr double kModeProduct = 2.2;     // filter times ring, both loaded
-constexpr double kFromMemory = 14;       // a vector that is in no cache
-constexpr double kFilterFromMemory = 7;  // one of the filters' spectra, which are read in order
-constexpr double kCopy = 5;              // a vector from cache to cache
+constexpr double kProduct = 1.2;        // a multiply-add in a matrix product
+constexpr double kTap = 1.25;           // one in the tiled stencil
+constexpr double kFoldedProduct = 1.4;  // one in the folded kernel
+constexpr double kUnalignedLoad = 3.5;  // the folded kernel's loads straddle cache lines
+constexpr double kBeyondL1 = 2;         // and take this many times longer from L2
+constexpr double kModeProduct = 2.2;    // filter times ring, both loaded
+constexpr double kFromMemory = 14;      // a vector that is in no cache
+constexpr double kInOrder = 7;          // one of those that are read in order, as the filters' spectra are
+constexpr double kCopy = 5;             // a vector from cache to cache
 constexpr double kTranspose = 12;
 constexpr double kCall = 120;  // setting up one register tile
 constexpr double kBand = 1e5;  // waking threads
@@ -44,6 +44,7 @@ constexpr int64_t kFoldedTargets = 3;      // channels that share a load in the 
 constexpr int64_t kFoldedVectors = 8;      // along a ring at once
 constexpr int64_t kCorrelatedTaps = 8;     // at once, for its gradient
 constexpr int64_t kRowsInL1 = 56;          // of kFoldedVectors each
+constexpr int64_t kWeightsInL2 = 1 << 18;  // numbers
 
 double real(int64_t count) { return static_cast<double>(count); }
 double vectors(int64_t count, int64_t multiple = 1) {
@@ -141,7 +142,11 @@ double CostModel::mixing_per_mixed_ring(Side mixing_side) const {
   const double gradient = kLanes * (real(round_up(rows, kTileRows)) *
                                         std::max(vectors(mixed_channels), kNarrowestProduct) * kProduct +
                                     vectors(mixed_channels) * kTranspose);
-  return real(mixing_.groups) * modes * (mix + (adjoint_ ? gradient : 0) + real(rows) * products_ * kCopy);
+  // Each block of modes reads all weights, and reads and writes their gradient. A tile serves more points.
+  const int64_t weights = mixed_channels * rows;
+  const double streaming = weights > kWeightsInL2 ? vectors(weights) * (adjoint_ ? 3 : 1) * kInOrder : 0;
+  return real(mixing_.groups) * modes *
+         (mix + (adjoint_ ? gradient : 0) + real(rows) * products_ * kCopy + streaming / (2 * kBlockVectors));
 }
 
 double CostModel::per_source_ring(Side mixing_side) const {
@@ -163,7 +168,7 @@ double CostModel::spectral(Side mixing_side, int64_t ring) const {
   const double channel_loops =
       real(mixing_.groups) *
       (gathers(mixing_side) ? real(mixing_.sources) : products_ * real(mixing_.targets));
-  return filters * (channel_loops * kModeProduct + kFilterFromMemory) +
+  return filters * (channel_loops * kModeProduct + kInOrder) +
          source_rings_per_ring_ * per_source_ring(mixing_side) +
          products_ * transform_cost(nlon, mixing_.groups * mixing_.targets,
                                     gathers(mixing_side) ? mode_vectors(nlon) : aliased) +
