@@ -166,7 +166,8 @@ class _NotMappable(ValueError):
     pass
 
 
-def _unpickle(path: Path, mapped: bool) -> Any:
+def unpickle(path: Path, mapped: bool) -> Any:
+    """The values of a `mapped` one stay in the file until they are used."""
     try:
         verify_pickle(path)
         with open(path, "rb") as file:
@@ -212,9 +213,12 @@ def _states_in(saved: Any, prefix: str = "") -> dict[str, State]:
     return found
 
 
-def read_pickle(path: Path, key: str | None, mapped: bool = False) -> State:
-    """The values of a `mapped` one stay in the file until they are used."""
-    states = _states_in(_unpickle(path, mapped))
+def read_pickle(path: Path, key: str | None) -> State:
+    return state_in(unpickle(path, mapped=False), key)
+
+
+def state_in(saved: Any, key: str | None) -> State:
+    states = _states_in(saved)
     if not states:
         raise ValueError("it holds no state_dict; save model.state_dict(), and not the model itself")
     if key is None:

@@ -41,9 +41,15 @@ class Match:
             self._file = None if _files.is_pickle(path) else _native.ModelFile(os.fsencode(path))
             if self._file and key is not None:
                 raise ValueError(f"key is {key!r}, and safetensors files have no such keys; leave it out")
-            self._pickled = {} if self._file else _files.read_pickle(path, key, mapped)
+            saved = None if self._file else _files.unpickle(path, mapped)
+            self._pickled = {} if self._file else _files.state_in(saved, key)
             self._sources, plans = _native.prepare_load(
-                self._file, _shapes(self._pickled), self._shapes, _record.descriptions(layers), convention
+                self._file,
+                _shapes(self._pickled),
+                *_record.found_in(saved, self._pickled),
+                self._shapes,
+                _record.descriptions(layers),
+                convention,
             )
             for name, tensor in live.items():
                 if tensor.is_meta:

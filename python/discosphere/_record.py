@@ -51,6 +51,18 @@ def _parse(text: str) -> tuple[dict[bytes, str], dict[bytes, bytes]]:
     )
 
 
+def found_in(checkpoint: Any, weights: Mapping[str, Any]) -> tuple[dict[bytes, str], dict[bytes, bytes]]:
+    """The records and tables at the top of a checkpoint. Empty unless just one LayerRecord fits the weights."""
+    entries = checkpoint.values() if isinstance(checkpoint, Mapping) else ()
+    texts = {entry[_KEY] for entry in entries if isinstance(entry, Mapping) and isinstance(entry.get(_KEY), str)}
+    modules = {name.rpartition(".")[0].encode() for name in weights}
+    try:
+        fitting = [parts for parts in map(_parse, texts) if modules & parts[0].keys()]
+    except ValueError as error:
+        raise ValueError(f"it holds a LayerRecord, and {error}") from error.__cause__
+    return fitting[0] if len(fitting) == 1 else ({}, {})
+
+
 def check(state: Mapping[str, Any], layers: dict[str, Layer]) -> dict[Layer, _native.Plan]:
     """Raises unless every layer will compute what was saved, once it holds the plan returned for it."""
     remedy = "expected what LayerRecord.state_dict() returned"

@@ -136,3 +136,24 @@ def test_bad_arguments():
         ds.LayerRecord(conv()).load_state_dict(None)
     with pytest.raises(ValueError, match=r"keys \['weight', 'bias'\].*expected what LayerRecord"):
         ds.LayerRecord(conv()).load_state_dict(conv().state_dict())
+
+
+def test_load_checks_the_record_in_a_pickle_and_takes_its_tables(tmp_path):
+    def save(model, **more):
+        record = ds.LayerRecord(model).state_dict()
+        torch.save({"model": model.state_dict(), "layers": record, **more}, tmp_path / "run.pt")
+
+    critic = ModuleDict({"head": conv(theta_cutoff=0.8)})
+    save(Sequential(conv()), critic=critic.state_dict())
+    ds.load(Sequential(conv()), tmp_path / "run.pt")
+    ds.load(critic, tmp_path / "run.pt", "torch-harmonics-0.9.3", key="critic")
+    with pytest.raises(ValueError, match="theta_cutoff is 0.9 in the file and 0.8 in the model"):
+        ds.load(Sequential(conv(theta_cutoff=0.8)), tmp_path / "run.pt", "torch-harmonics-0.9.3")
+
+    model = network_without_its_table()
+    ds.load(model, WEIGHTS)
+    save(model)
+    del model
+    model = network_without_its_table()
+    ds.load(model, tmp_path / "run.pt")
+    assert_frozen_outputs(model)
