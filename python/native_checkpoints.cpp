@@ -54,9 +54,11 @@ Contents pickled(const Shapes& shapes, const Texts& records, const Texts& tables
 }
 
 // `file` is absent for a pickle, whose tensors have the shapes `saved`, and which may hold a LayerRecord.
-std::pair<Texts, std::map<std::string, HeldPlan>> load_steps(
-    const ModelFile* file, const Shapes& saved, const Texts& records, const Texts& tables, const Shapes& shapes,
-    const LayerDescriptions& layers, const Name& convention) {
+std::pair<Texts, std::map<std::string, HeldPlan>> load_steps(const ModelFile* file, const Shapes& saved,
+                                                             const Texts& records, const Texts& tables,
+                                                             const Shapes& shapes,
+                                                             const LayerDescriptions& layers,
+                                                             const Name& convention) {
   const Contents pickle = pickled(saved, records, tables);
   const LoadSteps steps =
       prepare_load(file ? file->contents() : pickle, shapes, layers, maybe(convention_named, convention));

@@ -52,9 +52,11 @@ def _parse(text: str) -> tuple[dict[bytes, str], dict[bytes, bytes]]:
 
 
 def found_in(checkpoint: Any, weights: Mapping[str, Any]) -> tuple[dict[bytes, str], dict[bytes, bytes]]:
-    """The records and tables at the top of a checkpoint. Empty unless just one LayerRecord fits the weights."""
+    """The records and tables of the one top-level LayerRecord that fits the weights, or else none."""
     entries = checkpoint.values() if isinstance(checkpoint, Mapping) else ()
-    texts = {entry[_KEY] for entry in entries if isinstance(entry, Mapping) and isinstance(entry.get(_KEY), str)}
+    texts = {
+        entry[_KEY] for entry in entries if isinstance(entry, Mapping) and isinstance(entry.get(_KEY), str)
+    }
     modules = {name.rpartition(".")[0].encode() for name in weights}
     try:
         fitting = [parts for parts in map(_parse, texts) if modules & parts[0].keys()]
