@@ -15,7 +15,7 @@ struct AttentionShape {
   bool bias;
   bool qk_norm;
   bool learns_scale;
-  std::vector<double> scale;  // its entries, or where a learned one starts
+  std::vector<double> scale;  // its entries, or where a learned one starts; none if it is computed
 };
 
 LayerDescription describe_attention(const std::shared_ptr<const AttentionPlan>& plan,

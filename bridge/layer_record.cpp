@@ -98,6 +98,15 @@ std::string difference(const Json& saved, const Json& live, std::string_view whe
                 ' ', where, " and ", shown(live["fingerprint"]), " in the model");
 }
 
+bool is_scale(const std::string& option) { return option == "scale" || option.starts_with("scale["); }
+
+// Attention whose scale is neither a parameter nor a number, as under a parametrization.
+bool computes_scale(const LayerDescription& layer) {
+  const auto is_absent = [](const ParameterSpec& spec) { return spec.name == "scale" && !spec.present; };
+  return std::ranges::any_of(layer.parameters, is_absent) &&
+         std::ranges::none_of(layer.numbers, [](const auto& entry) { return is_scale(entry.first); });
+}
+
 }  // namespace
 
 std::string layer_title(const std::string& name) {
@@ -125,10 +134,16 @@ std::shared_ptr<const Plan> check_against_record(const std::string& name, const 
                                                  std::string_view record,
                                                  std::span<const double> stored_table) try {
   check_json_size(record);
-  const Json saved = Json::parse(record);
+  Json saved = Json::parse(record);
   require(saved.at("version") == kRecordVersion, layer_title(name), " was saved in format version ",
           shown(saved.at("version")), ", and this discosphere reads version ", kRecordVersion,
           "; upgrade discosphere");
+  if (computes_scale(layer)) {
+    // Release 0.1 recorded the value that it had then.
+    auto numbers = saved.at("numbers").get<Options>();
+    std::erase_if(numbers, [](const auto& entry) { return is_scale(entry.first); });
+    saved["numbers"] = numbers;
+  }
   const Json& spec = saved.at("spec");
   const Json live = record_json(layer);
   const bool taken_over =

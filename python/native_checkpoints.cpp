@@ -45,29 +45,22 @@ std::map<std::string, HeldPlan> all_held(const NewPlans& plans) {
   return all;
 }
 
-using Texts = std::map<std::string, std::string>;
-
-Contents pickled(const Shapes& shapes, const Texts& records, const Texts& tables) {
-  Contents contents{shapes, records, {}};
-  for (const auto& [name, bytes] : tables) contents.tables[name] = from_bytes(bytes);
-  return contents;
-}
-
-// `file` is absent for a pickle, whose tensors have the shapes `saved`, and which may hold a LayerRecord.
-std::pair<Texts, std::map<std::string, HeldPlan>> load_steps(const ModelFile* file, const Shapes& saved,
-                                                             const Texts& records, const Texts& tables,
-                                                             const Shapes& shapes,
-                                                             const LayerDescriptions& layers,
-                                                             const Name& convention) {
-  const Contents pickle = pickled(saved, records, tables);
+// `file` is absent for a pickle, whose tensors have the shapes `saved`.
+std::pair<std::map<std::string, std::string>, std::map<std::string, HeldPlan>> load_steps(
+    const ModelFile* file, const Shapes& saved, const Shapes& shapes, const LayerDescriptions& layers,
+    const Name& convention) {
+  const Contents pickle{saved, {}, {}};
   const LoadSteps steps =
       prepare_load(file ? file->contents() : pickle, shapes, layers, maybe(convention_named, convention));
   return {steps.sources, all_held(steps.plans)};
 }
 
-std::map<std::string, HeldPlan> plans_from_records(const Texts& records, const Texts& tables,
+std::map<std::string, HeldPlan> plans_from_records(const std::map<std::string, std::string>& records,
+                                                   const std::map<std::string, std::string>& tables,
                                                    const LayerDescriptions& layers) {
-  return all_held(check_layers(pickled({}, records, tables), layers));
+  Contents saved{{}, records, {}};
+  for (const auto& [name, bytes] : tables) saved.tables[name] = from_bytes(bytes);
+  return all_held(check_layers(saved, layers));
 }
 
 // Each candidate is two grids and a cutoff. Finds the first that gives this table. If none does, the first

@@ -1,6 +1,7 @@
 """Saved models that cannot change silently. The checks themselves are shared with C++."""
 
 import contextlib
+import copy
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +25,9 @@ def _check_model(model: torch.nn.Module) -> None:
 def _state(model: torch.nn.Module) -> dict[str, Any]:
     """This also has FSDP put its shards back, where a forward pass has left whole copies in their place."""
     _check_model(model)
-    return model.state_dict(keep_vars=True)
+    state = model.state_dict()
+    # Tied shards are known by their objects. A model's own `state_dict` need not take this argument.
+    return model.state_dict(keep_vars=True) if any(map(is_sharded, state.values())) else state
 
 
 def _layers(model: torch.nn.Module) -> dict[str, Layer]:
@@ -67,6 +70,7 @@ def save(model: torch.nn.Module, path: _files.Path) -> None:
     state = _state(model)
     if any(map(is_sharded, state.values())):
         with Ranks(state) as ranks:
+            ranks.begin("save")
             _sharded.save(ranks, state, _layers(model), path)
     else:
         _files.write(path, state, _record.descriptions(_layers(model)))
@@ -90,12 +94,14 @@ def load(
 
     if any(map(is_sharded, live.values())):
         with Ranks(live) as ranks:
+            ranks.begin("load")
             _sharded.load(ranks, model, state, match(mapped=True))
         return
     file = match(mapped=False)
     with _loading.refusing(path):
         values = {name: file.read(name) for name in live}
-        _loading.check_values(values, live)
+        parameters = _loading.parameters_in(torch.nn.Module.state_dict(model, keep_vars=True))
+        _loading.check_values(values, live, parameters)
     _assign(model, values, file.plans)
 
 
@@ -109,6 +115,15 @@ class LayerRecord:
     def __init__(self, model: torch.nn.Module) -> None:
         _check_model(model)
         self._model = model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(
+            "a LayerRecord was pickled, and would check nothing when loaded; store its state_dict(), and "
+            "give that to load_state_dict()"
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "LayerRecord":
+        return LayerRecord(copy.deepcopy(self._model, memo))
 
     def state_dict(self) -> dict[str, Any]:
         return _record.state_of(_layers(self._model))

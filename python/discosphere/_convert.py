@@ -7,7 +7,7 @@ import copy
 import sys
 import types
 import weakref
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -34,7 +34,8 @@ def _check_kind(old: torch.nn.Module) -> None:
             f"it comes from {cls.__module__}, and only torch-harmonics' and ACE's layers are known. "
             "If it is a copy of theirs, build discosphere's layer in its place"
         )
-    if any(map(is_sharded, old.parameters())):
+    # After a forward pass, FSDP may have left whole copies in place of the shards.
+    if any(is_sharded(tensor) or hasattr(old, "_is_fsdp_managed_module") for tensor in old.parameters()):
         raise ValueError("its parameters are sharded; convert the model before sharding it")
     if not is_theirs(cls):
         raise ValueError(
@@ -186,6 +187,25 @@ def _report(found: int, swapped: list[GridLayer]) -> None:
     print(f"{line}: {kinds}" if kinds else line, file=sys.stderr)
 
 
+def _redirected(value: Any, replacements: dict[torch.nn.Module, Any], depth: int = 4) -> Any:
+    """Modules also hold layers, or their methods, in plain containers. Lists and dicts change in place."""
+    if isinstance(value, torch.nn.Module):
+        return replacements.get(value, value)
+    if isinstance(value, types.MethodType) and isinstance(old := value.__self__, torch.nn.Module):
+        is_own = old in replacements and getattr(old, value.__name__, None) == value
+        return getattr(replacements[old], value.__name__, value) if is_own else value
+    if depth and type(value) in (list, tuple, dict, OrderedDict):
+        entries = list(value.items() if isinstance(value, dict) else enumerate(value))
+        for key, entry in entries:
+            if (new := _redirected(entry, replacements, depth - 1)) is entry:
+                continue
+            if isinstance(value, tuple):
+                value = (*value[:key], new, *value[key + 1 :])
+            else:
+                value[key] = new
+    return value
+
+
 def convert(
     model: _Model, *, memory_format: torch.memory_format = torch.channels_last, algorithm: str = "auto"
 ) -> _Model:
@@ -207,8 +227,6 @@ def convert(
             warn_the_caller(f'discosphere left layer "{name}" ({type(old).__name__}) in place: {error}')
     _report(len(foreign), list(replacements.values()))
     for parent in [*model.modules(), *replacements.values()]:
-        for name, child in parent._modules.items():
-            if child in replacements:
-                parent._modules[name] = replacements[child]
+        _redirected(vars(parent), replacements)
     result: _Model = replacements.get(model, model)
     return result

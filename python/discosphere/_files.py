@@ -162,8 +162,14 @@ def _can_be_mapped(file: BinaryIO) -> bool:
     )
 
 
-class _NotMappable(ValueError):
-    pass
+def _is_exported_program(file: BinaryIO) -> bool:
+    return _is_zip(file) and any(
+        name.endswith("/archive_format") for name in zipfile.ZipFile(file).namelist()
+    )
+
+
+class _Unsuitable(ValueError):
+    """A file that is whole, and cannot serve here."""
 
 
 def unpickle(path: Path, mapped: bool) -> Any:
@@ -171,8 +177,10 @@ def unpickle(path: Path, mapped: bool) -> Any:
     try:
         verify_pickle(path)
         with open(path, "rb") as file:
+            if _is_exported_program(file):
+                raise _Unsuitable("it is an exported program (.pt2); expected a checkpoint of the weights")
             if mapped and not _can_be_mapped(file):
-                raise _NotMappable(
+                raise _Unsuitable(
                     "it is compressed or in torch.save's old format, so each rank would hold all of it; "
                     "convert it with `python -m discosphere to-safetensors FILE NEW_FILE`"
                 )
@@ -182,7 +190,7 @@ def unpickle(path: Path, mapped: bool) -> Any:
                 # Mapping needs a name. This one is valid text, and stays with the file that is open.
                 source = f"/dev/fd/{file.fileno()}" if mapped else file
                 return torch.load(source, map_location="cpu", weights_only=True, mmap=mapped)
-    except _NotMappable as error:
+    except _Unsuitable as error:
         raise ValueError(str(error)) from None
     except pickle.UnpicklingError as error:
         reason = str(error.__context__ or error).partition("\n")[0].partition(". ")[0]

@@ -72,7 +72,8 @@ def looks_like_ours(module: torch.nn.Module) -> bool:
     """Also for copies of their code in other packages, but not for a mere wrapper around such a layer."""
     if isinstance(module, Layer):
         return False
-    if is_foreign_layer(module) or {"psi_idx", "psi_col_idx"} & {*vars(module), *module._buffers}:
+    tables = ("psi_idx", "psi_col_idx")
+    if is_foreign_layer(module) or any(name in vars(module) or name in module._buffers for name in tables):
         return True
     return any(_FAMILIAR_NAME.search(cls.__name__) for cls in type(module).__mro__) and not any(
         isinstance(part, Layer) or looks_like_ours(part) for part in list(module.modules())[1:]

@@ -18,6 +18,8 @@ from .quadrature import Grid
 _Result = TypeVar("_Result")
 # How another library's code says that it cannot do something.
 FAILURES = (AssertionError, AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)
+# The groups that we last took over from torch-harmonics, and that the user has therefore not set.
+_adopted: dict[str, dist.ProcessGroup | None] = {}
 
 
 def _their_groups() -> tuple[dist.ProcessGroup | None, dist.ProcessGroup | None]:
@@ -27,15 +29,17 @@ def _their_groups() -> tuple[dist.ProcessGroup | None, dist.ProcessGroup | None]
 
 @contextmanager
 def in_their_groups() -> Iterator[None]:
-    """Our layers are built on them. They stay set unless we had others, so that copies find them too."""
+    """Our layers are built on them. They stay set, for copies to find, unless the user has set others."""
     before = dict(distributed._groups)
     distributed.init(*_their_groups())
     try:
         yield
     finally:
-        if before or _their_groups() == (None, None):
+        if before not in ({}, _adopted) or _their_groups() == (None, None):
             distributed._groups.clear()
             distributed._groups.update(before)
+        else:
+            _adopted.update(distributed._groups)
 
 
 def _from_all_ranks(
@@ -48,7 +52,13 @@ def _from_all_ranks(
         outcomes = [ValueError(str(error))]
     for group in filter(None, groups):
         parts: list[Any] = [None] * group.size()
-        dist.all_gather_object(parts, outcomes, group)
+        try:
+            dist.all_gather_object(parts, outcomes, group)
+        except RuntimeError as error:  # which would pass for a layer that we cannot reproduce
+            raise ConnectionError(
+                f"the ranks of a split layer compare it together, and one is missing ({error}); "
+                "build or convert it on all of them"
+            ) from error
         outcomes = [outcome for part in parts for outcome in part]
     for outcome in outcomes:
         if isinstance(outcome, ValueError):

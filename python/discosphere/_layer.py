@@ -66,6 +66,8 @@ class Layer(torch.nn.Module):
     _preserves_format = False  # older pickles lack it
     # The options, and what follows from them, that count only while the layer is built.
     _fixed: ClassVar[tuple[str, ...]] = ("memory_format",)
+    # How the names start under which torch-harmonics' layer of this kind keeps its tables.
+    _their_tables: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, memory_format: torch.memory_format) -> None:
         super().__init__()
@@ -77,7 +79,19 @@ class Layer(torch.nn.Module):
             options = self._implied_options() | vars(self)
             if name in options and not is_same(value, options[name]):
                 warn_the_caller(_native.fixed_option_warning(name))
+        self._warn_if_their_table(name)
         super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: torch.Tensor | None, persistent: bool = True) -> None:
+        super().register_buffer(name, tensor, persistent)
+        self._warn_if_their_table(name)
+
+    def _warn_if_their_table(self, name: str) -> None:
+        if name.startswith(self._their_tables):
+            warn_the_caller(
+                f'"{name}" is a table in torch-harmonics, and setting it does not change what discosphere '
+                "computes; pass a Grid or a FilterBasis of your own, or keep torch-harmonics' layer"
+            )
 
     def __repr__(self) -> str:
         # vmap prints what it maps, and torch.compile cannot follow that into the library.

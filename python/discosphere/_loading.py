@@ -1,13 +1,14 @@
 """The steps that loading takes for whole and for sharded models."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
 
 from . import _files, _native, _record
 from ._layer import Layer
+from ._shards import is_sharded
 
 
 @contextmanager
@@ -36,6 +37,7 @@ class Match:
         mapped: bool,
     ) -> None:
         self.path = path
+        self._mapped = mapped
         self._shapes = _shapes(live)
         with refusing(path):
             self._file = None if _files.is_pickle(path) else _native.ModelFile(os.fsencode(path))
@@ -43,40 +45,46 @@ class Match:
                 raise ValueError(f"key is {key!r}, and safetensors files have no such keys; leave it out")
             saved = None if self._file else _files.unpickle(path, mapped)
             self._pickled = {} if self._file else _files.state_in(saved, key)
+            record = _record.found_in(saved, self._pickled)
+            self.plans = _record.check(record, layers) if record else {}
+            unchecked = {} if record else _record.descriptions(layers)
             self._sources, plans = _native.prepare_load(
-                self._file,
-                _shapes(self._pickled),
-                *_record.found_in(saved, self._pickled),
-                self._shapes,
-                _record.descriptions(layers),
-                convention,
+                self._file, _shapes(self._pickled), self._shapes, unchecked, convention
             )
             for name, tensor in live.items():
                 if tensor.is_meta:
                     raise ValueError(
                         f'tensor "{name}" is on the meta device; call model.to_empty(device=...) first'
                     )
-        self.plans = {layers[name]: plan for name, plan in plans.items()}
+        self.plans |= {layers[name]: plan for name, plan in plans.items()}
 
     def read(self, name: str) -> torch.Tensor:
         """By its name in the model."""
         source = self._sources[name]
-        return (
-            _files.read_tensor(self._file, source, self._shapes[name])
-            if self._file
-            else self._pickled[source]
-        )
+        if self._file:
+            return _files.read_tensor(self._file, source, self._shapes[name])
+        saved = self._pickled[source]
+        if is_sharded(saved) or (self._mapped and not _files.is_plain(saved)):
+            raise ValueError(
+                f'tensor "{name}" is a {type(saved).__name__} in the file; expected a whole, plain tensor, '
+                "as discosphere.save writes"
+            )
+        return saved
 
 
-def check_values(saved: _files.State, live: _files.State) -> None:
-    """Refuses casts that destroy a value, and ties that the file lacks. Both are by the model's names."""
-    learned = [isinstance(tensor, torch.nn.Parameter) for tensor in live.values()]
+def check_values(saved: _files.State, live: _files.State, parameters: Container[str]) -> None:
+    """Refuses casts that destroy a value, and ties that the file lacks. All are by the model's names."""
+    learned = [name in parameters for name in live]
     if live and (
         problem := torch.ops.discosphere._load_problem(
             list(live), [saved[name] for name in live], [tensor.detach() for tensor in live.values()], learned
         )
     ):
         raise ValueError(problem)
+
+
+def parameters_in(state: Mapping[str, object]) -> set[str]:
+    return {name for name, tensor in state.items() if isinstance(tensor, torch.nn.Parameter)}
 
 
 def hand_over(plans: dict[Layer, _native.Plan]) -> None:

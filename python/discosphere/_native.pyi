@@ -129,8 +129,6 @@ def write_model(
 def prepare_load(
     file: ModelFile | None,
     saved: _Shapes,
-    records: dict[bytes, str],
-    tables: dict[bytes, bytes],
     shapes: _Shapes,
     layers: dict[str, LayerDescription],
     convention: str | None,

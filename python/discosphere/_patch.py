@@ -18,10 +18,11 @@ from typing import Any
 
 import torch
 
-from . import distributed
+from . import _customised, _native, distributed
 from ._convert import check_options, replacement
 from ._foreign import COUNTERPARTS, RELEASES, installed_release
 from ._foreign_split import FAILURES, in_their_groups
+from ._layer import Layer
 from ._warnings import quietly, warn_the_caller
 
 _PACKAGE = "torch_harmonics"
@@ -42,12 +43,9 @@ def _arguments(original: type, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 def _follows_from_convention(original: type, given: dict[str, Any]) -> bool:
     """False for what only a comparison with their layer can settle."""
-    # A basis of one's own gets into their layers by replacing this function.
-    definitions = [vars(sys.modules[cls.__module__]) for cls in original.__mro__]
-    lookups = [names["get_filter_basis"] for names in definitions if "get_filter_basis" in names]
     return (
         installed_release() in RELEASES
-        and all(getattr(lookup, "__module__", "").startswith(_PACKAGE) for lookup in lookups)
+        and not _customised.has_replaced_code(original)
         and (given.get("mode") != "bilinear-spherical" or installed_release() == "0.9.3")
     )
 
@@ -80,9 +78,31 @@ def _build(original: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
     with quietly():
         theirs = original(*args, **kwargs)
     try:
-        return replacement(theirs, **_options), ""
+        layer = replacement(theirs, **_options)
     except FAILURES as error:
         return theirs, f"this {original.__name__} of torch-harmonics {installed_release()}: {error}"
+    warn_the_caller(_native.cutoff_warning(getattr(layer, "theta_cutoff", 0.0)))
+    return layer, ""
+
+
+def _take_state(module: torch.nn.Module, layer: torch.nn.Module) -> None:
+    """Keeps the parameters and hooks that the module's other base classes have registered."""
+    built_in = vars(torch.nn.Module())
+    vars(module).update({name: value for name, value in vars(layer).items() if name not in built_in})
+    module._parameters.update(layer._parameters)
+    module._modules.update(layer._modules)
+    module._buffers.update(layer._buffers)
+    module._non_persistent_buffers_set.update(layer._non_persistent_buffers_set)
+
+
+def _unpickle_subclass(cls: type) -> Any:
+    """Pickles name this function, so it keeps its name and place."""
+    if not issubclass(cls, Layer):
+        raise ValueError(
+            f"this {cls.__name__} was pickled under discosphere.patch(), and its class is now built on "
+            "torch-harmonics' layer; call discosphere.patch() before importing the class"
+        )
+    return object.__new__(cls)
 
 
 @functools.cache
@@ -97,6 +117,8 @@ def _stand_in(original: type) -> Any:
                 return object.__new__(cls)
             if _undo is None:
                 return original(*args, **kwargs)
+            if added_methods():
+                return object.__new__(cls)
             layer, reason = _build(original, args, kwargs)
             warn_the_caller(
                 reason and f"discosphere cannot reproduce {reason}. It stays torch-harmonics' own"
@@ -105,12 +127,23 @@ def _stand_in(original: type) -> Any:
 
         @functools.wraps(original.__init__)  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
+            # The base classes that follow ours.
+            super(Layer, self).__init__()  # type: ignore[misc]
             layer, reason = _build(original, args, kwargs)
+            subclasses = type(self).__mro__[: type(self).__mro__.index(StandIn)]
+            inherited = {name: value for cls in subclasses[::-1] for name, value in vars(cls).items()}
+            own = added_methods() | inherited | vars(self)
+            if not reason and (conflict := _customised.conflict(own, original, layer)):
+                reason = f"this {original.__name__}: {conflict}"
             if reason:
                 raise ValueError(
-                    f"discosphere cannot reproduce {reason}. Define {type(self).__name__} before patch()"
+                    f"discosphere cannot reproduce {reason}. Define {type(self).__name__} before patch(), "
+                    "to keep it torch-harmonics' own"
                 )
-            self.__dict__.update(vars(layer))
+            _take_state(self, layer)
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _unpickle_subclass, (type(self),), self.__getstate__()
 
         def __setstate__(self, state: dict[str, Any]) -> None:
             if "_spec" in state:
@@ -137,6 +170,13 @@ def _stand_in(original: type) -> Any:
             return original in other.__mro__ or (
                 ours in other.__mro__ and (kind == ours.__name__ or "Attention" in kind)
             )
+
+    methods = dict(vars(StandIn))
+
+    def added_methods() -> dict[str, Any]:
+        """Those that the user has put on the class, which a plain layer would not have."""
+        now = vars(StandIn).items()
+        return {name: value for name, value in now if callable(value) and methods.get(name) is not value}
 
     for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
         setattr(StandIn, attribute, getattr(original, attribute))

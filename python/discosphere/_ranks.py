@@ -91,7 +91,12 @@ class Ranks:
     def exchange(self, number: int = 0) -> Iterator[int]:
         """For collective calls, once all ranks have arrived. Gives the largest of their numbers."""
         self._in_step = False  # an error from here on has reached everybody, or has broken the groups
-        failed, largest = self._largest(_NOBODY, number)
+        try:
+            failed, largest = self._largest(_NOBODY, number)
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"a rank is missing ({error}); all ranks of a sharded model must call save and load together"
+            ) from error
         if failed != _NOBODY:
             raise self._spread(failed, None)
         yield largest
@@ -101,6 +106,13 @@ class Ranks:
         """Waits for all ranks, and raises if one has failed. Returns the largest of their numbers."""
         with self.exchange(number) as largest:
             return largest
+
+    def begin(self, call: str) -> None:
+        if (first_call := self.from_first(call)) != call:
+            raise ValueError(
+                f"rank {self.own} calls {call} while rank {self.first} calls {first_call}; "
+                "make the same calls on all ranks"
+            )
 
     def from_first(self, value: _Value) -> _Value:
         with self.exchange():

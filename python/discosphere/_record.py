@@ -6,14 +6,16 @@ the loading model has: more keys would hide the layers that it lacks, and a tens
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
 from ._layer import Layer
+from ._warnings import warn_the_caller
 
 _KEY = "discosphere"
 _VERSION = 1
+_WRAPPER_NAMES = ("", "module", "_orig_mod", "_checkpoint_wrapped_module")
 
 
 def descriptions(layers: dict[str, Layer]) -> dict[str, _native.LayerDescription]:
@@ -51,18 +53,41 @@ def _parse(text: str) -> tuple[dict[bytes, str], dict[bytes, bytes]]:
     )
 
 
-def found_in(checkpoint: Any, weights: Mapping[str, Any]) -> tuple[dict[bytes, str], dict[bytes, bytes]]:
-    """The records and tables of the one top-level LayerRecord that fits the weights, or else none."""
-    entries = checkpoint.values() if isinstance(checkpoint, Mapping) else ()
-    texts = {
-        entry[_KEY] for entry in entries if isinstance(entry, Mapping) and isinstance(entry.get(_KEY), str)
-    }
-    modules = {name.rpartition(".")[0].encode() for name in weights}
+def _records_in(saved: Any, depth: int = 4) -> set[str]:
+    if not isinstance(saved, Mapping) or not depth:
+        return set()
+    # A run may also note its libraries' versions under their names.
+    if isinstance(text := saved.get(_KEY), str) and len(saved) == 1 and text.startswith("{"):
+        return {text}
+    return {text for entry in saved.values() for text in _records_in(entry, depth - 1)}
+
+
+def _without_wrappers(name: str) -> str:
+    """Ends in a dot, unless it is empty. This only chooses a record; `check` compares the names strictly."""
+    return "".join(f"{part}." for part in name.split(".") if part not in _WRAPPER_NAMES)
+
+
+def found_in(checkpoint: Any, weights: Mapping[str, Any]) -> dict[str, str] | None:
+    """The state of the one LayerRecord in a pickle that names layers of these weights."""
     try:
-        fitting = [parts for parts in map(_parse, texts) if modules & parts[0].keys()]
+        records = {text: _parse(text)[0] for text in _records_in(checkpoint)}
     except ValueError as error:
         raise ValueError(f"it holds a LayerRecord, and {error}") from error.__cause__
-    return fitting[0] if len(fitting) == 1 else ({}, {})
+    tensors = list(map(_without_wrappers, weights))
+
+    def fits(layers: Iterable[bytes]) -> bool:
+        starts = tuple(_without_wrappers(layer.decode()) for layer in layers)
+        return any(tensor.startswith(starts) for tensor in tensors)
+
+    fitting = [text for text, layers in records.items() if fits(layers)]
+    if len(fitting) == 1:
+        return {_KEY: fitting[0]}
+    if any(records.values()):
+        warn_the_caller(
+            f"{len(fitting)} of the file's {len(records)} LayerRecords name layers of these weights, so load "
+            "checks none; give the right one to LayerRecord(model).load_state_dict first"
+        )
+    return None
 
 
 def check(state: Mapping[str, Any], layers: dict[str, Layer]) -> dict[Layer, _native.Plan]:

@@ -4,6 +4,8 @@ import argparse
 import os
 import runpy
 import sys
+from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -30,7 +32,7 @@ def run(command_line: list[str]) -> None:
         parser.error("SCRIPT is missing; name the Python file to run")
     script = options.command[0]
     if not options.is_module:
-        if not os.path.exists(script):
+        if not os.path.isfile(script):
             parser.error(f"SCRIPT is {script!r}, and there is no such file; for a module, put -m before it")
         sys.path[0] = os.path.dirname(os.path.realpath(script))
     sys.argv[:] = options.command
@@ -38,7 +40,11 @@ def run(command_line: list[str]) -> None:
         patch(algorithm=options.algorithm, memory_format=_FORMATS[options.memory_format])
     except ImportError as error:
         parser.error(str(error))
+    # runpy's public functions put the former __main__ back, and the script's threads and exit handlers could
+    # then not pickle its classes.
+    main = sys.modules["__main__"] = ModuleType("__main__")
     if options.is_module:
-        runpy.run_module(script, run_name="__main__", alter_sys=True)
+        runpy._run_module_as_main(script)  # type: ignore[attr-defined]
     else:
-        runpy.run_path(os.path.abspath(script), run_name="__main__")
+        main.__file__ = os.path.abspath(script)
+        exec(compile(Path(script).read_bytes(), main.__file__, "exec"), vars(main))

@@ -104,15 +104,8 @@ def _check_tensor(name: str, shard: Shard, saved: torch.Tensor) -> tuple[str, in
             f'tensor "{name}" is a {local.layout} {type(local).__name__}, and a sharded model is loaded into '
             "plain, dense tensors only; load it before making it one"
         )
-    if not _files.is_plain(saved):
-        raise ValueError(
-            f'tensor "{name}" is a {type(saved).__name__} in the file; expected a whole, plain tensor, '
-            "as discosphere.save writes"
-        )
     like = torch.empty(saved.shape, dtype=local.dtype, device="meta")
-    if isinstance(shard.tensor, torch.nn.Parameter):
-        like = torch.nn.Parameter(like, requires_grad=False)
-    _loading.check_values({name: saved}, {name: like})
+    _loading.check_values({name: saved}, {name: like}, _loading.parameters_in({name: shard.tensor}))
     return _digest(saved.to_dense())
 
 
@@ -144,7 +137,8 @@ def _check_ties(shards: dict[str, Shard], digests: dict[str, tuple[str, int]], f
     for names in _overlapping(local):
         if len(names) > 1:
             parts = {name: _own_part(shards[name], file.read(name).to_dense()) for name in names}
-            _loading.check_values(parts, {name: local[name] for name in names})
+            parameters = _loading.parameters_in({name: shards[name].tensor for name in names})
+            _loading.check_values(parts, {name: local[name] for name in names}, parameters)
 
 
 @contextmanager

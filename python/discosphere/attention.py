@@ -54,6 +54,7 @@ class _Attention(LearnedLayer):
     convention: str
     drop_rate = 0.0
     _defaults: tuple[str, ...] = ()
+    _their_tables = ("psi_", "quad_weights", "log_quad_weights")
     _fixed = (
         *GridLayer._fixed,
         *(
@@ -104,12 +105,19 @@ class _Attention(LearnedLayer):
         widths = self.in_channels, self.k_channels, self.out_channels, self.num_heads
         return self._plan.describe(*widths, bias, use_qknorm, learns_scale, scale, self._defaults)
 
+    def _computes_scale(self) -> bool:
+        """From tensors in its state: by a parametrization, or by the hook of pruning or of weight norm."""
+        hooked = self._parameters.keys() & {"scale_orig", "scale_v"}
+        return bool(hooked) or "scale" in getattr(self, "parametrizations", ())
+
     def _description(self) -> _native.LayerDescription:
         in_state = "scale" in self._parameters.keys() | (
             self._buffers.keys() - self._non_persistent_buffers_set
         )
         if in_state and self.scale is not None:
             scale = True, self._scale_start
+        elif self._computes_scale():
+            scale = False, ()
         else:
             scale = False, _entries(self._default_scale if self.scale is None else self.scale)
         return self._describe(self.q_bias is not None, self.q_norm_weights is not None, *scale)

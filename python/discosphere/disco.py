@@ -38,6 +38,7 @@ def _layer_basis(kernel_shape: Integers | None, basis_type: str | FilterBasis) -
 class _Convolution(LearnedLayer):
     _transposed: ClassVar[bool]
     _plan: _native.ConvPlan
+    _their_tables = ("psi_",)
     _fixed = (
         *GridLayer._fixed,
         *("in_channels", "out_channels", "groups", "groupsize", "out_per_group"),

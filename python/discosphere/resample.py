@@ -16,6 +16,7 @@ class ResampleS2(GridLayer):
     """Interpolates the last two axes. Mode "bilinear-spherical" is for fields of angles."""
 
     _fixed = (*GridLayer._fixed, "mode")
+    _their_tables = ("lat_idx", "lat_weights", "lon_idx_", "lon_weights")
 
     def __init__(
         self,

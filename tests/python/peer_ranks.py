@@ -11,6 +11,8 @@ import torch_harmonics as th
 import torch_harmonics.distributed as thd
 from peer_layers import CALLS, COARSE, FINE, ROUNDING_DEPENDENT
 from ranks import block, expect_like_serial
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 import discosphere as ds
 from support import assert_close, randomized
@@ -60,6 +62,32 @@ def convert_without_our_init():
     assert_close(copy.deepcopy(ds.convert(theirs))(x), theirs(x))
 
 
+def follow_their_new_groups():
+    ds.distributed.finalize()
+    for groups in ((dist.group.WORLD, None), (None, dist.group.WORLD)):
+        thd.init(*groups)
+        layer = ds.convert(thd.DistributedResampleS2(*FINE, *COARSE))
+        assert copy.deepcopy(layer).comm_size_polar == thd.polar_group_size()
+
+
+def leave_what_fsdp_manages():
+    """A forward pass leaves whole copies of the root's parameters."""
+    model = torch.nn.Sequential(th.DiscreteContinuousConvS2(4, 3, FINE, FINE, 3))
+    fully_shard(model, mesh=init_device_mesh("cpu", (2,)))(torch.randn(1, 4, *FINE))
+    with pytest.warns(UserWarning, match="convert the model before sharding it"):
+        assert type(ds.convert(model)[0]) is th.DiscreteContinuousConvS2
+
+
+def build_on_one_rank():
+    group = dist.new_group()
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1), group)
+    thd.init(group, None)
+    if dist.get_rank() == 0:
+        with pytest.raises(ConnectionError, match="build or convert it on all of them"):
+            thd.DistributedDiscreteContinuousConvS2(4, 3, FINE, FINE, **ROUNDING_DEPENDENT)
+    dist.barrier()
+
+
 # Their split attention asks for launch sizes while it is built, and their wheel for CPUs has no answer.
 torch.library.impl("attention_kernels::split_csr_rows", "cpu", lambda *_: (0, 0, 0))
 warnings.filterwarnings("error", ".*discosphere")
@@ -72,5 +100,9 @@ for groups in ((dist.group.WORLD, None), (None, dist.group.WORLD)):
     edit_one_rank()
     convert_without_our_init()
     ds.patch()
+build_on_one_rank()
+ds.unpatch()
+follow_their_new_groups()
+leave_what_fsdp_manages()
 print("all compared")
 dist.destroy_process_group()

@@ -239,6 +239,8 @@ def pickles():
     assert_refused(model, saved(None, "packed.pt", compress), "compressed.*to-safetensors", convention=OLD)
     torch.save(model.state_dict(), own("shards"))
     assert_refused(model, own("shards"), "DTensor", convention=OLD)
+    with pytest.raises(ValueError, match="is a DTensor in the file"):
+        ds.load(serial, own("shards"), OLD)
     ds.load(model, path, OLD)
     assert_same(model, serial)
 
@@ -274,6 +276,8 @@ def a_failed_save_raises_everywhere():
         ds.save(model, own("kept"))
     with pytest.raises(ValueError, match="model on rank 1 differs.*theta_cutoff is 0.9 in the file and 1 in"):
         ds.save(sharded(network(theta_cutoff=1.0 if RANK else 0.9)), path)
+    with pytest.raises(ValueError, match="rank 1 calls save while rank 0 calls load"):
+        (ds.save if RANK else ds.load)(model, path)
     model.mask = model.mask[RANK:]
     with pytest.raises(ValueError, match=r'"mask" is BOOL\[4\] on rank 1 and BOOL\[5\] on rank 0'):
         ds.save(model, path)
@@ -285,6 +289,15 @@ def a_failed_save_raises_everywhere():
     saved(0o444, "kept", lambda mode, name: os.chmod(name, mode))
     with pytest.raises(PermissionError, match="read-only"):
         ds.save(sharded(network()), path)
+
+
+def a_rank_that_saves_alone_is_told():
+    impatient = DeviceMesh.from_group(dist.new_group(), "cpu")
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1), impatient.get_group())
+    weights = nn.ParameterList([DTensor.from_local(torch.ones(2), impatient, [Shard(0)])])
+    if RANK == 0:
+        with pytest.raises(RuntimeError, match="all ranks of a sharded model must call save and load"):
+            ds.save(weights, "model")
 
 
 def a_failed_load_changes_no_rank():
@@ -399,6 +412,7 @@ CHECKS = [
     pickles,
     casts_and_ties_are_checked,
     a_failed_save_raises_everywhere,
+    a_rank_that_saves_alone_is_told,
     a_failed_load_changes_no_rank,
     migration_keeps_the_outputs,
     a_record_guards_a_distributed_checkpoint,

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from torch.nn.utils import parametrize, prune
 
 import discosphere as ds
 from discosphere.__main__ import main
@@ -383,3 +384,47 @@ def test_what_no_weights_can_migrate_is_reported_and_kept():
     assert ["shared with another layer" in line for line in shared] == [True, True]
     assert [layer.zero_support for layer in model] == ["include", "legacy", "legacy"]
     assert_close([layer(x) for layer in model], expected, 0)
+
+
+def test_a_models_own_state_dict_and_parameter_class_are_saved_and_loaded(tmp_path):
+    class Marked(torch.nn.Parameter):
+        pass
+
+    class Model(torch.nn.Sequential):
+        def __init__(self):
+            super().__init__(conv())
+            self[0].weight = Marked(self[0].weight.detach())
+
+        def state_dict(self):
+            return super().state_dict()
+
+    model, again = Model(), Model()
+    ds.save(model, tmp_path / "model")
+    ds.load(again, tmp_path / "model")
+    assert torch.equal(again[0].weight, model[0].weight)
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda layer: parametrize.register_parametrization(layer, "scale", torch.nn.Softplus()),
+        lambda layer: prune.identity(layer, "scale"),
+    ],
+    ids=["parametrization", "hook"],
+)
+def test_a_scale_that_is_computed_from_weights_loads_with_them(tmp_path, compute):
+    model, again = (compute(attention(scale=torch.nn.Parameter(torch.tensor(s)))) for s in (0.3, 0.9))
+    ds.save(model, tmp_path / "model")
+    ds.load(again, tmp_path / "model")
+    x = field()
+    assert torch.equal(again(x), model(x))
+    # Release 0.1 recorded it as a fixed number.
+    ds.LayerRecord(again).load_state_dict(ds.LayerRecord(attention(scale=model.scale.item())).state_dict())
+    with pytest.raises(ValueError, match="scale is absent in the file and 0.5 in the model"):
+        ds.load(attention(scale=0.5), tmp_path / "model")
+
+
+def test_an_exported_program_is_not_called_damaged(tmp_path):
+    torch.export.save(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),)), tmp_path / "model.pt2")
+    with pytest.raises(ValueError, match="it is an exported program"):
+        ds.load(conv(), tmp_path / "model.pt2")

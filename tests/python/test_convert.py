@@ -9,6 +9,7 @@ import warnings
 import pytest
 import torch
 from peer_layers import CALLS, COARSE, FINE, ROUNDING_DEPENDENT, field
+from torch.jit import _recursive
 from torch.nn.utils import parametrizations, parametrize
 
 import discosphere as ds
@@ -221,3 +222,22 @@ def test_every_layer_that_looks_like_ours_and_stays_is_named():
     for warning, reason in zip(report, reasons, strict=True):
         assert re.search(reason, str(warning.message))
     assert type(model[3][0]) is ds.DiscreteContinuousConvS2
+
+
+def test_layers_in_plain_containers_are_swapped_too():
+    model = torch.nn.Module()
+    model.layer = th.ResampleS2(*FINE, *COARSE)
+    order = model.order = [model.layer]
+    model.stages = {"down": (3, model.layer)}
+    model.call = model.layer.forward
+    ds.convert(model)
+    assert type(model.layer) is ds.ResampleS2
+    assert order == [model.layer]
+    assert model.stages == {"down": (3, model.layer)}
+    assert model.call == model.layer.forward
+
+
+def test_a_torchscript_module_is_passed_over():
+    scripted = _recursive.create_script_module(torch.nn.GELU(), _recursive.infer_methods_to_compile)
+    model = ds.convert(torch.nn.Sequential(th.ResampleS2(*FINE, *COARSE), scripted))
+    assert (type(model[0]), model[1]) == (ds.ResampleS2, scripted)

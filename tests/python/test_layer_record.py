@@ -1,6 +1,7 @@
 """LayerRecord in one process. test_sharded.py takes it through torch.distributed.checkpoint."""
 
 import base64
+import copy
 import gc
 import hashlib
 import io
@@ -14,9 +15,10 @@ import torch
 from test_frozen import WEIGHTS, assert_frozen_outputs
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn import Identity, ModuleDict, Sequential
+from torch.nn.utils.parametrizations import weight_norm
 
 import discosphere as ds
-from support import FINE, bumps, conv
+from support import FINE, bumps, conv, field
 
 FROZEN = frozen.FOLDER / "record.json"
 
@@ -146,7 +148,8 @@ def test_load_checks_the_record_in_a_pickle_and_takes_its_tables(tmp_path):
     critic = ModuleDict({"head": conv(theta_cutoff=0.8)})
     save(Sequential(conv()), critic=critic.state_dict())
     ds.load(Sequential(conv()), tmp_path / "run.pt")
-    ds.load(critic, tmp_path / "run.pt", "torch-harmonics-0.9.3", key="critic")
+    with pytest.warns(UserWarning, match="0 of the file's 1 LayerRecords name layers of these weights"):
+        ds.load(critic, tmp_path / "run.pt", "torch-harmonics-0.9.3", key="critic")
     with pytest.raises(ValueError, match="theta_cutoff is 0.9 in the file and 0.8 in the model"):
         ds.load(Sequential(conv(theta_cutoff=0.8)), tmp_path / "run.pt", "torch-harmonics-0.9.3")
 
@@ -157,3 +160,43 @@ def test_load_checks_the_record_in_a_pickle_and_takes_its_tables(tmp_path):
     model = network_without_its_table()
     ds.load(model, tmp_path / "run.pt")
     assert_frozen_outputs(model)
+
+
+WRAPPERS = {
+    "plain": lambda model: model,
+    "compiled": lambda model: torch.compile(model, backend="eager"),
+    "data parallel": lambda model: ModuleDict({"module": model}),
+    "recomputed": lambda model: Sequential(checkpoint_wrapper(model[0])),
+}
+
+
+@pytest.mark.parametrize("weights", WRAPPERS)
+@pytest.mark.parametrize("layers", WRAPPERS)
+def test_load_finds_a_nested_record_whatever_the_wrappers(tmp_path, weights, layers):
+    def make(**options):
+        return Sequential(weight_norm(conv(bias=False, **options)))
+
+    model, again, x = make(), make(), field()
+    record = ds.LayerRecord(WRAPPERS[layers](model)).state_dict()
+    torch.save(
+        {"run": {"model": WRAPPERS[weights](model).state_dict(), "layers": record}}, tmp_path / "run.pt"
+    )
+    ds.load(again, tmp_path / "run.pt")
+    assert torch.equal(again(x), model(x))
+    with pytest.raises(ValueError, match="theta_cutoff is 0.9 in the file and 0.8 in the model"):
+        ds.load(make(theta_cutoff=0.8), tmp_path / "run.pt", "torch-harmonics-0.9.3")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_note_of_our_version_is_no_record(tmp_path):
+    model, again = conv(), conv()
+    torch.save({"model": model.state_dict(), "versions": {"discosphere": "0.1.0"}}, tmp_path / "run.pt")
+    ds.load(again, tmp_path / "run.pt", "torch-harmonics-0.9.3")
+    assert torch.equal(again.weight, model.weight)
+
+
+def test_a_record_is_copied_and_never_pickled_in_place_of_its_state():
+    record = ds.LayerRecord(conv())
+    assert copy.deepcopy(record).state_dict() == record.state_dict()
+    with pytest.raises(TypeError, match=r"store its state_dict\(\)"):
+        torch.save({"layers": record}, io.BytesIO())

@@ -122,6 +122,106 @@ def test_subclasses_defined_afterwards_are_ours(tmp_path):
     ds.load(type(ours)(1.0), tmp_path / "model")
 
 
+def test_a_subclass_may_have_other_bases_and_set_attributes_first():
+    class Gain(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.randn(()))
+
+    def make():
+        class Mixed(th.DiscreteContinuousConvS2, Gain):
+            def __init__(self):
+                self.in_channels, self.offset = 4, 0.5
+                super().__init__(*CONV)
+
+            def forward(self, x):
+                return self.gain * super().forward(x) + self.offset
+
+        return Mixed()
+
+    theirs, ours = before_and_after(make)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    assert_close(list(ours.parameters()), list(theirs.parameters()), 1e-6)
+    assert_alike(theirs, ours)
+
+
+def test_a_subclass_that_would_compute_something_else_is_refused():
+    ds.patch()
+
+    class Nearest(th.ResampleS2):
+        def _upscale_longitudes(self, x):
+            return x[..., ::2]
+
+    class Residual(th.NeighborhoodAttentionS2):
+        def _attend(self, x):
+            return super().forward(x)
+
+    class Gated(th.DiscreteContinuousConvS2):
+        def __init__(self):
+            self.out_channels = 2
+            super().__init__(*CONV)
+
+    with pytest.raises(ValueError, match='overrides "_upscale_longitudes".*Define Nearest before patch'):
+        Nearest(*FINE, *COARSE)
+    with pytest.raises(ValueError, match='"_attend" means something else'):
+        Residual(4, FINE, FINE)
+    with pytest.raises(ValueError, match='"out_channels" means something else'):
+        Gated()
+
+
+@pytest.mark.parametrize(("name", "args", "options"), CALLS)
+def test_setting_one_of_their_tables_warns(name, args, options):
+    theirs, ours = before_and_after(lambda: getattr(th, name)(*args, **options))
+    tables = theirs._non_persistent_buffers_set
+    assert tables
+    for table in tables:
+        for assign in (ours.__setattr__, ours.register_buffer):
+            with pytest.warns(UserWarning, match=f'"{table}" is a table in torch-harmonics'):
+                assign(table, torch.ones(3))
+            delattr(ours, table)
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_replaced_forward_is_called(monkeypatch, recwarn, when):
+    theirs, x = th.DiscreteContinuousConvS2(*CONV), field()
+    expected = 2 * theirs(x)
+    if when == "after":
+        ds.patch()
+    cls = th.DiscreteContinuousConvS2
+    forward = cls.forward
+    monkeypatch.setattr(cls, "forward", functools.wraps(forward)(lambda self, x: 2 * forward(self, x)))
+    ds.patch()
+    layer = th.DiscreteContinuousConvS2(*CONV)
+    layer.load_state_dict(theirs.state_dict())
+    assert_close(layer(x), expected)
+    assert isinstance(layer, ds.DiscreteContinuousConvS2) == (when == "after")
+    assert any("stays torch-harmonics' own" in str(w.message) for w in recwarn) == (when == "before")
+
+
+def test_unchanged_classes_are_not_built_at_all(monkeypatch):
+    monkeypatch.setattr("discosphere._patch.replacement", None)
+    ds.patch()
+    for name, args, options in CALLS:
+        assert type(getattr(th, name)(*args, **options)) is getattr(ds, name)
+    assert type(thd.DistributedDiscreteContinuousConvS2(*CONV)).__module__ == "discosphere.distributed"
+
+
+def test_a_subclass_is_unpickled_only_under_the_patch(monkeypatch):
+    def define():
+        cls = type("Mine", (th.DiscreteContinuousConvS2,), {"__module__": __name__})
+        monkeypatch.setitem(globals(), "Mine", cls)
+        return cls
+
+    ds.patch()
+    layer, x = define()(*CONV), field()
+    saved = pickle.dumps(layer)
+    assert torch.equal(pickle.loads(saved)(x), layer(x))
+    ds.unpatch()
+    define()
+    with pytest.raises(ValueError, match=r"this Mine was pickled under discosphere.patch\(\)"):
+        pickle.loads(saved)
+
+
 def test_names_from_before_are_reported(monkeypatch):
     early = types.ModuleType("early")
     early.Conv = th.DiscreteContinuousConvS2
@@ -199,9 +299,26 @@ def test_an_unknown_release_is_compared_layer_by_layer(monkeypatch, release, cha
         type("Mine", (th.DiscreteContinuousConvS2,), {})(*CONV)
 
 
+def test_a_changed_basis_is_taken_over(monkeypatch):
+    cls = th.filter_basis.ZernikeFilterBasis
+    compute = cls.compute_support_vals
+
+    def steeper(self, *args, **options):
+        indices, values = compute(self, *args, **options)
+        return indices, values * (1 + indices[:, 0])
+
+    monkeypatch.setattr(cls, "compute_support_vals", functools.wraps(compute)(steeper))
+    args = 4, 4, FINE, FINE, 2, "zernike", "none"
+    theirs, ours = before_and_after(lambda: th.DiscreteContinuousConvS2(*args, theta_cutoff=0.61))
+    assert "stored table" in repr(ours)
+    assert_alike(theirs, ours)
+
+
 def test_a_basis_slipped_into_torch_harmonics_is_taken_over(monkeypatch):
-    zernike = th.filter_basis.ZernikeFilterBasis(2)
-    monkeypatch.setattr("torch_harmonics.disco.convolution.get_filter_basis", lambda **_: zernike)
+    zernike, module = th.filter_basis.ZernikeFilterBasis(2), th.disco.convolution
+    monkeypatch.setattr(
+        module, "get_filter_basis", functools.wraps(module.get_filter_basis)(lambda **_: zernike)
+    )
     theirs, ours = before_and_after(lambda: th.DiscreteContinuousConvS2(4, 4, FINE, FINE, 5))
     assert ours.filter_basis.basis_type == "zernike"
     assert_alike(theirs, ours)
@@ -219,6 +336,8 @@ def test_bad_arguments_are_explained(monkeypatch):
         th.DiscreteContinuousConvS2()
     with pytest.raises(ValueError, match="theta_cutoff"):
         th.DiscreteContinuousConvS2(*CONV, theta_cutoff=-1)
+    with pytest.warns(UserWarning, match="radians"):
+        th.DiscreteContinuousConvS2(*CONV, theta_cutoff=10)
 
 
 SMALL = {"img_size": FINE, "in_chans": 4, "scale_factor": 2}
@@ -251,7 +370,7 @@ def test_their_example_networks(name, options):
 
 
 SCRIPT = """
-import multiprocessing, sys
+import atexit, multiprocessing, pickle, sys
 from torch_harmonics import DiscreteContinuousConvS2 as Conv
 from neighbour import SHAPE
 
@@ -265,6 +384,7 @@ if __name__ == "__main__":
     child.start()
     child.join()
     print(sys.argv[1:])
+    atexit.register(pickle.dumps, report)
     sys.exit(7)
 """
 
@@ -282,6 +402,7 @@ def test_run_patches_an_unedited_script_and_its_spawned_processes(tmp_path):
 def test_run_takes_a_module_and_explains_a_missing_script(tmp_path, monkeypatch, capsys):
     (tmp_path / "tool.py").write_text("import torch_harmonics as th\nprint(type(th.ResampleS2(2, 2, 3, 3)))")
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setattr("sys.argv", ["discosphere", "run", "-m", "tool"])
     assert main() == 0
     assert "discosphere.resample.ResampleS2" in capsys.readouterr().out
