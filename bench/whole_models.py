@@ -26,6 +26,8 @@ NETWORKS: dict[str, tuple[Callable[..., torch.nn.Module], tuple[int, int, int, i
             models.SphericalUNet,
             embed_dims=[16, 32, 64],
             depths=[2, 2, 2],
+            # One ReLU input that rounding moves across zero changes the gradients by more than the tolerance.
+            activation_function="gelu",
             drop_conv_rate=0,
             drop_dense_rate=0,
             drop_path_rate=0,
