@@ -1,7 +1,7 @@
 // Attention on the sphere, over a disk around each query or over all points, as modules and functions.
 //
 // Queries lie on the output grid, keys and values on the input grid. All have the shape
-// (batch, channels, lat, lon), with each head in a contiguous block of the channels. Outputs are in
+// (batch, channels, the grid's shape), with each head in a contiguous block of the channels. Outputs are in
 // channels-last memory by default.
 #pragma once
 
@@ -38,7 +38,8 @@ struct AttentionOptions {
   TORCH_ARG(bool, qk_norm) = false;
   TORCH_ARG(bool, bias) = true;
   TORCH_ARG(Convention, convention) = kDefaultConvention;
-  // Neighbourhood attention only: the disk's radius in radians, by default the coarser grid's ring spacing.
+  // Neighbourhood attention only: the disk's radius in radians, by default the coarser grid's ring spacing,
+  // or if either is flat the node_spacing of the one with fewer points.
   TORCH_ARG(std::optional<double>, cutoff);
   // Global attention only: the probability of dropping each weight, in training.
   TORCH_ARG(double, dropout) = 0;

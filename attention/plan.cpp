@@ -1,5 +1,7 @@
 #include <discosphere/attention/plan.h>
 
+#include <discosphere/basis/flat_filter.h>
+#include <discosphere/basis/limits.h>
 #include <discosphere/basis/release_rules.h>
 #include <discosphere/basis/spec_json.h>
 
@@ -22,10 +24,18 @@ bool every_point_has_a_neighbor(const Footprint& footprint) {
   return true;
 }
 
+[[noreturn]] void refuse_cutoff(const AttentionSpec& spec) {
+  refuse("theta_cutoff ", *spec.cutoff, " leaves a point of ", spec.out_grid, " with no neighbour on ",
+         spec.in_grid, "; the smallest cutoff that gives every point one is ",
+         smallest_cutoff(spec.in_grid, spec.out_grid));
+}
+
 }  // namespace
 
 AttentionSpec AttentionSpec::local(const Grid& in_grid, const Grid& out_grid, std::optional<double> cutoff,
                                    Convention convention) {
+  if (!cutoff && is_flat(in_grid, out_grid))
+    cutoff = (in_grid.npoints() < out_grid.npoints() ? in_grid : out_grid).node_spacing();
   const Grid& coarser = out_grid.nlon() > in_grid.nlon() ? in_grid : out_grid;
   return {in_grid, out_grid, resolve_cutoff(cutoff, coarser, convention), convention};
 }
@@ -57,6 +67,11 @@ AttentionPlan::AttentionPlan(const AttentionSpec& of_spec)
       spec(of_spec),
       early_scaling(spec.cutoff && rules_of(spec.convention).early_neighborhood) {
   const auto& [in, out, cutoff, convention] = spec;
+  if (is_flat()) {
+    const bool needs_neighbors = cutoff && has_whole_rings(in) && has_whole_rings(out);
+    if (needs_neighbors && std::ranges::count(neighbors().disks, 0, &Disk::taps) > 0) refuse_cutoff(spec);
+    return;
+  }
   if (!cutoff) {
     in.weights();  // computed now, and not in the first call
     return;
@@ -67,11 +82,47 @@ AttentionPlan::AttentionPlan(const AttentionSpec& of_spec)
       " longitudes: that release placed such neighbourhoods off centre. Use torch-harmonics-0.9.1 or later, "
       "and retrain the layer");
   footprint.emplace(in, out, kRadiusPerCutoff * *cutoff, std::numeric_limits<int64_t>::max());
-  if (!every_point_has_a_neighbor(*footprint)) {
-    refuse("theta_cutoff ", *cutoff, " leaves a point of ", out, " with no neighbour on ", in,
-           "; the smallest cutoff that gives every point one is ", smallest_cutoff(in, out));
-  }
+  if (!every_point_has_a_neighbor(*footprint)) refuse_cutoff(spec);
   count_bytes(footprint->bytes());
+}
+
+Neighborhood AttentionPlan::find_pairs(bool of_keys) const {
+  const auto& [in, out, cutoff, convention] = spec;
+  if (!cutoff) return whole_sphere(in, out, of_keys);
+  if (data_of(in).kind == GridKind::Part) {
+    const auto whole = attention_plan({whole_of(in), whole_of(out), cutoff, convention});
+    return whole->neighbors(of_keys).within(of_keys ? out : in, of_keys ? in : out);
+  }
+  const DiskSearch search{in, out, kRadiusPerCutoff * *cutoff, {}, kMaxAttentionPairs};
+  Neighborhood found = find_neighbors(search, of_keys);
+  if (found.pairs() > kMaxAttentionPairs) search.refuse_size();
+  return found;
+}
+
+const Neighborhood& AttentionPlan::neighbors(bool of_keys) const {
+  return neighbors_.get(of_keys, [&] {
+    Neighborhood found = find_pairs(of_keys);
+    count_bytes(found.bytes());
+    return found;
+  });
+}
+
+const QueryPatches& AttentionPlan::query_patches(int64_t lanes) const {
+  return query_patches_.get(lanes, [&] {
+    QueryPatches patches =
+        group_queries(neighbors(), grid_points(spec.in_grid), grid_points(spec.out_grid), lanes);
+    count_bytes(patches.bytes());
+    return patches;
+  });
+}
+
+// A key of area 0 gets a finite number, which float16 holds, and which no score makes up for.
+std::vector<double> log_areas(const Grid& keys) {
+  constexpr double kNever = -1e4;
+  std::vector<double> logs = keys.areas();
+  const double largest = std::ranges::max(logs);
+  for (double& area : logs) area = std::max(std::log(area / largest), kNever);
+  return logs;
 }
 
 double AttentionPlan::default_scale(int64_t key_channels, int64_t heads) const {
@@ -80,11 +131,34 @@ double AttentionPlan::default_scale(int64_t key_channels, int64_t heads) const {
 }
 
 int64_t AttentionPlan::pair_count() const {
+  if (is_flat() && is_local()) return neighbors().pairs();
   return footprint ? footprint->pairs() : size_of(spec.in_grid).points() * size_of(spec.out_grid).points();
+}
+
+// Every key's weight, every query's number of keys, and which keys some or all queries have.
+Fingerprint AttentionPlan::flat_fingerprint() const {
+  Fingerprint sums{};
+  const std::vector<double> areas = spec.in_grid.areas();
+  const std::vector<double> logs = log_areas(spec.in_grid);
+  for (int64_t key = 0; key < std::ssize(logs); ++key)
+    add_to_fingerprint(sums, hashed(hashed(0, 0), key), areas[key] > 0 ? logs[key] - 1 : 0);
+  if (!is_local()) return sums;
+
+  const NeighborView view = neighbors().view();
+  const int64_t step = fingerprint_step(spec.in_grid, spec.out_grid);
+  for (int64_t query = 0; query < spec.out_grid.npoints(); ++query) {
+    check_interrupt(query);
+    const uint64_t hash = hashed(hashed(0, 1), query);
+    add_to_fingerprint(sums, hash, view.disk_of(query).taps);
+    if (query % step == 0)
+      view.for_each_neighbor(query, [&](int64_t key) { add_to_fingerprint(sums, hashed(hash, key), 1); });
+  }
+  return sums;
 }
 
 // Scores take the weights' logarithms, so the lightest rings count as much as any.
 std::optional<Fingerprint> AttentionPlan::fingerprint() const {
+  if (is_flat()) return flat_fingerprint();
   std::vector<double> logs;
   for (const double weight : spec.in_grid.weights()) logs.push_back(std::log(weight / 4));
   Fingerprint sums{};
@@ -100,7 +174,9 @@ std::optional<Fingerprint> AttentionPlan::fingerprint() const {
 }
 
 std::shared_ptr<const AttentionPlan> attention_plan(const AttentionSpec& spec) {
-  return plan_of_spec<AttentionPlan>(spec);
+  auto plan = plan_of_spec<AttentionPlan>(spec);
+  if (plan->is_flat() && plan->is_local()) plan->neighbors();
+  return plan;
 }
 
 std::shared_ptr<const AttentionPlan> attention_plan(std::string_view json) {

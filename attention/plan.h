@@ -1,6 +1,7 @@
 // Which keys each query attends to.
 #pragma once
 
+#include <discosphere/attention/query_patches.h>
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/plan.h>
 
@@ -28,6 +29,14 @@ struct AttentionPlan : Plan {
   // Refuses a cutoff that leaves an output point without a neighbour.
   explicit AttentionPlan(const AttentionSpec& of_spec);
 
+  bool is_local() const { return spec.cutoff.has_value(); }
+  bool is_flat() const { return detail::is_flat(spec.in_grid, spec.out_grid); }
+
+  // If a grid is flat: each query's keys, or each key's queries. Made on first use, when the points are at
+  // hand.
+  const Neighborhood& neighbors(bool of_keys = false) const;
+  const QueryPatches& query_patches(int64_t lanes) const;
+
   double default_scale(int64_t key_channels, int64_t heads) const;
   int64_t pair_count() const override;
   std::optional<Fingerprint> fingerprint() const override;
@@ -35,10 +44,21 @@ struct AttentionPlan : Plan {
   const AttentionSpec spec;
   // Before torch-harmonics 0.9.1 the default scale came from all key channels, and applied before the bias.
   const bool early_scaling;
-  std::optional<Footprint> footprint;  // absent for global attention
+  std::optional<Footprint> footprint;  // absent for global attention, and if a grid is flat
   Lazy<gpu::AttentionTables> gpu_tables;
+
+ private:
+  Neighborhood find_pairs(bool of_keys) const;
+  Fingerprint flat_fingerprint() const;
+
+  Memo<bool, Neighborhood> neighbors_;
+  Memo<int64_t, QueryPatches> query_patches_;
 };
 
+// The logarithm of each key's weight, up to a constant. The largest is 0.
+std::vector<double> log_areas(const Grid& keys);
+
+// The first also refuses too large a table on the user's points, which the second may not have yet.
 std::shared_ptr<const AttentionPlan> attention_plan(const AttentionSpec& spec);
 std::shared_ptr<const AttentionPlan> attention_plan(std::string_view json);
 

@@ -1,5 +1,8 @@
 #include <discosphere/basis/fingerprint.h>
 
+#include <discosphere/support/require.h>
+
+#include <bit>
 #include <cmath>
 
 namespace discosphere::detail {
@@ -25,6 +28,17 @@ void add_to_fingerprint(Fingerprint& sums, uint64_t hash, double value) {
   for (size_t i = 1; i < sums.size(); ++i, hash >>= 16) {
     sums[i] += value * ((hash & 0x8000) != 0 ? -1 : 1) * (1 + static_cast<double>(hash & 0x7fff) / 0x8000);
   }
+}
+
+// FNV-1a over 64-bit words, with a fold so that high bits, such as signs, reach the low ones.
+std::string digest_of(std::span<const double> values) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    check_interrupt(i);
+    hash = (hash ^ std::bit_cast<uint64_t>(values[i])) * 0x100000001b3;
+    hash ^= hash >> 32;
+  }
+  return concat(std::hex, hash);
 }
 
 bool same_table(const Fingerprint& first, const Fingerprint& second) {

@@ -31,6 +31,9 @@ void for_each_hashed_tap(const Footprint& footprint, const Visit& visit) {
   }
 }
 
+// Unlike a fingerprint, this tells apart any two lists of numbers. Part of the saved format.
+std::string digest_of(std::span<const double> values);
+
 bool same_table(const Fingerprint& first, const Fingerprint& second);
 
 }  // namespace discosphere::detail

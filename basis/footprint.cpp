@@ -1,6 +1,7 @@
 #include <discosphere/basis/footprint.h>
 
 #include <discosphere/basis/limits.h>
+#include <discosphere/basis/point_tree.h>
 #include <discosphere/basis/quadrature.h>
 #include <discosphere/support/interrupt.h>
 #include <discosphere/support/require.h>
@@ -18,20 +19,6 @@ using std::numbers::pi;
 double haversine(double angle) {
   const double half_sine = std::sin(angle / 2);
   return half_sine * half_sine;
-}
-
-// The largest difference in longitude at which points at colatitudes a and b, |a − b| ≤ radius, are within
-// `radius` of each other. From hav r = hav(a − b) + sin a · sin b · hav d.
-double half_width(double a, double b, double radius) {
-  const double spare = haversine(radius) - haversine(a - b);
-  const double needed = std::sin(a) * std::sin(b);
-  if (radius >= pi || spare >= needed || needed < 1e-30) return pi;
-  return 2 * std::asin(std::sqrt(std::max(spare, 0.0) / needed));
-}
-
-Range rings_within(const std::vector<double>& colatitudes, double centre, double radius) {
-  return {std::ranges::lower_bound(colatitudes, centre - radius) - colatitudes.begin(),
-          std::ranges::upper_bound(colatitudes, centre + radius) - colatitudes.begin()};
 }
 
 // To four digits, so that the printed number itself is enough.
@@ -87,6 +74,23 @@ struct RingPairs {
 }
 
 }  // namespace
+
+// From hav r = hav(a − b) + sin a · sin b · hav d.
+double half_width(double a, double b, double radius) {
+  const double spare = haversine(radius) - haversine(a - b);
+  const double needed = std::sin(a) * std::sin(b);
+  if (radius >= pi || spare >= needed || needed < 1e-30) return pi;
+  return 2 * std::asin(std::sqrt(std::max(spare, 0.0) / needed));
+}
+
+Range rings_within(const std::vector<double>& colatitudes, double centre, double radius) {
+  if (colatitudes.front() > colatitudes.back()) {
+    return {std::ranges::lower_bound(colatitudes, centre + radius, std::greater()) - colatitudes.begin(),
+            std::ranges::upper_bound(colatitudes, centre - radius, std::greater()) - colatitudes.begin()};
+  }
+  return {std::ranges::lower_bound(colatitudes, centre - radius) - colatitudes.begin(),
+          std::ranges::upper_bound(colatitudes, centre + radius) - colatitudes.begin()};
+}
 
 // Rough rings move no distance by more than their errors, so a disk that much smaller holds no more points.
 void check_size_roughly(const Grid& source, const Grid& target, double radius, int64_t max_taps) {
@@ -180,9 +184,11 @@ Range Footprint::source_rings(Range target_rings) const {
   return reach.size() > 0 ? reach : Range{};
 }
 
-// All source rings share their longitudes, so on every target ring the worst point is the one furthest
-// in longitude from them.
 double covering_radius(const Grid& source, const Grid& target) {
+  if (is_flat(source, target)) return farthest_from(grid_points(source), grid_points(target));
+
+  // All source rings share their longitudes, so on every target ring the worst point is the one furthest
+  // in longitude from them.
   const double spacing = 2 * pi / static_cast<double>(source.nlon());
   double gap = 0;
   for (int64_t q = 0; q < target.nlon(); ++q) {
@@ -207,6 +213,7 @@ double smallest_cutoff(const Grid& source, const Grid& target) {
 }
 
 bool has_taps(const Grid& source, const Grid& target, double radius) {
+  if (is_flat(source, target)) return any_within(grid_points(source), grid_points(target), radius);
   return RingPairs{source, target, source.colatitudes(), target.colatitudes(), radius}.has_more_taps_than(0);
 }
 

@@ -7,7 +7,7 @@
 // serves an operator and its adjoint, at any ratio of longitudes.
 #pragma once
 
-#include <discosphere/basis/grid.h>
+#include <discosphere/basis/grid_data.h>
 #include <discosphere/support/executor.h>
 #include <discosphere/support/integer.h>
 
@@ -33,15 +33,6 @@ struct Run {
   int64_t length;  // may be 0
   int64_t tap;     // the tap of the first point; the others follow at Footprint::run_tap_step()
 };
-
-struct GridSize {
-  int64_t nlat = 0;
-  int64_t nlon = 0;
-
-  int64_t points() const { return nlat * nlon; }
-};
-
-inline GridSize size_of(const Grid& grid) { return {grid.nlat(), grid.nlon()}; }
 
 // Some rings of a layer's input and some of its output.
 struct RingWindow {
@@ -110,10 +101,17 @@ class Footprint {
   std::vector<Arc> arcs_;
 };
 
+// The largest difference in longitude at which points at colatitudes a and b, |a − b| ≤ radius, are within
+// `radius` of each other.
+double half_width(double a, double b, double radius);
+
+// Of colatitudes in either order, those within `radius` of `centre`.
+Range rings_within(const std::vector<double>& colatitudes, double centre, double radius);
+
 // Refuses, without computing a large grid's rings, nearly every footprint that would be refused with them.
 void check_size_roughly(const Grid& source, const Grid& target, double radius, int64_t max_taps);
 
-// The greatest distance from a target point to its nearest source point.
+// For any grids. The greatest distance from a target point to its nearest source point.
 double covering_radius(const Grid& source, const Grid& target);
 // The cutoff whose disks reach that far, rounded up for a message.
 double smallest_cutoff(const Grid& source, const Grid& target);

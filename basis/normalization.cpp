@@ -9,7 +9,6 @@ namespace discosphere::detail {
 
 Normalizer::Normalizer(const StencilOptions& options, const Footprint& footprint)
     : options_(options),
-      rules_(rules_of(options.convention)),
       footprint_(footprint),
       size_(options.basis.size()),
       support_(options.out_grid.nlat() * size_),
@@ -42,7 +41,7 @@ void Normalizer::measure(int64_t ring, std::span<double> values, std::span<uint8
 
   for (int64_t k = 0; k < size_; ++k) {
     const bool centred = options_.normalization == Normalization::Modal && !options_.basis.isotropic()[k];
-    mean[k] = centred ? mean[k] / guarded(support[k]) : 0;
+    mean[k] = centred ? mean[k] / guarded(options_, support[k]) : 0;
   }
   double* magnitude = &magnitude_[ring * size_];
   for_each_value(ring, values, [&](int64_t k, double& value, double area, int64_t position) {
@@ -65,33 +64,40 @@ std::vector<double> Normalizer::pooled() const {
 }
 
 void Normalizer::scale(int64_t ring, std::span<double> values, std::span<const double> pooled) const {
-  if (options_.normalization == Normalization::None && !rules_.none_keeps_area) return;
+  if (!weighs_by_area(options_)) return;
   std::vector<double> factor(size_);
-  for (int64_t k = 0; k < size_; ++k) factor[k] = 1 / divisor(ring, k, pooled);
+  for (int64_t k = 0; k < size_; ++k) {
+    const int64_t at = ring * size_ + k;
+    factor[k] = 1 / divisor_of(options_, support_[at], magnitude_[at], pooled.empty() ? 0 : pooled[k]);
+  }
   for_each_value(ring, values,
                  [&](int64_t k, double& value, double area, int64_t) { value *= area * factor[k]; });
 }
 
-double Normalizer::guarded(double divisor) const {
+double guarded(const StencilOptions& options, double divisor) {
   constexpr double kGuard = 1e-9;
-  return rules_.additive_guard ? divisor + kGuard : std::max(divisor, kGuard);
+  return rules_of(options.convention).additive_guard ? divisor + kGuard : std::max(divisor, kGuard);
 }
 
-double Normalizer::divisor(int64_t ring, int64_t k, std::span<const double> pooled) const {
-  switch (options_.normalization) {
+double divisor_of(const StencilOptions& options, double support, double magnitude, double pooled) {
+  switch (options.normalization) {
     case Normalization::Nodal:
     case Normalization::Modal:
-      return guarded(magnitude_[ring * size_ + k]);
+      return guarded(options, magnitude);
     case Normalization::Mean:
-      return guarded(pooled[k]);
+      return guarded(options, pooled);
     case Normalization::Support:
-      return guarded(support_[ring * size_ + k]);
+      return guarded(options, support);
     case Normalization::Geometric:
-      return guarded((1 - std::cos(options_.cutoff)) / 4);
+      return guarded(options, (1 - std::cos(options.cutoff)) / 4);
     case Normalization::None:
       break;
   }
   return 1;
+}
+
+bool weighs_by_area(const StencilOptions& options) {
+  return options.normalization != Normalization::None || rules_of(options.convention).none_keeps_area;
 }
 
 }  // namespace discosphere::detail

@@ -9,6 +9,14 @@
 
 namespace discosphere::detail {
 
+// Keeps a divisor away from zero, in the convention's way.
+double guarded(const StencilOptions& options, double divisor);
+
+// Of one function on one disk, from its ⟨1⟩, its ⟨|f|⟩, and the mean of that over the grid.
+double divisor_of(const StencilOptions& options, double support, double magnitude, double pooled);
+
+bool weighs_by_area(const StencilOptions& options);
+
 // Measures each output ring, and then scales it. Different rings may be handled by different threads.
 // `values` are those of one ring's taps.
 class Normalizer {
@@ -25,11 +33,8 @@ class Normalizer {
  private:
   template <class Visit>
   void for_each_value(int64_t ring, std::span<double> values, const Visit& visit) const;
-  double guarded(double divisor) const;
-  double divisor(int64_t ring, int64_t k, std::span<const double> pooled) const;
 
   const StencilOptions& options_;
-  ReleaseRules rules_;
   const Footprint& footprint_;
   int64_t size_;
   std::vector<double> support_;    // ⟨1⟩ as [ring][k]

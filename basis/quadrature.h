@@ -1,19 +1,26 @@
 // Ring positions and weights of the named grids.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
 namespace discosphere::detail {
 
-// North first.
 struct Rings {
   std::vector<double> colatitudes;
   std::vector<double> weights;
 
+  bool is_south_first() const { return colatitudes.front() > colatitudes.back(); }
+  void reverse() {
+    std::ranges::reverse(colatitudes);
+    std::ranges::reverse(weights);
+  }
+
   bool operator==(const Rings&) const = default;
 };
 
+// North first.
 Rings clenshaw_curtis_rings(int64_t count);
 Rings gauss_legendre_rings(int64_t count);
 Rings gauss_lobatto_rings(int64_t count);

@@ -35,7 +35,7 @@ double resolve_cutoff(std::optional<double> cutoff, const Grid& grid, Convention
   }
   const auto& theta = grid.colatitudes();
   double gap = 0;
-  for (size_t i = 1; i < theta.size(); ++i) gap = std::max(gap, theta[i] - theta[i - 1]);
+  for (size_t i = 1; i < theta.size(); ++i) gap = std::max(gap, std::abs(theta[i] - theta[i - 1]));
   return gap;
 }
 

@@ -16,8 +16,14 @@ using Json = nlohmann::json;
 
 inline constexpr int64_t kMaxJsonValues = int64_t{1} << 21;  // over 130,000 tensors
 
+// Of specs, and of the records and files that hold them. Each is written in the oldest version that has its
+// grids.
+inline constexpr int kNewestVersion = 2;
+
 Json grid_to_json(const Grid& grid);
 Grid grid_from_json(const Json& json);
+// Without computing any rings.
+Json shape_in_json(const Json& grid);
 
 // Adds the version and the kind. Keys are sorted, so equal options give equal strings.
 std::string write_spec(std::string_view kind, Json fields);

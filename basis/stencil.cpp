@@ -1,6 +1,7 @@
 #include <discosphere/basis/stencil.h>
 
 #include <discosphere/basis/basis_functions.h>
+#include <discosphere/basis/disk_coordinates.h>
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/normalization.h>
 #include <discosphere/support/interrupt.h>
@@ -15,43 +16,13 @@ namespace {
 
 using std::numbers::pi;
 
-struct Polar {
-  double r;
-  double phi;
-};
-
-// Sees the points of one ring from a centre on another.
-class RingView {
- public:
-  RingView(double centre, double point)
-      : centre_(centre),
-        sin_a_(std::sin(centre)),
-        cos_a_(std::cos(centre)),
-        sin_b_(std::sin(point)),
-        cos_b_(std::cos(point)) {}
-
-  // `turn` is the point's longitude minus the centre's, as a fraction of the circle in [0, 1).
-  Polar at(double turn) const {
-    const double sin_d = std::sin(2 * pi * turn);
-    const double cos_d = std::cos(2 * pi * turn);
-    const double x = cos_a_ * cos_d * sin_b_ - sin_a_ * cos_b_;
-    const double y = sin_d * sin_b_;
-    const double z = sin_a_ * cos_d * sin_b_ + cos_a_ * cos_b_;
-    const double r = std::atan2(std::sqrt(x * x + y * y), z);
-    const Polar place = r < kCoincident ? Polar{0, bearing_at_centre(turn)} : Polar{r, std::atan2(y, x)};
-    return {place.r, place.phi < 0 ? place.phi + 2 * pi : place.phi};
-  }
-
- private:
-  // The centre has no bearing, yet anisotropic hats see one. This is what torch-harmonics' rounding gives.
-  double bearing_at_centre(double turn) const {
-    if (centre_ < kCoincident) return turn > 0.25 && turn <= 0.75 ? pi : 0;
-    if (centre_ > pi - kCoincident) return turn > 0 ? pi * (0.5 - turn) : 0;
-    return 0;
-  }
-
-  double centre_, sin_a_, cos_a_, sin_b_, cos_b_;
-};
+// The centre has no bearing, yet anisotropic hats see one. This is what torch-harmonics' rounding gives.
+// `turn` is the point's longitude minus the centre's, as a fraction of the circle in [0, 1).
+double bearing_at_centre(double colatitude, double turn) {
+  if (colatitude < kCoincident) return turn > 0.25 && turn <= 0.75 ? pi : 0;
+  if (colatitude > pi - kCoincident && turn > 0) return pi * (0.5 - turn) + (turn > 0.5 ? 2 * pi : 0);
+  return 0;
+}
 
 // Calls visit(tap, place on the disk) for the taps of one output ring.
 template <class Visit>
@@ -69,7 +40,10 @@ void for_each_place(const StencilOptions& options, const Footprint& footprint, i
       check_interrupt(arc.tap + n);
       const auto steps = static_cast<double>(wrap(sign * (arc.first + n), circle));
       const double turn = steps / static_cast<double>(circle) + offset;
-      visit(arc.tap + n, view.at(turn - std::floor(turn)));
+      const double fraction = turn - std::floor(turn);
+      const Polar place = view.at(2 * pi * fraction);
+      visit(arc.tap + n,
+            place.r > 0 ? place : Polar{0, bearing_at_centre(options.transposed ? in : out, fraction)});
     }
   }
 }
@@ -146,6 +120,7 @@ StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid
                                        std::optional<Normalization> normalization, ZeroSupport zero_support,
                                        Convention convention, bool transposed) {
   const Grid& centres = transposed ? in_grid : out_grid;
+  if (!cutoff && is_flat(in_grid, out_grid)) cutoff = centres.node_spacing();
   // The default cutoff comes from the rings, and is more than this.
   if (!cutoff && !rough_colatitudes(centres).empty()) {
     check_size_roughly(in_grid, out_grid, pi / static_cast<double>(centres.nlat() + 1),

@@ -11,8 +11,6 @@
 
 namespace discosphere::detail {
 
-inline constexpr double kCoincident = 1e-9;  // points closer than this are one
-
 // Everything that decides a table, with the defaults filled in.
 struct StencilOptions {
   Grid in_grid;

@@ -22,8 +22,7 @@ bool has_opposite_points(const Grid& first, const Grid& second) {
   const double step = 2 * pi / static_cast<double>(std::lcm(first.nlon(), second.nlon()));
   const double miss = std::abs(std::remainder(first.first_longitude() - second.first_longitude() - pi, step));
   return std::ranges::any_of(first.colatitudes(), [&](double colatitude) {
-    const auto ring = std::ranges::lower_bound(second.colatitudes(), pi - colatitude - kCoincident);
-    return ring != second.colatitudes().end() && *ring < pi - colatitude + kCoincident &&
+    return rings_within(second.colatitudes(), pi - colatitude, kCoincident).size() > 0 &&
            std::sin(colatitude) * miss < kCoincident;
   });
 }
@@ -32,7 +31,7 @@ bool has_opposite_points(const Grid& first, const Grid& second) {
 std::string wide_disk_warning(const StencilOptions& options) {
   std::string degrees = cutoff_warning(options.cutoff);
   if (kRadiusPerCutoff * options.cutoff < pi || is_isotropic(options.basis) ||
-      !has_opposite_points(options.in_grid, options.out_grid)) {
+      is_flat(options.in_grid, options.out_grid) || !has_opposite_points(options.in_grid, options.out_grid)) {
     return degrees;
   }
   return concat(
@@ -83,7 +82,8 @@ std::string cutoff_warning(double cutoff) {
 }
 
 bool counts_points_on_edges(const StencilOptions& options) {
-  return options.basis.name() == "piecewise linear" && !is_isotropic(options.basis) &&
+  return !is_flat(options.in_grid, options.out_grid) && options.basis.name() == "piecewise linear" &&
+         !is_isotropic(options.basis) &&
          (options.normalization == Normalization::Support || options.normalization == Normalization::Modal);
 }
 

@@ -11,7 +11,6 @@ namespace {
 
 using Options = std::map<std::string, Json>;
 
-constexpr int kRecordVersion = 1;
 // A layer is compared with a file, or else with a release.
 constexpr std::string_view kInFile = "in the file";
 
@@ -20,8 +19,8 @@ const std::set<std::string> kTableOptions{"grid_in",         "grid_out",     "th
                                           "basis_norm_mode", "zero_support", "convention"};
 
 Json record_json(const LayerDescription& layer) {
-  Json record = {
-      {"version", kRecordVersion}, {"spec", Json::parse(layer.plan->json)}, {"numbers", layer.numbers}};
+  const Json spec = Json::parse(layer.plan->json);
+  Json record = {{"version", spec["version"]}, {"spec", spec}, {"numbers", layer.numbers}};
   if (const auto fingerprint = layer.plan->fingerprint()) record["fingerprint"] = *fingerprint;
   return record;
 }
@@ -32,10 +31,9 @@ Options options_in(const Json& record) {
   const Json& spec = record.at("spec");
   for (const auto& [key, value] : spec.get<Options>()) {
     if (key == "in" || key == "out") {
-      const bool named = value.at("name") != "custom";
-      options["grid_" + key] = named ? value.at("name") : value;
-      options[key + "_shape"] =
-          Json::array({named ? value.at("nlat") : Json(value.at("weights").size()), value.at("nlon")});
+      const bool name_says_all = value.contains("nlat") && !value.contains("south_first");
+      options["grid_" + key] = name_says_all ? value.at("name") : value;
+      options[key + "_shape"] = shape_in_json(value);
     } else if (key == "basis") {
       options["basis_type"] = value.at("name");
       options["kernel_shape"] = value.at("shape");
@@ -135,9 +133,10 @@ std::shared_ptr<const Plan> check_against_record(const std::string& name, const 
                                                  std::span<const double> stored_table) try {
   check_json_size(record);
   Json saved = Json::parse(record);
-  require(saved.at("version") == kRecordVersion, layer_title(name), " was saved in format version ",
-          shown(saved.at("version")), ", and this discosphere reads version ", kRecordVersion,
-          "; upgrade discosphere");
+  const Json& version = saved.at("version");
+  require(version.is_number_integer() && version >= 1 && version <= kNewestVersion, layer_title(name),
+          " was saved in format version ", shown(version), ", and this discosphere reads versions 1 to ",
+          kNewestVersion, "; upgrade discosphere");
   if (computes_scale(layer)) {
     // Release 0.1 recorded the value that it had then.
     auto numbers = saved.at("numbers").get<Options>();

@@ -13,42 +13,71 @@ namespace {
 // Relative to a ring's largest function. The older conventions round the hats' knots to float32.
 constexpr double kMigrationTolerance = 5e-6;
 
-// Σ visit(old value, new value, k) over a ring's taps, for each function k.
-template <class Visit>
-std::vector<double> ring_sums(const Stencil& old, const Stencil& fresh, Range rings, const Visit& visit) {
-  std::vector<double> sums(old.basis_size);
-  for (int64_t ring = rings.begin; ring < rings.end; ++ring) {
-    for (const Arc& arc : old.forward.arcs(ring)) {
-      check_interrupt();
-      for (int64_t i = arc.tap * old.basis_size; i < (arc.tap + arc.length) * old.basis_size; ++i) {
-        sums[i % old.basis_size] += visit(old.values[i], fresh.values[i], i % old.basis_size);
-      }
-    }
-  }
-  return sums;
+// Two tables with the same pairs of points, in rows: an output ring, or on flat grids an output point.
+struct TablePair {
+  using Visit = std::function<void(int64_t row, std::span<const double> old, std::span<const double> fresh)>;
+
+  int64_t basis_size;
+  const char* row_name;
+  std::function<void(const Visit&)> for_each_row;  // with values as [tap][k]
+};
+
+TablePair rings_of(const Stencil& old, const Stencil& fresh) {
+  return {old.basis_size, "ring", [&](const TablePair::Visit& visit) {
+            for (int64_t ring = 0, first = 0; ring < old.forward.target().nlat; ++ring) {
+              check_interrupt();
+              const int64_t count = old.forward.ring_taps(ring) * old.basis_size;
+              visit(ring, std::span(old.values).subspan(first, count),
+                    std::span(fresh.values).subspan(first, count));
+              first += count;
+            }
+          }};
 }
 
-// The c with old = c · fresh for each function: fitted by least squares, then verified ring by ring. The
-// tables have the same footprint.
-std::vector<double> factors_between(const Stencil& old, const Stencil& fresh) {
-  const Range all{0, old.forward.target().nlat};
-  std::vector<double> factors = ring_sums(old, fresh, all, [](double a, double b, int64_t) { return a * b; });
-  const auto squares = ring_sums(old, fresh, all, [](double, double b, int64_t) { return b * b; });
-  const double noise = 1e-14 * std::ranges::max(squares);  // a function that the grid never meets
-  for (size_t k = 0; k < factors.size(); ++k) factors[k] = squares[k] > noise ? factors[k] / squares[k] : 1;
+// The table with more stored disks has the fewer symmetries, and those disks stand for all.
+TablePair points_of(const FlatFilter& old, const FlatFilter& fresh) {
+  return {old.basis_size(), "point", [&](const TablePair::Visit& visit) {
+            const Neighborhood& first = old.neighbors(/*adjoint=*/false);
+            const Neighborhood& second = fresh.neighbors(/*adjoint=*/false);
+            std::vector<int32_t> sources;
+            for (const Disk& disk : (first.disks.size() > second.disks.size() ? first : second).disks) {
+              first.list(disk.centre, sources);
+              std::vector<double> before(sources.size() * old.basis_size());
+              std::vector<double> after(before.size());
+              old.evaluate(/*adjoint=*/false, disk.centre, sources, before.data());
+              fresh.evaluate(/*adjoint=*/false, disk.centre, sources, after.data());
+              visit(disk.centre, before, after);
+            }
+          }};
+}
 
-  for (int64_t ring = 0; ring < all.end; ++ring) {
-    const auto sizes =
-        ring_sums(old, fresh, {ring, ring + 1}, [](double a, double, int64_t) { return std::abs(a); });
-    const auto errors = ring_sums(old, fresh, {ring, ring + 1}, [&](double a, double b, int64_t k) {
-      return std::abs(a - factors[k] * b);
-    });
+// The c with old = c · fresh for each function: fitted by least squares, then verified row by row.
+std::vector<double> factors_between(const TablePair& tables) {
+  const size_t size = tables.basis_size;
+  std::vector<double> factors(size);
+  std::vector<double> squares(size);
+  tables.for_each_row([&](int64_t, std::span<const double> old, std::span<const double> fresh) {
+    for (size_t i = 0; i < old.size(); ++i) {
+      factors[i % size] += old[i] * fresh[i];
+      squares[i % size] += fresh[i] * fresh[i];
+    }
+  });
+  const double noise = 1e-14 * std::ranges::max(squares);  // a function that the grid never meets
+  for (size_t k = 0; k < size; ++k) factors[k] = squares[k] > noise ? factors[k] / squares[k] : 1;
+
+  tables.for_each_row([&](int64_t row, std::span<const double> old, std::span<const double> fresh) {
+    std::vector<double> sizes(size);
+    std::vector<double> errors(size);
+    for (size_t i = 0; i < old.size(); ++i) {
+      sizes[i % size] += std::abs(old[i]);
+      errors[i % size] += std::abs(old[i] - factors[i % size] * fresh[i]);
+    }
     const auto worst = std::ranges::max_element(errors);
     require(*worst <= kMigrationTolerance * std::ranges::max(sizes),
             "the tables differ by more than one factor per basis function (function ", worst - errors.begin(),
-            " on ring ", ring, " is off by ", *worst / std::ranges::max(sizes),
+            " on ", tables.row_name, ' ', row, " is off by ", *worst / std::ranges::max(sizes),
             "), which no weights can make up for");
-  }
+  });
   return factors;
 }
 
@@ -58,7 +87,9 @@ Migration migrate_convolution(const ConvPlan& old, Convention convention, ZeroSu
   options.convention = convention;
   options.zero_support = zero_support;
   const auto fresh = ConvPlan::of(options);
-  return {"", fresh, factors_between(*old.borrow_stencil(), *fresh->borrow_stencil())};
+  if (old.spec.is_flat())
+    return {"", fresh, factors_between(points_of(*old.flat_filter(), *fresh->flat_filter()))};
+  return {"", fresh, factors_between(rings_of(*old.borrow_stencil(), *fresh->borrow_stencil()))};
 }
 
 // W(s·x) + b = s·(Wx + b/s)

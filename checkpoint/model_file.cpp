@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <fstream>
 #include <functional>
+#include <ranges>
 
 namespace discosphere::detail {
 namespace {
@@ -20,7 +21,6 @@ const std::string kVersionKey = "discosphere.version";
 const std::string kChecksumKey = "discosphere.crc32";
 const std::string kRecordPrefix = "discosphere.layer.";
 const std::string kTablePrefix = "__table__.";
-const std::string kVersion = "1";
 
 // Whether write_model writes this metadata key.
 bool is_written(const std::string& key) {
@@ -46,9 +46,11 @@ void verify(const SafetensorsReader& reader) {
   const auto value = [&](const std::string& key) {
     return reader.metadata().contains(key) ? reader.metadata().at(key).substr(0, 20) : "missing";
   };
-  require(value(kVersionKey) == kVersion, "its format version is ", value(kVersionKey),
-          ", and this discosphere reads version ", kVersion,
+  const auto is_found = [&](int version) { return value(kVersionKey) == std::to_string(version); };
+  require(std::ranges::any_of(std::views::iota(1, kNewestVersion + 1), is_found), "its format version is ",
+          value(kVersionKey), ", and this discosphere reads versions 1 to ", kNewestVersion,
           "; upgrade discosphere, unless the file is damaged");
+
   std::string piece;
   const auto checksum_with = [&](const Metadata& metadata) {
     return checksum(metadata, reader.tensors(), [&](uint32_t crc, const std::string& name) {
@@ -170,7 +172,10 @@ void write_model(const std::filesystem::path& path, TensorForms tensors, const B
     require(!entry.first.starts_with(kTablePrefix), "a tensor is named \"", entry.first,
             "\", which is reserved; rename it");
   }
-  Metadata metadata{{kFormatKey, "pt"}, {kVersionKey, kVersion}};
+  int version = 1;
+  for (const auto& entry : layers)
+    version = std::max<int>(version, Json::parse(entry.second.plan->json)["version"]);
+  Metadata metadata{{kFormatKey, "pt"}, {kVersionKey, std::to_string(version)}};
   std::map<std::string, std::string_view> tables;
   for (const auto& [name, layer] : layers) {
     metadata[kRecordPrefix + name] = record_of(layer);

@@ -21,7 +21,7 @@ LayerDescription built_under(LayerDescription layer, Convention convention) {
             "mode \"bilinear-spherical\" had another formula before torch-harmonics 0.9.3, which discosphere "
             "does not have");
   } else if (const auto* plan = dynamic_cast<const AttentionPlan*>(layer.plan.get());
-             plan && plan->footprint) {
+             plan && plan->is_local()) {
     const AttentionSpec& old = plan->spec;
     const auto theirs = attention_plan(
         AttentionSpec::local(old.in_grid, old.out_grid, unless_default("cutoff", *old.cutoff), convention));

@@ -1,7 +1,8 @@
 // DISCO convolution, plain and transposed, as modules and functions.
 //
-// Inputs have the shape (batch, channels, lat, lon) and any strides. Outputs are in channels-last memory
-// by default, and a gradient has its tensor's layout. Each field that is not channels last costs one copy.
+// Inputs have the shape (batch, channels, the grid's shape) and any strides. Outputs are in channels-last
+// memory by default, and a gradient has its tensor's layout. Each field that is not channels last costs one
+// copy.
 #pragma once
 
 #include <discosphere/basis/convention.h>
@@ -31,7 +32,8 @@ struct DiscoConvOptions {
   TORCH_ARG(Grid, in_grid);
   TORCH_ARG(Grid, out_grid);
   TORCH_ARG(FilterBasis, basis) = FilterBasis::piecewise_linear(3, 4);
-  // The filter's radius in radians. By default the ring spacing of the grid on which filters are centred.
+  // The filter's radius in radians. By default the ring spacing of the grid on which filters are centred, or
+  // its node_spacing if either grid is flat.
   TORCH_ARG(std::optional<double>, cutoff);
   // By default the convention's: Nodal, or Mean before torch-harmonics 0.9.1.
   TORCH_ARG(std::optional<Normalization>, normalization);

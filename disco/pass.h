@@ -40,7 +40,8 @@ inline Mixing checked_mixing(int64_t in_channels, int64_t out_channels, int64_t 
 
 struct Pass {
   const ConvPlan* plan = nullptr;
-  const Stencil* stencil = nullptr;  // the plan's
+  const Stencil* stencil = nullptr;  // the plan's; null if a grid is flat
+  int64_t basis_size = 0;
   bool adjoint = false;
   bool keeps_signs = false;
   Mixing mixing;
@@ -59,7 +60,7 @@ struct Pass {
   // Where the K numbers of a pair of channels start.
   int64_t weight_offset(int64_t group, int64_t t, int64_t s) const {
     const int64_t pair = adjoint ? s * mixing.targets + t : t * mixing.sources + s;
-    return (group * mixing.sources * mixing.targets + pair) * stencil->basis_size;
+    return (group * mixing.sources * mixing.targets + pair) * basis_size;
   }
 };
 

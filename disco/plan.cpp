@@ -14,16 +14,29 @@ std::shared_ptr<const ConvPlan> ConvPlan::of(const StencilOptions& options) {
     return other.sampled_from_ == function && same_in_spec(other.spec.options, options);
   });
   if (plan) return plan;
-  Stencil stencil = build_stencil(options, table_executor());
-  plan = plan_of_spec<ConvPlan>(ConvSpec::of_stored_table(options, stencil.values, /*taken_over=*/false));
-  plan->stencil_.get([&] { return plan->counted(std::move(stencil)); });
+  const auto plan_of_values = [&](std::span<const double> values) {
+    return plan_of_spec<ConvPlan>(ConvSpec::of_stored_table(options, values, /*taken_over=*/false));
+  };
+  if (is_flat(options.in_grid, options.out_grid)) {
+    const auto filter = std::make_shared<const FlatFilter>(options);
+    plan = plan_of_values(filter->stored_values());
+    plan->flat_filter_.get([&] {
+      plan->count_bytes(filter->bytes());
+      return std::shared_ptr(filter);
+    });
+  } else {
+    Stencil stencil = build_stencil(options, table_executor());
+    plan = plan_of_values(stencil.values);
+    plan->stencil_.get([&] { return plan->counted(std::move(stencil)); });
+  }
   plan->sampled_from_ = function;
   return plan;
 }
 
 std::shared_ptr<const ConvPlan> ConvPlan::of(std::string_view json, std::span<const double> stored) {
   auto plan = plan_of_json<ConvPlan>(json);
-  if (!stored.empty()) plan->stencil(stored);
+  if (!stored.empty() && plan->spec.is_flat()) plan->flat_filter(stored);
+  if (!stored.empty() && !plan->spec.is_flat()) plan->stencil(stored);
   return plan;
 }
 
@@ -32,6 +45,43 @@ std::shared_ptr<const ConvPlan> ConvPlan::taken_over(const StencilOptions& optio
   auto plan = plan_of_spec<ConvPlan>(ConvSpec::of_stored_table(options, values, /*taken_over=*/true));
   plan->stencil(values);
   return plan;
+}
+
+void check_algorithm(const ConvSpec& spec, Algorithm algorithm) {
+  require(!spec.is_flat() || algorithm != Algorithm::Spectral,
+          R"(algorithm is "spectral", which needs two regular grids, and the layer has )",
+          whole_of(spec.options.in_grid), " and ", whole_of(spec.options.out_grid),
+          R"(; use "auto" or "direct")");
+}
+
+void ConvPlan::prepare(const Mixing& mixing, Algorithm algorithm) const {
+  check_algorithm(spec, algorithm);
+  if (spec.is_flat()) {
+    flat_stencil().values<float>(/*adjoint=*/false);
+  } else {
+    schedule(mixing, algorithm);
+  }
+}
+
+const std::shared_ptr<const FlatFilter>& ConvPlan::flat_filter(std::span<const double> stored) const {
+  return flat_filter_.get([&] {
+    if (data_of(spec.options.in_grid).kind == GridKind::Part) {
+      ConvSpec whole = spec;
+      whole.options.in_grid = whole_of(spec.options.in_grid);
+      whole.options.out_grid = whole_of(spec.options.out_grid);
+      return plan_of_spec<ConvPlan>(whole)->flat_filter(stored);
+    }
+    require(stored.empty() || spec.digest == digest_of(stored), "table has ", stored.size(),
+            " values and is not the one that the spec names; pass the layer's own table, in float64");
+    auto filter = std::make_shared<const FlatFilter>(spec.options, stored);
+    count_bytes(filter->bytes());
+    return filter;
+  });
+}
+
+const FlatStencil& ConvPlan::flat_stencil() const {
+  return flat_stencil_.get(
+      [&] { return FlatStencil(flat_filter(), spec.options.in_grid, spec.options.out_grid, *this); });
 }
 
 Stencil ConvPlan::make_stencil(std::span<const double> stored) const {
@@ -85,12 +135,14 @@ const Schedule& ConvPlan::schedule(const Mixing& mixing, Algorithm algorithm) co
 }
 
 int64_t ConvPlan::pair_count() const {
+  if (spec.is_flat()) return flat_stencil().neighbors(/*adjoint=*/false).pairs();
   const Footprint whole = spec.footprint();
   return (spec.window ? whole.within(*spec.window) : whole).pairs();
 }
 
 std::optional<Fingerprint> ConvPlan::fingerprint() const {
   return fingerprint_.get([&] {
+    if (spec.is_flat()) return flat_filter()->fingerprint();
     const auto table = borrow_stencil();
     Fingerprint sums{};
     for_each_hashed_tap(table->forward, [&](uint64_t hash, const Arc&, int64_t tap) {
@@ -102,7 +154,8 @@ std::optional<Fingerprint> ConvPlan::fingerprint() const {
 }
 
 std::span<const double> ConvPlan::stored_values() const {
-  return spec.is_stored() ? stencil().values : std::span<const double>();
+  if (!spec.is_stored()) return {};
+  return spec.is_flat() ? flat_filter()->stored_values() : stencil().values;
 }
 
 std::shared_ptr<const Plan> ConvPlan::with_saved_table(std::string_view json,

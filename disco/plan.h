@@ -2,6 +2,7 @@
 // so a plan that only answers for shapes costs nothing.
 #pragma once
 
+#include <discosphere/basis/flat_stencil.h>
 #include <discosphere/basis/plan.h>
 #include <discosphere/disco/ring_rank.h>
 #include <discosphere/disco/schedule.h>
@@ -27,7 +28,14 @@ class ConvPlan : public Plan {
   static std::shared_ptr<const ConvPlan> taken_over(const StencilOptions& options,
                                                     std::span<const double> values);
 
-  // The first call for a stored table has to bring its values.
+  // Builds what a float32 layer's forward pass needs, and refuses what is too large or impossible.
+  void prepare(const Mixing& mixing, Algorithm algorithm) const;
+
+  // If a grid is flat. The first call for a stored table has to bring its values.
+  const std::shared_ptr<const FlatFilter>& flat_filter(std::span<const double> stored = {}) const;
+  const FlatStencil& flat_stencil() const;
+
+  // The rest are for regular grids, and likewise.
   const Stencil& stencil(std::span<const double> stored = {}) const;
   // The same, except that a table built for this is not kept. A split layer has no room for the whole.
   std::shared_ptr<const Stencil> borrow_stencil() const;
@@ -60,6 +68,8 @@ class ConvPlan : public Plan {
   Stencil make_stencil(std::span<const double> stored) const;
   Stencil counted(Stencil stencil) const;
 
+  Lazy<std::shared_ptr<const FlatFilter>> flat_filter_;
+  Lazy<FlatStencil> flat_stencil_;
   Lazy<Stencil> stencil_;
   Lazy<std::vector<double>> pooled_magnitudes_;  // [k], for the windows of this table
   Lazy<Symmetry> symmetry_;
@@ -69,6 +79,9 @@ class ConvPlan : public Plan {
   mutable std::atomic<uint64_t> sampled_from_{
       0};  // the id of the user's function that last gave these values
 };
+
+// Flat grids have no rings to transform.
+void check_algorithm(const ConvSpec& spec, Algorithm algorithm);
 
 // A plan with a layer's channels: all that kernels need beside the tensors.
 struct ConvLayer {

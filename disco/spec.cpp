@@ -4,8 +4,6 @@
 #include <discosphere/basis/plan.h>
 #include <discosphere/basis/spec_json.h>
 
-#include <bit>
-
 namespace discosphere::detail {
 namespace {
 
@@ -30,17 +28,6 @@ Range rings_from_json(const Json& ends, const Grid& grid) {
 
 }  // namespace
 
-// FNV-1a over 64-bit words, with a fold so that high bits, such as signs, reach the low ones.
-std::string digest_of(std::span<const double> values) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    check_interrupt(i);
-    hash = (hash ^ std::bit_cast<uint64_t>(values[i])) * 0x100000001b3;
-    hash ^= hash >> 32;
-  }
-  return concat(std::hex, hash);
-}
-
 ConvSpec ConvSpec::of_stored_table(StencilOptions options, std::span<const double> values, bool taken_over) {
   if (options.basis.name() == "custom") options.basis = custom_basis_without_function(options.basis.size());
   return {options, digest_of(values), taken_over};
@@ -63,6 +50,8 @@ ConvSpec ConvSpec::from_json(std::string_view json) {
       spec.digest = basis.at("digest").get<std::string>();
       require(spec.is_stored(), "spec has an empty digest for its stored table; take it from a layer");
     }
+    require(!spec.is_flat() || !(spec.taken_over || fields.contains("window")),
+            "spec has a flat grid, and a table that only regular grids have; take it from a layer");
     if (fields.contains("window")) {
       spec.window = {rings_from_json(fields["window"].at("in"), spec.options.in_grid),
                      rings_from_json(fields["window"].at("out"), spec.options.out_grid)};

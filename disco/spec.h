@@ -23,19 +23,18 @@ struct ConvSpec {
 
   bool is_stored() const { return !digest.empty(); }
   ConvSpec within(std::optional<RingWindow> rings) const { return {options, digest, taken_over, rings}; }
+  bool is_flat() const { return detail::is_flat(options.in_grid, options.out_grid); }
   GridSize in() const {
-    return {window ? window->in.size() : options.in_grid.nlat(), options.in_grid.nlon()};
+    return window ? GridSize{window->in.size(), options.in_grid.nlon()} : size_of(options.in_grid);
   }
   GridSize out() const {
-    return {window ? window->out.size() : options.out_grid.nlat(), options.out_grid.nlon()};
+    return window ? GridSize{window->out.size(), options.out_grid.nlon()} : size_of(options.out_grid);
   }
   // The whole table's, without its values.
   Footprint footprint() const {
     return table_footprint(options.in_grid, options.out_grid, options.cutoff, options.basis.size());
   }
 };
-
-std::string digest_of(std::span<const double> values);
 
 // Any two custom bases of one size count as the same.
 bool same_in_spec(const StencilOptions& first, const StencilOptions& second);

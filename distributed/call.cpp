@@ -33,15 +33,14 @@ void CallNotes::note_values(const std::string& name, const at::Tensor& tensor) {
     note(values.numel() == 1 ? name : concat(name, '[', i, ']'), values.const_data_ptr<double>()[i]);
 }
 
-void CallNotes::note_block(const std::string& name, const at::Tensor& block, const Patch& patch) {
+void CallNotes::note_block(const std::string& name, const at::Tensor& block, Side side) {
   check_plain_autograd(block);
-  const int64_t rings = patch.rings.size();
-  const int64_t longitudes = patch.longitudes.size();
-  if (block.dim() != 4 || block.size(2) != rings || block.size(3) != longitudes) {
+  const std::vector<int64_t> shape = call_.split->block_shape(side == Side::Output);
+  if (block.dim() < 2 || block.sizes().slice(2) != at::IntArrayRef(shape)) {
     const bool alone = call_.mesh.polar.size() * call_.mesh.azimuth.size() == 1;
     problem_ = concat(
-        name, " has shape ", block.sizes(), "; expected this rank's block, (batch, channels, ", rings, ", ",
-        longitudes, ')',
+        name, " has shape ", block.sizes(), "; expected this rank's block, (batch, channels, ",
+        c10::Join(", ", shape), ')',
         alone ? ". The layer was built without groups: in Python, call discosphere.distributed.init first"
               : "");
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <discosphere/bridge/tensors.h>
+#include <discosphere/disco/pass.h>
 #include <discosphere/distributed/agreement.h>
 #include <discosphere/distributed/split.h>
 #include <discosphere/distributed/transfer.h>
@@ -37,7 +38,7 @@ class CallNotes {
   void note_parameter(const std::string& name, const OptionalTensor& parameter);
   // For a small tensor.
   void note_values(const std::string& name, const at::Tensor& tensor);
-  void note_block(const std::string& name, const at::Tensor& block, const Patch& patch);
+  void note_block(const std::string& name, const at::Tensor& block, Side side);
 
   // Collective. Throws on every rank if any has something wrong.
   void compare() const;

@@ -1,7 +1,8 @@
 // Layers whose sphere is split across processes. docs/distributed.md has the contract.
 //
 // Options describe the whole grids. Each rank passes and gets its own block, (batch, channels, its rings, its
-// longitudes), and all ranks call the same layers in the same order. Parameters are replicated.
+// longitudes) or (batch, channels, its points), and all ranks call the same layers in the same order.
+// Parameters are replicated.
 #pragma once
 
 #include <discosphere/attention/attention.h>

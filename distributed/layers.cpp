@@ -14,17 +14,21 @@ at::Tensor as_band(const at::Tensor& dealt, Range rings, const Layout& layout) {
 }
 
 at::Tensor input_band(const at::Tensor& block, const SplitCall& call) {
+  if (call.split->point_halo) return with_point_halo(block, call.mesh, *call.split->point_halo);
   const Layout& layout = call.split->layout;
   const at::Tensor with_halo = regroup(block, call.mesh.polar, layout.halo);
   return as_band(regroup(with_halo, call.mesh.azimuth, layout.deal_input), layout.window.in, layout);
 }
 
 at::Tensor output_band(const at::Tensor& block, const SplitCall& call) {
+  if (call.split->point_halo) return block.flatten(2).unsqueeze(2);
   const Layout& layout = call.split->layout;
   return as_band(regroup(block, call.mesh.azimuth, layout.deal_output.reversed()), layout.window.out, layout);
 }
 
 at::Tensor output_block(const at::Tensor& band, int64_t batch, const SplitCall& call) {
+  if (call.split->point_halo)
+    return band.flatten(2).unflatten(2, call.split->block_shape(/*of_output=*/true));
   const Layout& layout = call.split->layout;
   return regroup(layout.idle ? band.reshape({batch, band.size(1), 0, band.size(3)}) : band, call.mesh.azimuth,
                  layout.deal_output);
@@ -35,7 +39,7 @@ at::Tensor output_block(const at::Tensor& band, int64_t batch, const SplitCall& 
 at::Tensor split_conv(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                       const SplitConvSettings& settings, const SplitCall& call) {
   CallNotes notes(call, input);
-  notes.note_block("input", input, call.split->layout.in);
+  notes.note_block("input", input, Side::Input);
   notes.note_parameter("weight", weight);
   notes.note_parameter("bias", bias);
   notes.note("groups", settings.groups);
@@ -57,9 +61,9 @@ at::Tensor split_attention(const Qkv& fields, const AttentionParameters& paramet
                            double scale, const SplitCall& call) {
   const auto [query, key, value] = keeping_layout(fields);
   CallNotes notes(call, query);
-  notes.note_block("value (by default the query)", value, call.split->layout.in);
-  notes.note_block("key (by default the query)", key, call.split->layout.in);
-  notes.note_block("query", query, call.split->layout.out);
+  notes.note_block("value (by default the query)", value, Side::Input);
+  notes.note_block("key (by default the query)", key, Side::Input);
+  notes.note_block("query", query, Side::Output);
   notes.note("the value", value.is_same(key) ? "the key" : "not the key");
   notes.note("num_heads", heads);
   const at::Tensor tensor_scale = parameters.learned_scale.value_or(at::Tensor());
@@ -88,12 +92,14 @@ at::Tensor split_attention(const Qkv& fields, const AttentionParameters& paramet
 }
 
 at::Tensor split_resample(const at::Tensor& input, const SplitCall& call) {
-  return on_last_two_axes(input, [&](const at::Tensor& field) {
+  return on_last_axes(input, std::ssize(call.split->in_grid.shape()), [&](const at::Tensor& field) {
     CallNotes notes(call, field);
-    notes.note_block("input", field, call.split->layout.in);
+    notes.note_block("input", field, Side::Input);
     notes.compare();
-    return output_block(resample_layer(input_band(keeping_layout(field), call), call.split->own->json),
-                        field.size(0), call);
+    const at::Tensor band = input_band(keeping_layout(field), call);
+    return output_block(
+        resample_layer(call.split->point_halo ? band.squeeze(2) : band, call.split->own->json), field.size(0),
+        call);
   });
 }
 

@@ -16,11 +16,6 @@ Range part_of(Range whole, int64_t parts, int64_t part) {
   return {start(part), start(part + 1)};
 }
 
-Patch block_of(GridSize grid, const MeshPlace& mesh, int64_t polar_rank, int64_t azimuth_rank) {
-  return {part_of({0, grid.nlat}, mesh.polar_size, polar_rank),
-          part_of({0, grid.nlon}, mesh.azimuth_size, azimuth_rank)};
-}
-
 }  // namespace
 
 std::vector<int64_t> split_sizes(int64_t size, int64_t parts, const char* what) {
@@ -29,6 +24,18 @@ std::vector<int64_t> split_sizes(int64_t size, int64_t parts, const char* what) 
   std::vector<int64_t> sizes(parts);
   for (int64_t part = 0; part < parts; ++part) sizes[part] = part_of({0, size}, parts, part).size();
   return sizes;
+}
+
+Patch block_of(GridSize grid, const MeshPlace& mesh, int64_t polar_rank, int64_t azimuth_rank) {
+  return {part_of({0, grid.nlat}, mesh.polar_size, polar_rank),
+          part_of({0, grid.nlon}, mesh.azimuth_size, azimuth_rank)};
+}
+
+Patch block_of(const Grid& grid, const MeshPlace& mesh, int64_t polar_rank, int64_t azimuth_rank) {
+  if (grid.shape().size() == 2) return block_of(size_of(grid), mesh, polar_rank, azimuth_rank);
+  return {{0, 1},
+          part_of({0, grid.npoints()}, mesh.polar_size * mesh.azimuth_size,
+                  polar_rank * mesh.azimuth_size + azimuth_rank)};
 }
 
 Layout lay_out(GridSize in, GridSize out, const std::function<Range(Range)>& reach, const MeshPlace& place) {

@@ -36,6 +36,11 @@ inline Patch overlap(const Patch& first, const Patch& second) {
   return {overlap(first.rings, second.rings), overlap(first.longitudes, second.longitudes)};
 }
 
+Patch block_of(GridSize grid, const MeshPlace& mesh, int64_t polar_rank, int64_t azimuth_rank);
+// A grid of one dimension is cut into equal ranges, one for each rank, with the azimuth rank counting
+// fastest.
+Patch block_of(const Grid& grid, const MeshPlace& mesh, int64_t polar_rank, int64_t azimuth_rank);
+
 // What each rank of a group holds before a move, and after it.
 struct Route {
   std::vector<Patch> before;

@@ -20,8 +20,7 @@ Grid rings_of(const Grid& grid, Range rings) {
   const auto some = [&](const std::vector<double>& all) {
     return std::vector(all.begin() + rings.begin, all.begin() + rings.end);
   };
-  return Grid::from_rings(some(grid.colatitudes()), some(grid.weights()), grid.nlon(),
-                          grid.first_longitude());
+  return latlon_grid({some(grid.colatitudes()), some(grid.weights())}, grid.nlon(), grid.first_longitude());
 }
 
 void split_convolution(const ConvSpec& whole, Split& split) {
@@ -48,21 +47,73 @@ Spec on_window(Spec spec, RingWindow window) {
   return spec;
 }
 
+std::pair<Grid, Grid> grids_of(const Plan& plan) {
+  if (const auto* conv = dynamic_cast<const ConvPlan*>(&plan))
+    return {conv->spec.options.in_grid, conv->spec.options.out_grid};
+  if (const auto* attention = dynamic_cast<const AttentionPlan*>(&plan)) {
+    require(attention->is_local(),
+            "spec describes global attention, which cannot be split; expected a cutoff");
+    return {attention->spec.in_grid, attention->spec.out_grid};
+  }
+  const auto interpolation = interpolation_plan(plan.json);  // refuses any other kind
+  return {interpolation->spec.in_grid, interpolation->spec.out_grid};
+}
+
+// The same layer, from the points that this rank reads to those that it owns.
+void split_flat_layer(Split& split) {
+  const auto find_halo = [&](const SourcesOf& sources_of) {
+    const PointHalo& halo = split.point_halo.emplace(split.in_grid, split.out_grid, sources_of, split.place);
+    split.layout.in = block_of(split.in_grid, split.place, split.place.polar_rank, split.place.azimuth_rank);
+    split.layout.out =
+        block_of(split.out_grid, split.place, split.place.polar_rank, split.place.azimuth_rank);
+    return std::pair(grid_part(split.in_grid, halo.read), grid_part(split.out_grid, halo.written));
+  };
+  const auto listed_in = [](const Neighborhood& neighbors) {
+    return [&](int64_t target, std::vector<int32_t>& sources) { neighbors.list(target, sources); };
+  };
+
+  if (const auto* conv = dynamic_cast<const ConvPlan*>(split.whole.get())) {
+    ConvSpec spec = conv->spec;
+    std::tie(spec.options.in_grid, spec.options.out_grid) =
+        find_halo(listed_in(conv->flat_filter()->neighbors(/*adjoint=*/false)));
+    const auto plan = plan_of_spec<ConvPlan>(spec);
+    plan->flat_stencil();
+    split.own = plan;
+  } else if (const auto* attention = dynamic_cast<const AttentionPlan*>(split.whole.get())) {
+    const auto [in, out] = find_halo(listed_in(attention->neighbors()));
+    split.own = attention_plan({in, out, attention->spec.cutoff, attention->spec.convention});
+  } else {
+    const auto plan = interpolation_plan(split.whole->json);
+    const AxisMap& map = plan->map(/*adjoint=*/false).lat;
+    const auto [in, out] = find_halo([&](int64_t target, std::vector<int32_t>& sources) {
+      list_sources(map, plan->added_poles, target, sources);
+    });
+    split.own = interpolation_plan({in, out, plan->spec.mode});
+  }
+  split.count_bytes(split.own->bytes());
+}
+
 }  // namespace
 
 Split::Split(std::shared_ptr<const Plan> of_layer, const MeshPlace& at)
-    : whole(std::move(of_layer)), place(at), options(options_of_spec(whole->json)) {
+    : whole(std::move(of_layer)),
+      place(at),
+      in_grid(grids_of(*whole).first),
+      out_grid(grids_of(*whole).second),
+      options(options_of_spec(whole->json)) {
+  if (is_flat(in_grid, out_grid)) {
+    split_flat_layer(*this);
+    return;
+  }
   if (const auto* conv = dynamic_cast<const ConvPlan*>(whole.get())) {
     split_convolution(conv->spec, *this);
     return;
   }
   if (const auto* attention = dynamic_cast<const AttentionPlan*>(whole.get())) {
-    require(attention->footprint.has_value(),
-            "spec describes global attention, which cannot be split; expected a cutoff");
     layout = footprint_layout(*attention->footprint, place);
     own = attention_plan(on_window(attention->spec, layout.window));
   } else {
-    const auto plan = interpolation_plan(whole->json);  // refuses any other kind
+    const auto plan = interpolation_plan(whole->json);
     const auto reach = [&](Range rings) { return plan->source_rings(rings); };
     layout = lay_out(size_of(plan->spec.in_grid), size_of(plan->spec.out_grid), reach, place);
     own = interpolation_plan(on_window(plan->spec, layout.window));
@@ -79,6 +130,10 @@ std::shared_ptr<const Split> shared_split(std::string_view spec, const MeshPlace
 std::string describe(const Split& split) {
   const auto shown = [](Range range) { return concat(range.begin, '-', range.end - 1); };
   const Layout& layout = split.layout;
+  if (split.point_halo) {
+    return concat(layout.out.points(), " output points from ", split.point_halo->read.size(),
+                  " input points, on a ", split.place.polar_size, 'x', split.place.azimuth_size, " mesh");
+  }
   return concat("output rings ", shown(layout.out.rings), " and longitudes ", shown(layout.out.longitudes),
                 " of a ", layout.halo.before.size(), 'x', layout.deal_input.before.size(), " mesh",
                 split.overlapped.empty() ? "" : ", computed while the halo travels");

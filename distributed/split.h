@@ -2,7 +2,7 @@
 #pragma once
 
 #include <discosphere/basis/plan.h>
-#include <discosphere/distributed/layout.h>
+#include <discosphere/distributed/point_layout.h>
 
 #include <map>
 #include <memory>
@@ -18,9 +18,19 @@ struct Split : Registered {
 
   Split(std::shared_ptr<const Plan> of_layer, const MeshPlace& at);
 
+  // The last axes of this rank's input or output.
+  std::vector<int64_t> block_shape(bool of_output) const {
+    const Patch& block = of_output ? layout.out : layout.in;
+    if ((of_output ? out_grid : in_grid).shape().size() == 1) return {block.points()};
+    return {block.rings.size(), block.longitudes.size()};
+  }
+
   std::shared_ptr<const Plan> whole;
   MeshPlace place;
-  Layout layout;
+  Grid in_grid;
+  Grid out_grid;
+  Layout layout;                               // if a grid is flat, only its two blocks
+  std::optional<PointHalo> point_halo;         // if a grid is flat
   std::shared_ptr<const Plan> own;             // of the layout's window
   std::vector<Window> overlapped;              // see overlapped_windows
   std::map<std::string, std::string> options;  // of the whole layer, for ranks to compare

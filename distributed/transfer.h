@@ -1,8 +1,8 @@
 // Moves parts of fields between the ranks of a group.
 #pragma once
 
-#include <discosphere/distributed/layout.h>
 #include <discosphere/distributed/mesh.h>
+#include <discosphere/distributed/point_layout.h>
 
 #include <span>
 
@@ -54,6 +54,9 @@ class Transfer {
 
 // This rank's field after the route, from the one before. Differentiable to any order.
 at::Tensor regroup(const at::Tensor& field, const Group& group, const Route& route);
+
+// The points that this rank reads, (batch, channels, 1, points), from its block. Likewise differentiable.
+at::Tensor with_point_halo(const at::Tensor& block, const Mesh& mesh, const PointHalo& halo);
 
 // Lets an autograd function keep any value for its backward pass.
 template <class T>

@@ -1,6 +1,6 @@
 # The compiled half of the wheel. PyTorch brings the pybind11 headers.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-Python_add_library(_native MODULE WITH_SOABI native.cpp native_checkpoints.cpp native_plans.cpp signals.cpp)
+Python_add_library(_native MODULE WITH_SOABI native.cpp native_checkpoints.cpp native_grids.cpp native_plans.cpp signals.cpp)
 target_link_libraries(_native PRIVATE discosphere)
 target_compile_options(_native PRIVATE ${glue_optimization})
 discosphere_compile_together(_native)

@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <bit>
 #include <cstring>
 #include <span>
 
@@ -35,6 +36,15 @@ inline std::vector<double> from_bytes(std::string_view bytes) {
   return values;
 }
 
+// Or as the address and the bytes of a dense CPU tensor, which the caller keeps alive: PyTorch's tensors
+// offer no buffer.
+using Memory = std::pair<uintptr_t, size_t>;
+
+inline std::span<const double> doubles_at(Memory memory) {
+  return {std::bit_cast<const double*>(memory.first), memory.second / sizeof(double)};
+}
+
+void bind_grids(py::module_& module);
 void bind_plans(py::module_& module);
 void bind_checkpoints(py::module_& module);
 void listen_for_signals();

@@ -2,7 +2,6 @@
 // operators.
 #include "binding.h"
 
-#include <discosphere/basis/band_areas.h>
 #include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/simd/instruction_set.h>
@@ -10,30 +9,6 @@
 
 namespace discosphere::detail {
 namespace {
-
-// With the warning that C++ would give, or an empty string.
-std::pair<Grid, std::string> grid_from_rings(std::vector<double> colatitudes,
-                                             const std::vector<double>& weights, int64_t nlon,
-                                             double first_longitude) {
-  check_colatitudes(colatitudes);
-  const BandAreas bands = weights.empty() ? band_areas(colatitudes) : BandAreas{weights, ""};
-  return {Grid::from_rings(std::move(colatitudes), bands.areas, nlon, first_longitude), bands.warning};
-}
-
-void bind_grid(py::module_& module) {
-  py::class_<Grid>(module, "Grid")
-      .def_static("named", &Grid::named)
-      .def(
-          "compute", [](const Grid& grid) { grid.weights(); }, WithoutGil())
-      .def_static("from_rings", &grid_from_rings)
-      .def_property_readonly("name", &Grid::name)
-      .def_property_readonly("nlat", &Grid::nlat)
-      .def_property_readonly("nlon", &Grid::nlon)
-      .def_property_readonly("colatitudes", &Grid::colatitudes)
-      .def_property_readonly("weights", &Grid::weights)
-      .def_property_readonly("first_longitude", &Grid::first_longitude)
-      .def("equals", &Grid::operator==);
-}
 
 // `fill(u, phi, values)` gets three bytearrays of doubles, and writes into the last.
 FilterBasis custom_basis(int64_t size, const py::function& fill, const Numbers& isotropic) {
@@ -79,7 +54,7 @@ void bind_filter_basis(py::module_& module) {
 // NOLINTNEXTLINE: the macro's expansion is not ours to change
 PYBIND11_MODULE(_native, module) {
   listen_for_signals();
-  bind_grid(module);
+  bind_grids(module);
   bind_filter_basis(module);
   bind_plans(module);
   bind_checkpoints(module);

@@ -1,5 +1,4 @@
-// Checkpoints for discosphere._native. A tensor's memory crosses as the address of a dense CPU tensor, which
-// the caller keeps alive: PyTorch's tensors offer no buffer.
+// Checkpoints for discosphere._native.
 #include "binding.h"
 
 #include <discosphere/bridge/layer_record.h>
@@ -19,13 +18,8 @@ namespace {
 
 using Name = std::optional<std::string>;
 using HeldPlan = std::shared_ptr<Plan>;
-using Memory = std::pair<uintptr_t, size_t>;  // address and bytes
 
 std::string_view bytes_at(Memory memory) { return {std::bit_cast<const char*>(memory.first), memory.second}; }
-
-std::span<const double> doubles_at(Memory memory) {
-  return {std::bit_cast<const double*>(memory.first), memory.second / sizeof(double)};
-}
 
 // It may quote a file's name or content, which need not be UTF-8.
 py::object message_of(const std::exception& error) {

@@ -28,14 +28,6 @@ using std::numbers::pi;
 using Terms = std::vector<AxisMap::Term>;
 
 constexpr std::string_view kKind = "resample";
-constexpr double kSamePlace = 1e-12;
-
-// A point that coincides with a neighbour takes that one alone, so a NaN beside it stays out.
-Terms between(int64_t left, int64_t right, double t) {
-  if (t < kSamePlace) return {{left, 1}};
-  if (t > 1 - kSamePlace) return {{right, 1}};
-  return {{left, 1 - t}, {right, t}};
-}
 
 AxisMap along_longitude(const Grid& in, const Grid& out) {
   const double offset =
@@ -50,10 +42,49 @@ AxisMap along_longitude(const Grid& in, const Grid& out) {
   return map;
 }
 
-Terms among(const std::vector<double>& nodes, double theta) {
-  if (nodes.size() == 1) return {{0, 1}};
-  const int64_t right = std::upper_bound(nodes.begin() + 1, nodes.end() - 1, theta) - nodes.begin();
-  return between(right - 1, right, (theta - nodes[right - 1]) / (nodes[right] - nodes[right - 1]));
+// The input's colatitudes, north first, with the poles that the output needs.
+struct Nodes {
+  explicit Nodes(const InterpolationSpec& spec) : colatitudes(spec.in_grid.colatitudes()) {
+    std::ranges::sort(colatitudes);
+    const auto [first, last] = std::ranges::minmax(spec.out_grid.colatitudes());
+    north = first < colatitudes.front() - kSamePlace;
+    south = last > colatitudes.back() + kSamePlace;
+    if (north) colatitudes.insert(colatitudes.begin(), 0);
+    if (south) colatitudes.push_back(pi);
+  }
+
+  std::vector<double> colatitudes;
+  bool north;
+  bool south;
+};
+
+SeparableMap between_rings(const InterpolationSpec& spec, bool angles) {
+  const Grid& in = spec.in_grid;
+  const Nodes nodes(spec);
+  const int64_t rings = angles ? std::ssize(nodes.colatitudes) : in.nlat();
+  SeparableMap map{
+      .lat = AxisMap(rings), .lon = along_longitude(in, spec.out_grid), .ring_sums = AxisMap(rings)};
+  for (const double theta : spec.out_grid.colatitudes()) {
+    Terms on_rings;
+    Terms on_poles;
+    for (const auto [node, weight] : among(nodes.colatitudes, theta)) {
+      const int64_t from_north = nodes.north && !angles ? node - 1 : node;
+      const int64_t ring = data_of(in).south_first ? rings - 1 - from_north : from_north;
+      const int64_t nearest = std::clamp<int64_t>(ring, 0, rings - 1);
+      if (ring == nearest) {
+        on_rings.push_back({ring, weight});
+      } else {
+        on_poles.push_back({nearest, weight / static_cast<double>(in.nlon())});
+      }
+    }
+    map.lat.add_target(on_rings);
+    map.ring_sums.add_target(on_poles);
+  }
+  return map;
+}
+
+std::shared_ptr<const InterpolationPlan> plan_of_wholes(const InterpolationSpec& spec) {
+  return interpolation_plan({whole_of(spec.in_grid), whole_of(spec.out_grid), spec.mode});
 }
 
 }  // namespace
@@ -77,52 +108,64 @@ bool InterpolationSpec::operator==(const InterpolationSpec& other) const {
 
 InterpolationPlan::InterpolationPlan(const InterpolationSpec& of_spec)
     : Plan(of_spec.to_json()), spec(of_spec), angles(spec.mode == ResampleMode::BilinearSpherical) {
-  const Grid& in = spec.in_grid;
-  const Grid& out = spec.out_grid;
-  std::vector<double> nodes = in.colatitudes();
-  const bool north = out.colatitudes().front() < nodes.front() - kSamePlace;
-  const bool south = out.colatitudes().back() > nodes.back() + kSamePlace;
-  if (north) nodes.insert(nodes.begin(), 0);
-  if (south) nodes.push_back(pi);
-
-  const int64_t rings = angles ? std::ssize(nodes) : in.nlat();
-  forward = {.lat = AxisMap(rings), .lon = along_longitude(in, out), .ring_sums = AxisMap(rings)};
-  for (const double theta : out.colatitudes()) {
-    Terms on_rings;
-    Terms on_poles;
-    for (const auto [node, weight] : among(nodes, theta)) {
-      const int64_t ring = north && !angles ? node - 1 : node;
-      const int64_t nearest = std::clamp<int64_t>(ring, 0, rings - 1);
-      if (ring == nearest) {
-        on_rings.push_back({ring, weight});
-      } else {
-        on_poles.push_back({nearest, weight / static_cast<double>(in.nlon())});
-      }
-    }
-    forward.lat.add_target(on_rings);
-    forward.ring_sums.add_target(on_poles);
+  if (data_of(spec.in_grid).kind == GridKind::Part) {
+    added_poles = poles_within(plan_of_wholes(spec)->added_poles, spec.in_grid);
+  } else if (is_flat()) {
+    added_poles = poles_to_add(spec.in_grid, spec.out_grid, angles);
+  } else if (angles) {
+    const Nodes nodes(spec);
+    caller_adds_first_ring = data_of(spec.in_grid).south_first ? nodes.south : nodes.north;
+    caller_adds_last_ring = data_of(spec.in_grid).south_first ? nodes.north : nodes.south;
   }
-  caller_adds_north = angles && north;
-  caller_adds_south = angles && south;
-  adjoint = forward.transposed();
-  count_bytes(forward.bytes() + adjoint.bytes());
+}
+
+SeparableMap InterpolationPlan::make_map() const {
+  const auto& [in, out, mode] = spec;
+  if (!is_flat()) return between_rings(spec, angles);
+  if (data_of(in).kind != GridKind::Part)
+    return SeparableMap::of_points(interpolate_points(in, out, added_poles));
+  const auto whole = plan_of_wholes(spec);
+  return SeparableMap::of_points(map_within(whole->map(/*adjoint=*/false).lat, whole->added_poles, in, out));
+}
+
+const SeparableMap& InterpolationPlan::map(bool adjoint) const {
+  return maps_.get(adjoint, [&] {
+    SeparableMap fresh = adjoint ? map(/*adjoint=*/false).transposed() : make_map();
+    count_bytes(fresh.bytes());
+    return fresh;
+  });
+}
+
+GridSize InterpolationPlan::source_size() const {
+  const Grid& in = spec.in_grid;
+  if (is_flat()) return {in.npoints() + added_poles.count(), 1};
+  return {in.nlat() + (caller_adds_first_ring ? 1 : 0) + (caller_adds_last_ring ? 1 : 0), in.nlon()};
+}
+
+GridSize InterpolationPlan::target_size() const {
+  return is_flat() ? GridSize{spec.out_grid.npoints(), 1} : size_of(spec.out_grid);
 }
 
 Range InterpolationPlan::source_rings(Range out_rings) const {
-  const std::vector<double>& nodes = spec.in_grid.colatitudes();
-  const double north = spec.out_grid.colatitudes()[out_rings.begin] + kSamePlace / 2;
-  const double south = spec.out_grid.colatitudes()[out_rings.end - 1] - kSamePlace / 2;
-  const int64_t first = std::ranges::upper_bound(nodes, north) - nodes.begin() - 1;
-  const int64_t last = std::ranges::lower_bound(nodes, south) - nodes.begin();
-  return {std::max<int64_t>(first, 0), std::min(last + 1, spec.in_grid.nlat())};
+  std::vector<double> nodes = spec.in_grid.colatitudes();
+  std::ranges::sort(nodes);
+  const auto [north, south] = std::minmax(spec.out_grid.colatitudes()[out_rings.begin],
+                                          spec.out_grid.colatitudes()[out_rings.end - 1]);
+  const int64_t first = std::ranges::upper_bound(nodes, north + kSamePlace / 2) - nodes.begin() - 1;
+  const int64_t last = std::ranges::lower_bound(nodes, south - kSamePlace / 2) - nodes.begin();
+  const int64_t count = std::ssize(nodes);
+  const Range rings = overlap({first, last + 1}, {0, count});
+  return data_of(spec.in_grid).south_first ? Range{count - rings.end, count - rings.begin} : rings;
 }
 
 int64_t InterpolationPlan::pair_count() const {
+  const SeparableMap& forward = map(/*adjoint=*/false);
   return forward.lat.term_count() * forward.lon.term_count() +
          forward.ring_sums.term_count() * forward.lon.sources() * forward.lon.targets();
 }
 
 std::optional<Fingerprint> InterpolationPlan::fingerprint() const {
+  const SeparableMap& forward = map(/*adjoint=*/false);
   Fingerprint sums{};
   int64_t number = 0;
   for (const AxisMap* axis : {&forward.lat, &forward.lon, &forward.ring_sums}) {
@@ -136,7 +179,9 @@ std::optional<Fingerprint> InterpolationPlan::fingerprint() const {
 }
 
 std::shared_ptr<const InterpolationPlan> interpolation_plan(const InterpolationSpec& spec) {
-  return plan_of_spec<InterpolationPlan>(spec);
+  auto plan = plan_of_spec<InterpolationPlan>(spec);
+  plan->map(/*adjoint=*/false);  // refuses points outside a box now, and not in the first call
+  return plan;
 }
 
 std::shared_ptr<const InterpolationPlan> interpolation_plan(std::string_view json) {

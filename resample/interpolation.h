@@ -2,6 +2,7 @@
 #pragma once
 
 #include <discosphere/basis/plan.h>
+#include <discosphere/resample/point_interpolation.h>
 #include <discosphere/resample/resample_mode.h>
 #include <discosphere/resample/separable_map.h>
 
@@ -20,20 +21,32 @@ struct InterpolationSpec {
 struct InterpolationPlan : Plan {
   explicit InterpolationPlan(const InterpolationSpec& of_spec);
 
+  bool is_flat() const { return detail::is_flat(spec.in_grid, spec.out_grid); }
+
+  // If a grid is flat, the map takes points down one column. It is made on first use, when they are at hand.
+  const SeparableMap& map(bool adjoint) const;
+  GridSize source_size() const;
+  GridSize target_size() const;
+
   // The input rings on either side of these output rings, and between them.
   Range source_rings(Range out_rings) const;
+
   int64_t pair_count() const override;
   std::optional<Fingerprint> fingerprint() const override;
 
   const InterpolationSpec spec;
   const bool angles;
-  // The mean of angles is not linear, so for them the caller adds these poles as rings, and the maps
-  // start from that larger field.
-  bool caller_adds_north;
-  bool caller_adds_south;
-  SeparableMap forward;
-  SeparableMap adjoint;
+  // The mean of angles is not linear, so for them the caller adds poles as a first and a last ring, and the
+  // map starts from that larger field.
+  bool caller_adds_first_ring = false;
+  bool caller_adds_last_ring = false;
+  AddedPoles added_poles;  // likewise, if a grid is flat
   Lazy<gpu::MapTables> gpu_tables;
+
+ private:
+  SeparableMap make_map() const;
+
+  Memo<bool, SeparableMap> maps_;
 };
 
 std::shared_ptr<const InterpolationPlan> interpolation_plan(const InterpolationSpec& spec);

@@ -1,9 +1,11 @@
 #include <discosphere/resample/pooling.h>
 
+#include <discosphere/basis/healpix.h>
 #include <discosphere/basis/spec_json.h>
 #include <discosphere/support/integer.h>
 
 #include <numbers>
+#include <numeric>
 
 namespace discosphere::detail {
 namespace {
@@ -45,6 +47,36 @@ std::vector<double> ring_weights(const PoolGrid& grid, int64_t nlat, int64_t nlo
   return given->weights();
 }
 
+// Windows start in the north, whichever way a grid runs.
+AxisMap ring_means(const PoolSpec& spec, std::vector<double> weights) {
+  const auto* given = std::get_if<Grid>(&spec.grid);
+  if (given == nullptr || !data_of(*given).south_first)
+    return window_means(spec.windows[kLat], kLat, weights);
+  std::ranges::reverse(weights);
+  return window_means(spec.windows[kLat], kLat, weights).flipped();
+}
+
+void check_flat_grid(const PoolSpec& spec, const Grid& grid) {
+  require(spec.healpix() != nullptr && spec.dimensions == 2, "grid is ", grid,
+          "; of the flat grids only HEALPix can be pooled, and only in two dimensions. Resample, or use a "
+          "convolution to a coarser grid");
+  const Window& window = spec.windows[kLat];
+  require(window == spec.windows[kLon] && window == Window{window.size, window.size, 0}, "kernel_size is (",
+          window.size, ", ", spec.windows[kLon].size, "), with stride ", window.stride, " and padding ",
+          window.padding, "; on HEALPix give one factor, and leave out the stride and the padding");
+  require(grid.nlon() / 4 % window.size == 0, "kernel_size is ", window.size, "; on ", grid,
+          " expected a divisor of nside, ", grid.nlon() / 4);
+}
+
+AxisMap parent_means(const Grid& healpix, int64_t factor, const Extents& extents) {
+  require(extents == Extents{1, healpix.npoints(), 1}, "extents are (", extents[kLat], ", ", extents[kLon],
+          "); expected (", healpix.npoints(), ", 1) on ", healpix);
+  AxisMap parents(healpix.npoints() / (factor * factor));
+  for (const int32_t parent : healpix_parents(healpix.nlon() / 4, data_of(healpix).order, factor))
+    parents.add_target({{parent, 1 / static_cast<double>(factor * factor)}});
+  return parents.transposed();
+}
+
 Numbers per_axis(const char* name, const Numbers& numbers, int64_t dimensions) {
   require(numbers.size() == 1 || std::ssize(numbers) == dimensions, name, " has ", numbers.size(),
           " numbers; expected one, or one for each of the ", dimensions, " axes");
@@ -76,7 +108,20 @@ PoolSpec PoolSpec::of(int64_t dimensions, const Numbers& kernel_size, const Numb
   }
   // Checks the name, and resolves an alias.
   if (auto* name = std::get_if<std::string>(&spec.grid)) *name = Grid::named(*name, 2, 1).name();
+  if (const auto* given = std::get_if<Grid>(&spec.grid); given != nullptr && !given->is_regular())
+    check_flat_grid(spec, *given);
   return spec;
+}
+
+const Grid* PoolSpec::healpix() const {
+  const auto* given = std::get_if<Grid>(&grid);
+  return given != nullptr && data_of(*given).kind == GridKind::Healpix ? given : nullptr;
+}
+
+Window PoolSpec::window_along(size_t axis) const {
+  if (healpix() == nullptr) return windows[axis];
+  const int64_t children = axis == kLat ? windows[kLat].size * windows[kLon].size : 1;
+  return {children, children, 0};
 }
 
 PoolSpec PoolSpec::from_json(std::string_view json) {
@@ -113,10 +158,13 @@ bool PoolSpec::operator==(const PoolSpec& other) const {
 
 const SeparableMap& PoolPlan::map(const Extents& extents, bool adjoint) const {
   return maps_.get({extents, adjoint}, [&] {
-    const SeparableMap means{
-        window_means(spec.windows[0], 0, std::vector<double>(extents[0], 1)),
-        window_means(spec.windows[kLat], kLat, ring_weights(spec.grid, extents[kLat], extents[kLon])),
-        window_means(spec.windows[kLon], kLon, std::vector<double>(extents[kLon], 1)), AxisMap()};
+    const SeparableMap means =
+        spec.healpix() != nullptr
+            ? SeparableMap::of_points(parent_means(*spec.healpix(), spec.windows[kLat].size, extents))
+            : SeparableMap{window_means(spec.windows[0], 0, std::vector<double>(extents[0], 1)),
+                           ring_means(spec, ring_weights(spec.grid, extents[kLat], extents[kLon])),
+                           window_means(spec.windows[kLon], kLon, std::vector<double>(extents[kLon], 1)),
+                           AxisMap()};
     count_bytes(means.bytes());
     return adjoint ? means.transposed() : means;
   });
@@ -124,6 +172,11 @@ const SeparableMap& PoolPlan::map(const Extents& extents, bool adjoint) const {
 
 Grid PoolPlan::pooled_grid(const Grid& input) const {
   const auto& [dimensions, windows, grid] = spec;
+  if (spec.healpix() != nullptr || !input.is_regular()) {
+    require(spec.healpix() != nullptr && input == *spec.healpix(), "the grid ", input,
+            " is not the one that this pooling uses; give the same HEALPix grid as its `grid` option");
+    return Grid::healpix(input.nlon() / 4 / windows[kLat].size, data_of(input).order);
+  }
   const std::vector<double> weights = ring_weights(grid, input.nlat(), input.nlon());
   require(std::holds_alternative<std::nullopt_t>(grid) || weights == input.weights(), "the grid ", input,
           " has other weights than this pooling uses; give the same grid as its `grid` option");
@@ -136,7 +189,7 @@ Grid PoolPlan::pooled_grid(const Grid& input) const {
           "padding + 1 "
           "to 2 * padding + stride");
 
-  const AxisMap means = window_means(windows[kLat], kLat, weights);
+  const AxisMap means = ring_means(spec, weights);
   std::vector<double> colatitudes(means.targets());
   std::vector<double> areas(means.targets());
   for (int64_t ring = 0; ring < means.targets(); ++ring) {
@@ -148,7 +201,14 @@ Grid PoolPlan::pooled_grid(const Grid& input) const {
   constexpr double kTurn = 2 * std::numbers::pi;
   const double centre = static_cast<double>(along.size - 1 - 2 * along.padding) / 2;
   const double first = input.first_longitude() + centre * kTurn / static_cast<double>(input.nlon());
-  return Grid::from_rings(colatitudes, areas, nlon, std::fmod(first, kTurn));
+  if (input.name() != "latlon" && !data_of(input).south_first)
+    return Grid::from_rings(colatitudes, areas, nlon, std::fmod(first, kTurn));
+
+  // A band keeps its share of the sphere.
+  const double scale =
+      std::reduce(input.weights().begin(), input.weights().end()) / std::reduce(areas.begin(), areas.end());
+  for (double& area : areas) area *= scale;
+  return latlon_grid({colatitudes, areas}, nlon, std::fmod(first, kTurn));
 }
 
 std::shared_ptr<const PoolPlan> pool_plan(const PoolSpec& spec) { return plan_of_spec<PoolPlan>(spec); }

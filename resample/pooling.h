@@ -37,6 +37,11 @@ struct PoolSpec {
   static PoolSpec of(int64_t dimensions, const std::vector<int64_t>& kernel_size,
                      const std::vector<int64_t>& stride, const std::vector<int64_t>& padding,
                      const PoolGrid& grid);
+  // Null for any other grid.
+  const Grid* healpix() const;
+  // As the operator sees a field: HEALPix has its points down one column.
+  Window window_along(size_t axis) const;
+
   static PoolSpec from_json(std::string_view json);
   std::string to_json() const;
   bool operator==(const PoolSpec& other) const;

@@ -29,7 +29,7 @@ namespace detail {
 const char* changed_resample_option(const ResampleOptions& built, const ResampleOptions& now);
 }
 
-// Interpolates the last two axes.
+// Interpolates the last axes, which have the input grid's shape. That grid needs rings.
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options);
 
 class ResampleImpl : public detail::SavedModule<ResampleImpl>, public detail::SavedLayer {
@@ -73,7 +73,7 @@ using AvgPool3dOptions = AvgPoolOptions<3>;
 
 // For (batch, channels, lon) or (batch, channels, lat, lon).
 at::Tensor avg_pool1d(const at::Tensor& input, const AvgPool1dOptions& options);
-// For (batch, channels, lat, lon).
+// For (batch, channels, lat, lon), or (batch, channels, points) if the grid is HEALPix.
 at::Tensor avg_pool2d(const at::Tensor& input, const AvgPool2dOptions& options);
 // For (batch, channels, level, lat, lon).
 at::Tensor avg_pool3d(const at::Tensor& input, const AvgPool3dOptions& options);

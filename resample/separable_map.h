@@ -33,6 +33,8 @@ class AxisMap {
   }
   int64_t term_count() const { return std::ssize(terms_); }
   AxisMap transposed() const;
+  // With both sources and targets in reverse.
+  AxisMap flipped() const;
   size_t bytes() const { return begin_.size() * sizeof(int64_t) + terms_.size() * sizeof(Term); }
 
  private:
@@ -41,6 +43,14 @@ class AxisMap {
   std::vector<Term> terms_;
 };
 
+// Linear interpolation at the fraction t of the way. A point that coincides with a neighbour takes that one
+// alone, so a NaN beside it stays out.
+inline constexpr double kSamePlace = 1e-12;
+std::vector<AxisMap::Term> between(int64_t left, int64_t right, double t);
+
+// The same among increasing nodes. Beyond them, the nearest.
+std::vector<AxisMap::Term> among(const std::vector<double>& nodes, double place);
+
 // y[l', j, q] = Σ level[l', l] · (lat[j, i] · lon[q, p] + ring_sums[j, i]) · x[l, i, p]
 struct SeparableMap {
   AxisMap level = AxisMap::identity(1);
@@ -48,6 +58,11 @@ struct SeparableMap {
   AxisMap lon;
   AxisMap
       ring_sums;  // how a pole that the source lacks takes the mean of its nearest ring; may have no targets
+
+  // For a field with its points down one column.
+  static SeparableMap of_points(AxisMap points) {
+    return {.lat = std::move(points), .lon = AxisMap::identity(1), .ring_sums = {}};
+  }
 
   SeparableMap transposed() const {
     return {level.transposed(), lat.transposed(), lon.transposed(), ring_sums.transposed()};

@@ -80,14 +80,14 @@ class Panels {
   int64_t step_;
 };
 
-// Copies `width` channels of `count` consecutive points into the first rows of a right operand.
+// Copies `width` channels of `count` consecutive points into a right operand, from `first_row` on.
 template <class T>
 void read_panels(const ConstField& field, const std::byte* first, int64_t count, int64_t width,
-                 const Panels<T>& panels, T* to) {
+                 const Panels<T>& panels, T* to, int64_t first_row = 0) {
   for (int64_t start = 0; start < width; start += panels.step()) {
     read_points<T>(field, first + start * bytes_of(field.element), count,
                    std::min(panels.step(), width - start),
-                   {to + panels.offset(0, start), panels.width(start)});
+                   {to + panels.offset(first_row, start), panels.width(start)});
   }
 }
 

@@ -32,21 +32,20 @@ HWY_INLINE void transpose([[maybe_unused]] Vector<T> (&rows)[kLanes<T>]) {
 #endif
 }
 
-// Lane n of the vector at to + c · to_stride gets from[n · from_stride + c], for c < width and n < count.
+// Lane n of the vector at to + c · to_stride gets row(n)[c], for c < width and n < count.
 // `count` is at most one vector's lanes, and the other lanes get zero.
-template <class T, class Codec = PlainCodec<T>>
-HWY_INLINE void read_transposed(const typename Codec::Stored* from, int64_t from_stride, int64_t count,
-                                int64_t width, T* to, int64_t to_stride) {
+template <class T, class Codec = PlainCodec<T>, class Row>
+HWY_INLINE void read_rows_transposed(const Row& row, int64_t count, int64_t width, T* to, int64_t to_stride) {
   for (int64_t c = 0; c < width; c += kLanes<T>) {
     const int64_t columns = std::min(kLanes<T>, width - c);
     Vector<T> rows[kLanes<T>];
     if (count == kLanes<T> && columns == kLanes<T>) {
       DISCOSPHERE_UNROLL
-      for (int n = 0; n < kLanes<T>; ++n) rows[n] = Codec::read(from + n * from_stride + c);
+      for (int n = 0; n < kLanes<T>; ++n) rows[n] = Codec::read(row(n) + c);
     } else {
       DISCOSPHERE_UNROLL
       for (int n = 0; n < kLanes<T>; ++n) {
-        rows[n] = n < count ? read_first<T, Codec>(from + n * from_stride + c, columns) : hn::Zero(kTag<T>);
+        rows[n] = n < count ? read_first<T, Codec>(row(n) + c, columns) : hn::Zero(kTag<T>);
       }
     }
     transpose<T>(rows);
@@ -58,9 +57,9 @@ HWY_INLINE void read_transposed(const typename Codec::Stored* from, int64_t from
 }
 
 // The reverse, adding bias[c] unless `bias` is null.
-template <class T, class Codec = PlainCodec<T>>
-HWY_INLINE void write_transposed(const T* from, int64_t from_stride, int64_t count, int64_t width,
-                                 typename Codec::Stored* to, int64_t to_stride, const T* bias = nullptr) {
+template <class T, class Codec = PlainCodec<T>, class Row>
+HWY_INLINE void write_rows_transposed(const T* from, int64_t from_stride, int64_t count, int64_t width,
+                                      const Row& row, const T* bias = nullptr) {
   for (int64_t c = 0; c < width; c += kLanes<T>) {
     const int64_t columns = std::min(kLanes<T>, width - c);
     Vector<T> rows[kLanes<T>];
@@ -75,14 +74,29 @@ HWY_INLINE void write_transposed(const T* from, int64_t from_stride, int64_t cou
     }
     if (count == kLanes<T> && columns == kLanes<T>) {
       DISCOSPHERE_UNROLL
-      for (int n = 0; n < kLanes<T>; ++n) Codec::write(rows[n], to + n * to_stride + c);
+      for (int n = 0; n < kLanes<T>; ++n) Codec::write(rows[n], row(n) + c);
     } else {
       DISCOSPHERE_UNROLL
       for (int n = 0; n < kLanes<T>; ++n) {
-        if (n < count) write_first<T, Codec>(rows[n], to + n * to_stride + c, columns);
+        if (n < count) write_first<T, Codec>(rows[n], row(n) + c, columns);
       }
     }
   }
+}
+
+// The same two for evenly spaced rows.
+template <class T, class Codec = PlainCodec<T>>
+HWY_INLINE void read_transposed(const typename Codec::Stored* from, int64_t from_stride, int64_t count,
+                                int64_t width, T* to, int64_t to_stride) {
+  read_rows_transposed<T, Codec>([=](int64_t n) { return from + n * from_stride; }, count, width, to,
+                                 to_stride);
+}
+
+template <class T, class Codec = PlainCodec<T>>
+HWY_INLINE void write_transposed(const T* from, int64_t from_stride, int64_t count, int64_t width,
+                                 typename Codec::Stored* to, int64_t to_stride, const T* bias = nullptr) {
+  write_rows_transposed<T, Codec>(
+      from, from_stride, count, width, [=](int64_t n) { return to + n * to_stride; }, bias);
 }
 
 }  // namespace discosphere::detail::HWY_NAMESPACE

@@ -65,7 +65,8 @@ endif()
 add_library(layer_test_objects OBJECT
   layers/attention_tangent_test.cpp
   layers/attention_test.cpp layers/cases.cpp layers/cases_test.cpp layers/checkpoint_test.cpp
-  layers/conv_test.cpp layers/resample_test.cpp layers/bridge_test.cpp layers/support.cpp layers/warnings_test.cpp)
+  layers/conv_test.cpp layers/flat_test.cpp layers/resample_test.cpp layers/bridge_test.cpp layers/support.cpp
+  layers/warnings_test.cpp)
 target_compile_options(layer_test_objects PRIVATE -O0)
 target_compile_definitions(layer_test_objects PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases"
   TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}")

@@ -12,7 +12,6 @@
 #include <hwy/foreach_target.h>
 
 #include <discosphere/attention/cpu/products-inl.h>
-#include <discosphere/simd/transpose-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -149,14 +148,9 @@ class BackwardTiles {
   }
 
  private:
-  static HWY_NOINLINE void read(const ConstField& field, const QueryTile& tile, T* to) {
-    read_transposed<T>(reinterpret_cast<const T*>(field.at(tile.sample, tile.ring, tile.first)),
-                       field.channels, tile.count, field.channels, to, kLanes<T>);
-  }
-
   void hold(const QueryTile& tile) {
-    read(inputs_.query, tile, queries_.data());
-    read(gradients_.grad_output, tile, grads_.data());
+    read_queries(inputs_.query, tile, queries_.data());
+    read_queries(gradients_.grad_output, tile, grads_.data());
     stream_.start(tile);
     const int64_t count = stream_.chunks();
     if (count > capacity_) memory_ = Scratch<HeldChunk<T>>(capacity_ = count);
@@ -216,23 +210,16 @@ class BackwardTiles {
 
   void add_key_gradients(const QueryTile& tile, int64_t head) const {
     for (const HeldChunk<T>& chunk : chunks_) {
-      add_to_keys<T>(chunk.grad_scores, chunk.keys.count, tile_head(inputs_.query, tile, head), tile.count,
-                     chunk.key_rows, head * key_width_);
-      add_to_keys<T>(chunk.weights, chunk.keys.count, tile_head(gradients_.grad_output, tile, head),
-                     tile.count, chunk.value_rows, head * value_width_);
+      add_to_keys<T>(chunk.grad_scores, chunk.keys.count, inputs_.query, tile,
+                     {head * key_width_, (head + 1) * key_width_}, chunk.key_rows);
+      add_to_keys<T>(chunk.weights, chunk.keys.count, gradients_.grad_output, tile,
+                     {head * value_width_, (head + 1) * value_width_}, chunk.value_rows);
     }
   }
 
   void write_query_gradients(const QueryTile& tile, Range heads) const {
-    const Field& to = gradients_.grad_query;
-    const int64_t first = heads.begin * key_width_;
-    write_transposed<T>(&grad_queries_[first * kLanes<T>], kLanes<T>, tile.count, heads.size() * key_width_,
-                        reinterpret_cast<T*>(to.at(tile.sample, tile.ring, tile.first, first)), to.channels);
-  }
-
-  Head<T> tile_head(ConstField field, const QueryTile& tile, int64_t head) const {
-    field.data = field.at(tile.sample, tile.ring, tile.first);
-    return {field, head, inputs_.heads};
+    const Range channels{heads.begin * key_width_, heads.end * key_width_};
+    write_queries(&grad_queries_[channels.begin * kLanes<T>], tile, gradients_.grad_query, channels);
   }
 
   const AttentionInputs& inputs_;
@@ -250,9 +237,37 @@ class BackwardTiles {
   std::span<HeldChunk<T>> chunks_;
 };
 
+// The patches of one round share no key, so all add straight into the gradients, and the rounds' order fixes
+// every rounding.
+template <class T>
+void backward_in_rounds(const AttentionInputs& inputs, const AttentionGradients& gradients,
+                        const Executor& executor) {
+  const QueryTiles<T> tiles(inputs);
+  tiles.clear_lonely(gradients.grad_query);
+  for_ranges(executor, inputs.key.batch * inputs.key.nlat * inputs.key.nlon, [&](Range points) {
+    for (const Field& field : {gradients.grad_key, gradients.grad_value})
+      std::memset(field.at(0, 0, points.begin), 0, points.size() * field.point_bytes());
+  });
+
+  const Part whole{};
+  KeySums<T> keys(gradients.grad_key, whole);
+  KeySums<T> values(gradients.grad_value, whole);
+  const QueryPatches& patches = inputs.plan->query_patches(kLanes<T>);
+  for (const std::vector<Range>& round : patches.rounds) {
+    executor.run(inputs.query.batch * std::ssize(round), [&](int64_t task) HWY_ATTR {
+      BackwardTiles<T> worker(inputs, gradients, keys, values);
+      const Range patch = round[task % round.size()];
+      const int64_t earlier = task / std::ssize(round) * patches.tiles();
+      for (int64_t tile = patch.begin; tile < patch.end; ++tile) worker.run(tiles[earlier + tile]);
+    });
+  }
+}
+
 template <class T>
 void attend_backward_as(const AttentionInputs& inputs, const AttentionGradients& gradients,
                         const Executor& executor) {
+  if (inputs.plan->is_flat()) return backward_in_rounds<T>(inputs, gradients, executor);
+
   const QueryTiles<T> tiles(inputs);
   const std::vector<Part> parts = plan_parts(inputs, tiles, executor.workers);
   const size_t fields = gradients.grad_value.data == gradients.grad_key.data ? 1 : 2;

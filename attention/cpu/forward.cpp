@@ -8,7 +8,6 @@
 #include <hwy/foreach_target.h>
 
 #include <discosphere/attention/cpu/products-inl.h>
-#include <discosphere/simd/transpose-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -36,10 +35,8 @@ class ForwardTiles {
 
  private:
   void attend(const QueryTile& tile) {
-    const ConstField& query = inputs_.query;
-    read_transposed<T>(reinterpret_cast<const T*>(query.at(tile.sample, tile.ring, tile.first)),
-                       query.channels, tile.count, query.channels, queries_.data(), kLanes<T>);
-    prefetch_next(query, tile);
+    read_queries(inputs_.query, tile, queries_.data());
+    prefetch_next(inputs_.query, tile);
     std::fill_n(mixed_.data(), output_.channels * kLanes<T>, T{0});
     std::fill_n(totals_.data(), inputs_.heads * kLanes<T>, T{0});
     // Finite, so that a query with no key in the first chunks computes no ∞ − ∞.
@@ -65,7 +62,6 @@ class ForwardTiles {
 
   void finish(const QueryTile& tile) {
     const int64_t heads = inputs_.heads;
-    T* log_sum = reinterpret_cast<T*>(log_sum_.at(tile.sample, tile.ring, tile.first));
     T* mixed = mixed_.data();
     const auto log_unit = static_cast<T>(std::log(stream_.area_unit()));
     for (int64_t head = 0; head < heads; ++head) {
@@ -73,13 +69,11 @@ class ForwardTiles {
       for (int64_t c = 0; c < output_.channels / heads; ++c, mixed += kLanes<T>)
         store(hn::Mul(load(mixed), inverse), mixed);
       for (int64_t n = 0; n < tile.count; ++n) {
-        log_sum[n * heads + head] =
+        tile.row<T>(log_sum_, n)[head] =
             peaks_[head * kLanes<T> + n] + (std::log(totals_[head * kLanes<T> + n]) + log_unit);
       }
     }
-    write_transposed<T>(mixed_.data(), kLanes<T>, tile.count, output_.channels,
-                        reinterpret_cast<T*>(output_.at(tile.sample, tile.ring, tile.first)),
-                        output_.channels);
+    write_queries(mixed_.data(), tile, output_, {0, output_.channels});
   }
 
   KeyChunk<T> chunk_;
@@ -97,6 +91,7 @@ class ForwardTiles {
 template <class T>
 void attend_as(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
   const QueryTiles<T> tiles(inputs);
+  for (const Field& field : {output, log_sum}) tiles.clear_lonely(field);
   const std::vector<Range> parts = tiles.split(executor.fine_parts());
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
     ForwardTiles<T> worker(inputs, output, log_sum);

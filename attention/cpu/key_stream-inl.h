@@ -1,5 +1,5 @@
-// A tile is one vector's worth of consecutive queries on a ring. They share almost all their keys, so they
-// meet the union of their runs together, a chunk at a time, under a mask.
+// The queries of a tile share most of their keys, so they meet the union of those together, a chunk at a
+// time, under a mask.
 //
 // The mask gives a pair a weight of 0, which does not cancel a NaN or an infinity. So a tile whose results
 // are not finite is done again with one query at a time, which then meets only its own keys.
@@ -10,8 +10,7 @@
 #define DISCOSPHERE_ATTENTION_KEY_STREAM_INL_H
 #endif
 
-#include <discosphere/attention/cpu/kernels.h>
-#include <discosphere/simd/simd-inl.h>
+#include <discosphere/attention/cpu/query_tiles-inl.h>
 
 #include <limits>
 #include <vector>
@@ -24,56 +23,6 @@ inline constexpr int kKeysAtOnce = 8;
 // A chunk's scores, and one head of its keys and values, stay in L1.
 inline constexpr int64_t kChunkKeys = 64;
 
-struct QueryTile {
-  int64_t sample;
-  int64_t ring;
-  int64_t first;
-  int64_t count;
-
-  QueryTile only(int64_t query) const { return {sample, ring, first + query, 1}; }
-};
-
-// A tile is read column by column, which the processor does not see coming.
-HWY_INLINE void prefetch_next(const ConstField& field, const QueryTile& tile) {
-  const std::byte* next = field.at(tile.sample, tile.ring, tile.first + tile.count);
-  const int64_t bytes =
-      std::min<int64_t>(tile.count * field.point_bytes(), field.at(field.batch, 0, 0) - next);
-  for (int64_t line = 0; line < bytes; line += 64) __builtin_prefetch(next + line, 0, 2);
-}
-
-// Numbers the tiles of a batch in memory order.
-template <class T>
-class QueryTiles {
- public:
-  explicit QueryTiles(const AttentionInputs& inputs)
-      : footprint_(*inputs.plan->footprint),
-        query_(inputs.query),
-        per_ring_(ceil_div(query_.nlon, kLanes<T>)) {}
-
-  QueryTile operator[](int64_t tile) const {
-    const int64_t first = tile % per_ring_ * kLanes<T>;
-    return {tile / per_ring_ / query_.nlat, tile / per_ring_ % query_.nlat, first,
-            std::min(kLanes<T>, query_.nlon - first)};
-  }
-
-  std::vector<Range> split(int64_t parts) const {
-    constexpr int64_t kTileOverheadInKeys = 16;
-    std::vector<double> costs;
-    for (int64_t ring = 0; ring < query_.nlat; ++ring) {
-      const int64_t spread = std::ssize(footprint_.arcs(ring)) * (kLanes<T> - 1) * footprint_.shift();
-      const int64_t keys = (footprint_.ring_taps(ring) + spread) / footprint_.phases();
-      costs.push_back(static_cast<double>(keys + kTileOverheadInKeys));
-    }
-    return split_by_cost(query_.batch * query_.nlat * per_ring_, parts,
-                         [&](int64_t tile) { return costs[tile / per_ring_ % query_.nlat]; });
-  }
-
- private:
-  const Footprint& footprint_;
-  ConstField query_;
-  int64_t per_ring_;
-};
-
 template <class T>
 struct KeyChunk {
   int64_t count = 0;
@@ -83,12 +32,23 @@ struct KeyChunk {
   T areas[kChunkKeys];
   // 0 for the queries that reach the key, and −∞ for the others.
   alignas(64) T mask[kChunkKeys * kLanes<T>];
+
+  // Returns whether it holds any.
+  bool close_at(int64_t keys) {
+    count = keys;
+    for (int64_t key = count; key % kKeysAtOnce != 0; ++key) {
+      points[key] = points[count - 1];
+      store(broadcast(-std::numeric_limits<T>::infinity()), mask + key * kLanes<T>);
+    }
+    return count > 0;
+  }
 };
 
+// From the runs of a footprint.
 template <class T>
-class KeyStream {
+class RingKeys {
  public:
-  explicit KeyStream(const AttentionPlan& plan)
+  explicit RingKeys(const AttentionPlan& plan)
       : footprint_(*plan.footprint), weights_(plan.spec.in_grid.weights()) {}
 
   void start(const QueryTile& tile) {
@@ -132,12 +92,7 @@ class KeyStream {
       position_ = stop == span.length ? 0 : stop;
       span_ += stop == span.length ? 1 : 0;
     }
-    chunk.count = count;
-    for (int64_t key = count; key % kKeysAtOnce != 0; ++key) {
-      chunk.points[key] = chunk.points[count - 1];
-      store(never, chunk.mask + key * kLanes<T>);
-    }
-    return count > 0;
+    return chunk.close_at(count);
   }
 
  private:
@@ -189,6 +144,81 @@ class KeyStream {
   int64_t shift_ = 0;
   size_t span_ = 0;
   int64_t position_ = 0;
+};
+
+// The same from the lists of a flat layer.
+template <class T>
+class ListedKeys {
+ public:
+  explicit ListedKeys(const AttentionPlan& plan)
+      : patches_(plan.query_patches(kLanes<T>)), points_(grid_points(plan.spec.in_grid)) {
+    for (int64_t lane = 0; lane < kLanes<T>; ++lane) lane_bits_[lane] = Bits{1} << lane;
+  }
+
+  void start(const QueryTile& tile) {
+    keys_ = patches_.keys_of(tile.ring);
+    first_point_ = tile.sample * points_.size();
+    only_ = tile.count == 1 ? 1U << tile.first : 0;
+    position_ = 0;
+  }
+
+  double area_unit() const { return keys_.largest_area; }
+
+  int64_t chunks() const {
+    const auto is_met = [&](uint16_t queries) { return (queries & only_) != 0; };
+    return ceil_div(only_ == 0 ? std::ssize(keys_.points) : std::ranges::count_if(keys_.queries, is_met),
+                    kChunkKeys);
+  }
+
+  bool next(KeyChunk<T>& chunk) {
+    const hn::RebindToUnsigned<hn::ScalableTag<T>> tag;
+    const Vector<T> never = broadcast(-std::numeric_limits<T>::infinity());
+    const double* const areas = points_.areas().data();
+    const double per_unit = 1 / area_unit();
+    int64_t count = 0;
+    for (; count < kChunkKeys && position_ < keys_.points.size(); ++position_) {
+      Bits queries = keys_.queries[position_];
+      if (only_ != 0 && (queries & only_) == 0) continue;
+      if (only_ != 0) queries = ~Bits{0};
+      const auto reached = hn::TestBit(hn::Set(tag, queries), hn::LoadU(tag, lane_bits_));
+      store(hn::IfThenZeroElse(hn::RebindMask(kTag<T>, reached), never), chunk.mask + count * kLanes<T>);
+      chunk.areas[count] = static_cast<T>(areas[keys_.points[position_]] * per_unit);
+      chunk.points[count++] = first_point_ + keys_.points[position_];
+    }
+    return chunk.close_at(count);
+  }
+
+ private:
+  using Bits = hwy::MakeUnsigned<T>;
+
+  const QueryPatches& patches_;
+  const Points& points_;
+  Bits lane_bits_[kLanes<T>];
+  TileKeys keys_{};
+  int64_t first_point_ = 0;
+  unsigned only_ = 0;  // the bit of a query that runs alone
+  size_t position_ = 0;
+};
+
+template <class T>
+class KeyStream {
+ public:
+  explicit KeyStream(const AttentionPlan& plan) {
+    if (plan.is_flat()) {
+      listed_.emplace(plan);
+    } else {
+      rings_.emplace(plan);
+    }
+  }
+
+  void start(const QueryTile& tile) { listed_ ? listed_->start(tile) : rings_->start(tile); }
+  double area_unit() const { return listed_ ? listed_->area_unit() : rings_->area_unit(); }
+  int64_t chunks() const { return listed_ ? listed_->chunks() : rings_->chunks(); }
+  bool next(KeyChunk<T>& chunk) { return listed_ ? listed_->next(chunk) : rings_->next(chunk); }
+
+ private:
+  std::optional<RingKeys<T>> rings_;
+  std::optional<ListedKeys<T>> listed_;
 };
 
 }  // namespace discosphere::detail::HWY_NAMESPACE

@@ -153,16 +153,19 @@ HWY_INLINE void sum_over_keys(const T* weights, const KeyChunk<T>& chunk, Head<T
   if constexpr (Channels > 1) sum_over_keys<T, Channels / 2>(weights, chunk, head, keep, tile);
 }
 
-// rows[key][column + c] += Σ_query weights[key][query] · queries[query][c], over `count` queries.
+// rows[key][c] += Σ_query weights[key][query] · queries[query][c], over the tile's queries.
 template <class T>
-HWY_INLINE void add_to_keys(const T* weights, int64_t keys, Head<T> queries, int64_t count, T* const* rows,
-                            int64_t column) {
-  for (int64_t c = 0; c < queries.width; c += kLanes<T>) {
-    const int64_t width = std::min(kLanes<T>, queries.width - c);
+HWY_INLINE void add_to_keys(const T* weights, int64_t keys, const ConstField& queries, const QueryTile& tile,
+                            Range channels, T* const* rows) {
+  for (int64_t c = channels.begin; c < channels.end; c += kLanes<T>) {
+    const int64_t width = std::min(kLanes<T>, channels.end - c);
     Vector<T> held[kLanes<T>];
     DISCOSPHERE_UNROLL
     for (int n = 0; n < kLanes<T>; ++n) {
-      held[n] = n < count ? read_first<T>(queries.data + n * queries.stride + c, width) : hn::Zero(kTag<T>);
+      held[n] = hn::Zero(kTag<T>);
+      if (n >= tile.count) continue;
+      const T* const query = tile.row<T>(queries, n) + c;
+      held[n] = width == kLanes<T> ? load(query) : read_first<T>(query, width);
     }
     for (int64_t first = 0; first < keys; first += kKeysAtOnce / 2) {
       Vector<T> sum[kKeysAtOnce / 2];
@@ -176,7 +179,7 @@ HWY_INLINE void add_to_keys(const T* weights, int64_t keys, Head<T> queries, int
       DISCOSPHERE_UNROLL
       for (int i = 0; i < kKeysAtOnce / 2; ++i) {
         if (first + i >= keys) break;
-        T* row = rows[first + i] + column + c;
+        T* row = rows[first + i] + c;
         if (width == kLanes<T>) {
           store(hn::Add(load(row), sum[i]), row);
         } else {

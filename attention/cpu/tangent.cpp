@@ -14,7 +14,6 @@
 #include <hwy/foreach_target.h>
 
 #include <discosphere/attention/cpu/products-inl.h>
-#include <discosphere/simd/transpose-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -136,16 +135,13 @@ class TangentTile {
       for (int64_t c = 0; c < result_.channels / inputs_.heads; ++c, sums += kLanes<T>)
         store(hn::Mul(load(sums), inverse), sums);
     }
-    write_transposed<T>(sums_.data(), kLanes<T>, tile_.count, result_.channels,
-                        reinterpret_cast<T*>(result_.at(tile_.sample, tile_.ring, tile_.first)),
-                        result_.channels);
+    write_queries(sums_.data(), tile_, result_, {0, result_.channels});
     return all_finite(sums_.data(), result_.channels);
   }
 
  private:
-  HWY_NOINLINE void read(const ConstField& field, T* to) const {
-    read_transposed<T>(reinterpret_cast<const T*>(field.at(tile_.sample, tile_.ring, tile_.first)),
-                       field.channels, tile_.count, field.channels, to, kLanes<T>);
+  void read(const ConstField& field, T* to) const {
+    read_queries(field, tile_, to);
     prefetch_next(field, tile_);
   }
 
@@ -243,6 +239,7 @@ template <class T>
 void local_tangent(const AttentionInputs& inputs, const AttentionTangents& tangents, Field result,
                    const Executor& executor) {
   const QueryTiles<T> tiles(inputs);
+  tiles.clear_lonely(result);
   const std::vector<Range> parts = tiles.split(executor.fine_parts());
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
     TangentTile<T> worker(inputs, tangents, result);
@@ -272,7 +269,8 @@ class CopiedChunk {
  public:
   explicit CopiedChunk(const AttentionInputs& inputs)
       : inputs_(inputs),
-        weights_(inputs.plan->spec.in_grid.weights()),
+        grid_(inputs.plan->spec.in_grid),
+        weights_(grid_.is_regular() ? std::span(grid_.weights()) : grid_points(grid_).areas()),
         area_unit_(std::ranges::max(weights_)),
         stride_((ceil_div(std::max(inputs.key.channels, inputs.value.channels) / inputs.heads, kLine) | 1) *
                 kLine),
@@ -283,9 +281,10 @@ class CopiedChunk {
     chunk_.count = points.size();
     for (int64_t key = 0; key < kChunkKeys; ++key) {
       chunk_.points[key] = std::min(key, chunk_.count - 1);
-      const int64_t ring = (points.begin + chunk_.points[key]) / inputs_.key.nlon;
-      chunk_.areas[key] = static_cast<T>(weights_[ring] / area_unit_);
-      store(broadcast(key < chunk_.count ? T{0} : -std::numeric_limits<T>::infinity()),
+      const double weight =
+          weights_[(points.begin + chunk_.points[key]) / (grid_.is_regular() ? inputs_.key.nlon : 1)];
+      chunk_.areas[key] = static_cast<T>(weight / area_unit_);
+      store(broadcast(key < chunk_.count && weight > 0 ? T{0} : -std::numeric_limits<T>::infinity()),
             chunk_.mask + key * kLanes<T>);
     }
     return chunk_;
@@ -308,7 +307,8 @@ class CopiedChunk {
 
   KeyChunk<T> chunk_;
   const AttentionInputs& inputs_;
-  const std::vector<double>& weights_;  // (rings)
+  const Grid& grid_;
+  std::span<const double> weights_;  // (rings), or (points) on a flat grid
   double area_unit_;
   int64_t stride_;   // an odd number of cache lines
   Scratch<T> rows_;  // (fields, keys, stride)
@@ -343,7 +343,7 @@ void global_tangent(const AttentionInputs& inputs, const AttentionTangents& tang
 template <class T>
 void attend_tangent_as(const AttentionInputs& inputs, const AttentionTangents& tangents, Field result,
                        const Executor& executor) {
-  if (inputs.plan->footprint) return local_tangent<T>(inputs, tangents, result, executor);
+  if (inputs.plan->is_local()) return local_tangent<T>(inputs, tangents, result, executor);
   global_tangent<T>(inputs, tangents, result, executor);
 }
 

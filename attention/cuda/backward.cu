@@ -6,7 +6,7 @@
 // and adds scale · d · key to the query's gradient, scale · d · query to the key's, and p · g to the value's.
 // A query's d must sum to 0, or the keys' mean enters its gradient. The forward pass's rounded output and
 // log-sum-exp are too coarse for that, so a first pass sums the very numbers that the others compute.
-#include <discosphere/attention/cuda/pairs.h>
+#include <discosphere/attention/cuda/point_pairs.h>
 
 namespace discosphere::detail::gpu {
 namespace {
@@ -33,19 +33,19 @@ struct Gradients {
   DISCOSPHERE_DEVICE bool wanted() const { return only_if == nullptr || *only_if; }
 };
 
-template <class S, int Parts>
+template <class S, int Parts, class Layout>
 struct FindSoftmaxes {
   static constexpr int kThreads = kAttentionThreads;
   static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
   using Row = Head<S, Parts>;
 
-  PairLayout layout;
+  Layout layout;
   Operands<S> in;
   Gradients<S> grads;
 
   DISCOSPHERE_DEVICE void operator()() const {
     if (!grads.wanted()) return;
-    const PairWalker<S, Parts> walker(layout);
+    const typename Layout::template Walker<S, Parts> walker(layout);
     const TileThread& thread = walker.thread();
     const Row grad = walker.own(grads.of_output);
     const S mean = grad.dot(walker.own(grads.output), thread);
@@ -53,7 +53,7 @@ struct FindSoftmaxes {
 
     Peak<S> peak;
     Values<S, 2> sums{};  // of the weights, and of the weighted differences from the mean
-    walker.for_each_neighbor(in.key, in.value, [&](const Neighbor& key) {
+    walker.for_each_neighbor(in.key, in.value, [&](const auto& key) {
       const S product = grad.dot(walker.staged(1, key), thread);
       const S level = in.level(query.dot(walker.staged(0, key), thread));
       if (!key.real) return;
@@ -67,27 +67,27 @@ struct FindSoftmaxes {
   }
 };
 
-template <class S, int Parts, bool Scatters>
+template <class S, int Parts, class Layout, bool Scatters>
 struct QueryGradients {
   static constexpr int kThreads = kAttentionThreads;
   static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
   using Row = Head<S, Parts>;
 
-  PairLayout layout;
+  Layout layout;
   Operands<S> in;
   Gradients<S> grads;
   bool allow_vector_atomics;
 
   DISCOSPHERE_DEVICE void operator()() const {
     if (!grads.wanted()) return;
-    const PairWalker<S, Parts> walker(layout);
+    const typename Layout::template Walker<S, Parts> walker(layout);
     const TileThread& thread = walker.thread();
     const Row grad = walker.own(grads.of_output);
     const Row query = walker.own(in.query);
     const Softmax<S> softmax = load_one(grads.softmaxes + walker.own_row());
 
     Row sum{};
-    walker.for_each_neighbor(in.key, in.value, [&](const Neighbor& neighbor) {
+    walker.for_each_neighbor(in.key, in.value, [&](const auto& neighbor) {
       const S product = grad.dot(walker.staged(1, neighbor), thread);
       const Row key = walker.staged(0, neighbor);
       const S dot = query.dot(key, thread);
@@ -104,33 +104,33 @@ struct QueryGradients {
   }
 };
 
-template <class S, int Parts>
+template <class S, int Parts, class Layout>
 struct KeyGradients {
   static constexpr int kThreads = kAttentionThreads;
   static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
   using Row = Head<S, Parts>;
 
-  PairLayout layout;
+  Layout layout;
   Operands<S> in;
   Gradients<S> grads;
 
   DISCOSPHERE_DEVICE void operator()() const {
     if (!grads.wanted()) return;
-    const PairWalker<S, Parts> walker(layout);
+    const typename Layout::template Walker<S, Parts> walker(layout);
     const TileThread& thread = walker.thread();
     const Row key = walker.own(in.key);
     const Row value = walker.own(in.value);
 
     Row key_sum{};
     Row value_sum{};
-    walker.for_each_neighbor(in.query, grads.of_output, [&](const Neighbor& neighbor) {
+    walker.for_each_neighbor(in.query, grads.of_output, [&](const auto& neighbor) {
       const Softmax<S> softmax = load_one(grads.softmaxes + neighbor.row);
       const Row query = walker.staged(0, neighbor);
       const Row grad = walker.staged(1, neighbor);
       const S dot = query.dot(key, thread);
       const S product = grad.dot(value, thread);
       if (!neighbor.real) return;
-      const S p = softmax.share(dot, thread.tile.ring, in);
+      const S p = softmax.share(dot, walker.own_ring(), in);
       key_sum.add(p * softmax.centred(product), query);
       value_sum.add(p, grad);
     });
@@ -140,36 +140,36 @@ struct KeyGradients {
 };
 
 template <bool Scatters>
-void visit_queries(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+void visit_queries(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries,
                    const AttentionBackward& fields) {
-  const PairLayout layout(gpu, arguments, queries);
-  with_head_type(arguments, [&]<class S>(S, auto parts) {
-    const Operands<S> in(arguments);
-    const Gradients<S> grads(fields, arguments.heads);
-    launch(gpu, layout.blocks(), layout.shared_bytes,
-           FindSoftmaxes<S, decltype(parts)::value>{layout, in, grads});
-    launch(
-        gpu, layout.blocks(), layout.shared_bytes,
-        QueryGradients<S, decltype(parts)::value, Scatters>{layout, in, grads, gpu.allow_vector_atomics()});
-  });
+  with_layout(gpu, arguments, queries, /*staged_fields=*/2,
+              [&]<class S, class Layout>(S, auto parts, const Layout& layout) {
+                const Operands<S> in(arguments);
+                const Gradients<S> grads(fields, arguments.heads);
+                launch(gpu, layout.blocks(), layout.shared_bytes,
+                       FindSoftmaxes<S, decltype(parts)::value, Layout>{layout, in, grads});
+                launch(gpu, layout.blocks(), layout.shared_bytes,
+                       QueryGradients<S, decltype(parts)::value, Layout, Scatters>{
+                           layout, in, grads, gpu.allow_vector_atomics()});
+              });
 }
 
 }  // namespace
 
-void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries,
                                 const AttentionBackward& fields) {
   visit_queries<true>(gpu, arguments, queries, fields);
 }
 
-void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
-                               const Tiling& keys, const AttentionBackward& fields) {
+void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries,
+                               const Walk& keys, const AttentionBackward& fields) {
   visit_queries<false>(gpu, arguments, queries, fields);
-  const PairLayout layout(gpu, arguments, keys);
-  with_head_type(arguments, [&]<class S>(S, auto parts) {
-    launch(gpu, layout.blocks(), layout.shared_bytes,
-           KeyGradients<S, decltype(parts)::value>{layout, Operands<S>(arguments),
-                                                   Gradients<S>(fields, arguments.heads)});
-  });
+  with_layout(gpu, arguments, keys, /*staged_fields=*/2,
+              [&]<class S, class Layout>(S, auto parts, const Layout& layout) {
+                launch(gpu, layout.blocks(), layout.shared_bytes,
+                       KeyGradients<S, decltype(parts)::value, Layout>{
+                           layout, Operands<S>(arguments), Gradients<S>(fields, arguments.heads)});
+              });
 }
 
 }  // namespace discosphere::detail::gpu

@@ -1,5 +1,5 @@
 // Neighbourhood attention with an online softmax.
-#include <discosphere/attention/cuda/pairs.h>
+#include <discosphere/attention/cuda/point_pairs.h>
 
 #include <cmath>
 
@@ -9,19 +9,19 @@ namespace {
 // Every further slice stages the same window for fewer queries.
 constexpr int64_t kMaxQuerySlices = 8;
 
-template <class S, int Parts>
+template <class S, int Parts, class Layout>
 struct Attend {
   static constexpr int kThreads = kAttentionThreads;
   static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
   using Row = Head<S, Parts>;
 
-  PairLayout layout;
+  Layout layout;
   Operands<S> in;
   OutputRows output;
   S* log_sum;
 
   DISCOSPHERE_DEVICE void operator()() const {
-    const PairWalker<S, Parts> walker(layout);
+    const typename Layout::template Walker<S, Parts> walker(layout);
     const TileThread& thread = walker.thread();
     const Row query = walker.own(in.query);
     Peak<S> peak;
@@ -33,7 +33,7 @@ struct Attend {
       sum.scale(factor);
     };
 
-    walker.for_each_neighbor(in.key, in.value, [&](const Neighbor& key) {
+    walker.for_each_neighbor(in.key, in.value, [&](const auto& key) {
       const S level = in.level(query.dot(walker.staged(0, key), thread));
       if (!key.real) return;
       if (level > peak.level) raise_peak(level);
@@ -44,6 +44,10 @@ struct Attend {
 
     raise_peak(thread.max_of_slices(peak.level));
     thread.sum_slices<kThreads>(total);
+    if (!walker.has_neighbors()) {
+      total[0] = 1;
+      peak.level = 0;
+    }
     walker.finish(sum, 1 / total[0], output);
     if (thread.leads() && thread.lane == 0)
       store_one(log_sum + walker.own_row(), in.score(peak.level) + std::log(total[0]));
@@ -57,15 +61,15 @@ TileOptions attention_tile_options(const AttentionArguments& arguments) {
           TileOptions::kOneBand};
 }
 
-void attend(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries, Field output,
+void attend(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries, Field output,
             Field log_sum) {
-  const PairLayout layout(gpu, arguments, queries);
-  with_head_type(arguments, [&]<class S>(S, auto parts) {
-    launch(
-        gpu, layout.blocks(), layout.shared_bytes,
-        Attend<S, decltype(parts)::value>{layout, Operands<S>(arguments), OutputRows(output, arguments.heads),
-                                          reinterpret_cast<S*>(log_sum.data)});
-  });
+  with_layout(gpu, arguments, queries, /*staged_fields=*/2,
+              [&]<class S, class Layout>(S, auto parts, const Layout& layout) {
+                launch(gpu, layout.blocks(), layout.shared_bytes,
+                       Attend<S, decltype(parts)::value, Layout>{layout, Operands<S>(arguments),
+                                                                 OutputRows(output, arguments.heads),
+                                                                 reinterpret_cast<S*>(log_sum.data)});
+              });
 }
 
 }  // namespace discosphere::detail::gpu

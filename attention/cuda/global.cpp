@@ -241,7 +241,7 @@ bool has_global_kernels(const Qkv& inputs, const AttentionSettings& settings) {
   const int64_t points =
       std::max(inputs[0].size(2) * inputs[0].size(3), inputs[1].size(2) * inputs[1].size(3));
   const int64_t channels = std::max(inputs[1].size(1), inputs[2].size(1)) + kFlashMultiple * settings.heads;
-  return !settings.plan->footprint && inputs[0].scalar_type() != at::kDouble &&
+  return !settings.plan->is_local() && inputs[0].scalar_type() != at::kDouble &&
          settings.scale >= 1 / kMaxScale && settings.scale <= kMaxScale &&
          static_cast<float>(settings.dropout) < 1 && channels <= kMaxGridSide &&
          points * channels <= std::numeric_limits<int32_t>::max() && queries_per_piece(settings) > 0;

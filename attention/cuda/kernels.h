@@ -3,7 +3,10 @@
 
 #include <discosphere/attention/dropout.h>
 #include <discosphere/basis/cuda/tiling.h>
+#include <discosphere/basis/neighbor_view.h>
 #include <discosphere/support/field.h>
+
+#include <variant>
 
 namespace discosphere::detail::gpu {
 
@@ -13,7 +16,7 @@ inline constexpr int64_t kMaxHeadWidth = 1024;
 struct AttentionArguments {
   int64_t heads;
   double scale;
-  const void* log_weights;  // per ring of keys, in the type of the sums
+  const void* log_weights;  // per ring of keys, or per key for a PointWalk; in the type of the sums
   ConstField query;
   ConstField key;
   ConstField value;
@@ -23,11 +26,20 @@ struct AttentionArguments {
   }
 };
 
+// The pairs of a layer with a flat grid, in either direction.
+struct PointWalk {
+  NeighborView neighbors;
+  int64_t sources;  // points per sample
+  int64_t targets;
+};
+
+using Walk = std::variant<Tiling, PointWalk>;
+
 // For tilings in either direction. They have one band.
 TileOptions attention_tile_options(const AttentionArguments& arguments);
 
 // `queries` has the queries as its targets.
-void attend(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries, Field output,
+void attend(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries, Field output,
             Field log_sum);
 
 // The tangents. Each has the shape and type of its field.
@@ -38,7 +50,7 @@ struct TangentFields {
   Field output;
 };
 
-void attend_tangent(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+void attend_tangent(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries,
                     const TangentFields& fields);
 
 inline constexpr int64_t kSoftmaxNumbers = 4;
@@ -55,12 +67,12 @@ struct AttentionBackward {
 
 // Goes over the queries, and adds into grad_key and grad_value with atomics. Those two have the type of the
 // sums.
-void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+void attend_backward_scattering(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries,
                                 const AttentionBackward& fields);
 
 // Goes over the queries, and then over the keys. Repeats bitwise.
-void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
-                               const Tiling& keys, const AttentionBackward& fields);
+void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries,
+                               const Walk& keys, const AttentionBackward& fields);
 
 // ---- On tensor cores ----
 

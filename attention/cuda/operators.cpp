@@ -27,7 +27,7 @@ bool heads_fit_a_warp(const Qkv& inputs, const AttentionSettings& settings) {
 }
 
 bool has_local_kernels(const Qkv& inputs, const AttentionSettings& settings) {
-  return settings.plan->footprint && heads_fit_a_warp(inputs, settings);
+  return settings.plan->is_local() && heads_fit_a_warp(inputs, settings);
 }
 
 // Every target point has the same runs: all source rings, whole.
@@ -91,16 +91,20 @@ class LocalAttention {
 
   TensorPair forward() const {
     const auto [output, log_sum] = empty_results(inputs_, arguments_.heads);
-    const bool tiled = kernels_.tiled_forward;
-    (tiled ? attend_tiled : attend)(call_.gpu(), arguments_, tiling(/*over_keys=*/false, tiled),
-                                    mutable_field_of(output), mutable_field_of(log_sum));
+    if (kernels_.tiled_forward) {
+      attend_tiled(call_.gpu(), arguments_, tiling(/*over_keys=*/false, /*tiled=*/true),
+                   mutable_field_of(output), mutable_field_of(log_sum));
+    } else {
+      attend(call_.gpu(), arguments_, walk(/*over_keys=*/false), mutable_field_of(output),
+             mutable_field_of(log_sum));
+    }
     return {output, log_sum};
   }
 
   at::Tensor tangent(const Qkv& tangents) const {
     const Qkv dense{as_field(tangents[0]), as_field(tangents[1]), as_field(tangents[2])};
     at::Tensor result = empty_output_tangent(inputs_);
-    attend_tangent(call_.gpu(), arguments_, tiling(/*over_keys=*/false, /*tiled=*/false),
+    attend_tangent(call_.gpu(), arguments_, walk(/*over_keys=*/false),
                    {field_of(dense[0]), field_of(dense[1]), field_of(dense[2]), mutable_field_of(result)});
     return result;
   }
@@ -140,19 +144,34 @@ class LocalAttention {
                                    mutable_field_of(grads[1]),
                                    mutable_field_of(grads[2]),
                                    only_if};
-    const bool tiled = kernels_.tiled_backward;
-    const Tiling& queries = tiling(/*over_keys=*/false, tiled);
+    if (kernels_.tiled_backward) {
+      return attend_backward_tiled(call_.gpu(), arguments_, tiling(/*over_keys=*/false, /*tiled=*/true),
+                                   tiling(/*over_keys=*/true, /*tiled=*/true), fields);
+    }
+    const Walk queries = walk(/*over_keys=*/false);
     if (kernels_.scatters) return attend_backward_scattering(call_.gpu(), arguments_, queries, fields);
-    (tiled ? attend_backward_tiled : attend_backward_gathering)(call_.gpu(), arguments_, queries,
-                                                                tiling(/*over_keys=*/true, tiled), fields);
+    attend_backward_gathering(call_.gpu(), arguments_, queries, walk(/*over_keys=*/true), fields);
   }
 
   const void* ring_log_weights() const {
     const at::ScalarType type = sum_type(inputs_[0].scalar_type());
     return call_.table(plan_, &AttentionTables::ring_log_weights, type, [&](TableMemory& memory) {
-      return memory.keep(at::tensor(plan_.spec.in_grid.weights(), at::kDouble).log().to(type))
-          .const_data_ptr();
+      const Grid& keys = plan_.spec.in_grid;
+      const at::Tensor logs = plan_.is_flat() ? at::tensor(log_areas(keys), at::kDouble)
+                                              : at::tensor(keys.weights(), at::kDouble).log();
+      return memory.keep(logs.to(type)).const_data_ptr();
     });
+  }
+
+  Walk walk(bool over_keys) const {
+    if (!plan_.is_flat()) return tiling(over_keys, /*tiled=*/false);
+    const int64_t keys = plan_.spec.in_grid.npoints();
+    const int64_t queries = plan_.spec.out_grid.npoints();
+    const auto upload = [&](TableMemory& memory) {
+      return upload_neighbors(memory, plan_.neighbors(over_keys));
+    };
+    return PointWalk{call_.table(plan_, &AttentionTables::neighbors, over_keys, upload),
+                     over_keys ? queries : keys, over_keys ? keys : queries};
   }
 
   const Tiling& tiling(bool over_keys, bool tiled) const {
@@ -254,7 +273,7 @@ at::Tensor attention_tangent_gpu(const at::Tensor& query, const at::Tensor& key,
 std::optional<std::string> plan_text(const Placement& place, const AttentionPlan& plan, int64_t heads,
                                      int64_t key_channels, int64_t value_channels) {
   const auto gpu = gpu_at(place);
-  if (!gpu || !plan.footprint) return std::nullopt;
+  if (!gpu || !plan.is_local()) return std::nullopt;
   if (std::max(key_channels, value_channels) / heads > kMaxHeadWidth)
     return "matrix products on blocks of queries";
   return describe(

@@ -1,4 +1,4 @@
-// The walk over a tile's pairs of points, which the scalar attention kernels share.
+// The walk over a tile's pairs of points on regular grids, which the scalar attention kernels share.
 //
 // A block takes one head of one tile. On each arc, the tile's runs overlap and together form one window. The
 // block stages that window's rows of two or more fields in shared memory, a chunk at a time, and each thread
@@ -29,7 +29,13 @@ struct HeadShape {
             std::bit_ceil(static_cast<uint64_t>(ceil_div(width, int64_t{parts} * kPartChannels))))) {}
 };
 
+template <class S, int Parts>
+class PairWalker;
+
 struct PairLayout {
+  template <class S, int Parts>
+  using Walker = PairWalker<S, Parts>;
+
   // Room for a run of this length beside the tile's own extent keeps windows away from the poles in one
   // chunk.
   static constexpr int64_t kUsualRun = 24;
@@ -43,7 +49,7 @@ struct PairLayout {
   int capacity;  // the points of a chunk
   int64_t shared_bytes;
 
-  PairLayout(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& over, int staged_fields = 2)
+  PairLayout(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& over, int staged_fields)
       : tiling(over), samples(arguments.query.batch), heads(arguments.heads) {
     const HeadShape shape(arguments.head_width());
     lanes = shape.lanes;
@@ -57,18 +63,6 @@ struct PairLayout {
 
   int64_t blocks() const { return tiling.tile_count * samples * heads; }
 };
-
-// Calls `visit` with a sum and the parts per thread, as a value and a compile-time constant.
-template <class Visit>
-void with_head_type(const AttentionArguments& arguments, const Visit& visit) {
-  with_sum_type(arguments.query.element, [&](auto sum) {
-    if (HeadShape(arguments.head_width()).parts == 1) {
-      visit(sum, std::integral_constant<int, 1>());
-    } else {
-      visit(sum, std::integral_constant<int, kWideParts>());
-    }
-  });
-}
 
 // The other point of a pair.
 struct Neighbor {
@@ -90,6 +84,9 @@ class PairWalker {
         thread_(layout.tiling.tiles[block_index() / layout.heads / layout.samples], layout.lanes) {}
 
   DISCOSPHERE_DEVICE const TileThread& thread() const { return thread_; }
+  DISCOSPHERE_DEVICE int own_ring() const { return thread_.tile.ring; }
+  static DISCOSPHERE_DEVICE bool has_neighbors() { return true; }
+
   DISCOSPHERE_DEVICE int64_t own_row() const {
     return row_at(layout_.tiling.target, thread_.tile.ring, thread_.point);
   }

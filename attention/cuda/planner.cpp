@@ -87,7 +87,12 @@ class AttentionWork {
 
 AttentionKernels plan_attention(const Gpu& gpu, const AttentionPlan& plan, HeadWidths widths,
                                 Element element) {
-  if (!plan.footprint) return {};
+  if (!plan.footprint) {
+    AttentionKernels scalar;
+    scalar.scatters = plan.is_local() &&
+                      scatters_on_flat_grids(gpu, size_of(plan.spec.in_grid), size_of(plan.spec.out_grid));
+    return scalar;
+  }
   const Footprint& footprint = *plan.footprint;
   const AttentionWork work(gpu, plan, footprint, widths, element);
   const auto faster = [&](const Work& a, const Work& b) {

@@ -23,8 +23,8 @@ struct AttentionKernels {
   Work backward_work;
 };
 
-// Those that the cost model estimates fastest, among those that gpu.choices allows. Global attention gets the
-// scalar ones.
+// Those that the cost model estimates fastest, among those that gpu.choices allows. Global attention and flat
+// grids get the scalar ones.
 AttentionKernels plan_attention(const Gpu& gpu, const AttentionPlan& plan, HeadWidths widths,
                                 Element element);
 

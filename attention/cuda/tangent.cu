@@ -4,7 +4,7 @@
 //
 // the mean of dv, plus the covariance of ds and v. Welford's update finds a covariance in one pass, from
 // differences to the running means, so a large mean of the keys or the values cancels before any product.
-#include <discosphere/attention/cuda/pairs.h>
+#include <discosphere/attention/cuda/point_pairs.h>
 
 namespace discosphere::detail::gpu {
 namespace {
@@ -45,14 +45,13 @@ struct Moments {
   }
 };
 
-template <class S, int Parts>
+template <class S, int Parts, class Layout>
 struct AttendTangent {
   static constexpr int kThreads = kAttentionThreads;
   static constexpr int kResidentBlocks = kAttentionBlocks<S, Parts>;
-  static constexpr int kStagedFields = 4;
   using Row = Head<S, Parts>;
 
-  PairLayout layout;
+  Layout layout;
   Operands<S> in;
   InputRows query_tangent;
   InputRows key_tangent;
@@ -60,14 +59,14 @@ struct AttendTangent {
   OutputRows output_tangent;
 
   DISCOSPHERE_DEVICE void operator()() const {
-    const PairWalker<S, Parts> walker(layout);
+    const typename Layout::template Walker<S, Parts> walker(layout);
     const TileThread& thread = walker.thread();
     const Row q = walker.own(in.query);
     const Row dq = walker.own(query_tangent);
     Peak<S> peak;
     Moments<S, Parts> moments;
 
-    const auto absorb = [&](const Neighbor& key) {
+    const auto absorb = [&](const auto& key) {
       const Row k = walker.staged(0, key);
       const S level = in.level(q.dot(k, thread));
       const S change = sum_over_lanes(dq.own_dot(k) + q.own_dot(walker.staged(1, key)), thread.lanes);
@@ -82,7 +81,7 @@ struct AttendTangent {
     // The covariance between the slices' means joins those within them. The second centring takes off what
     // the first has rounded.
     moments.shrink(peak.raise(thread.max_of_slices(peak.level), in));
-    const S total = sum_in_all_slices(moments.total, thread);
+    const S total = sum_in_all_slices(moments.total, thread) + (walker.has_neighbors() ? 0 : 1);
     S excess = moments.mean_change;
     for (int round = 0; round < 2; ++round)
       excess -= sum_in_all_slices(moments.total / total * excess, thread);
@@ -100,17 +99,18 @@ struct AttendTangent {
 
 }  // namespace
 
-void attend_tangent(const Gpu& gpu, const AttentionArguments& arguments, const Tiling& queries,
+void attend_tangent(const Gpu& gpu, const AttentionArguments& arguments, const Walk& queries,
                     const TangentFields& fields) {
-  with_head_type(arguments, [&]<class S>(S, auto parts) {
-    using Kernel = AttendTangent<S, decltype(parts)::value>;
-    const PairLayout layout(gpu, arguments, queries, Kernel::kStagedFields);
-    const int64_t heads = arguments.heads;
-    launch(
-        gpu, layout.blocks(), layout.shared_bytes,
-        Kernel{layout, Operands<S>(arguments), InputRows(fields.query, heads), InputRows(fields.key, heads),
-               InputRows(fields.value, heads), OutputRows(fields.output, heads)});
-  });
+  constexpr int kStagedFields = 4;
+  with_layout(gpu, arguments, queries, kStagedFields,
+              [&]<class S, class Layout>(S, auto parts, const Layout& layout) {
+                using Kernel = AttendTangent<S, decltype(parts)::value, Layout>;
+                const int64_t heads = arguments.heads;
+                launch(gpu, layout.blocks(), layout.shared_bytes,
+                       Kernel{layout, Operands<S>(arguments), InputRows(fields.query, heads),
+                              InputRows(fields.key, heads), InputRows(fields.value, heads),
+                              OutputRows(fields.output, heads)});
+              });
 }
 
 }  // namespace discosphere::detail::gpu

@@ -22,7 +22,8 @@ AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int
   const auto plan = attention_plan(spec);
   const auto& [query, key, value] = inputs;
   const GridSize in = size_of(plan->spec.in_grid);
-  check_field(query, "query", plan->spec.out_grid.nlat(), plan->spec.out_grid.nlon());
+  const GridSize out = size_of(plan->spec.out_grid);
+  check_field(query, "query", out.nlat, out.nlon);
   check_field(key, "key", in.nlat, in.nlon);
   check_field(value, "value", in.nlat, in.nlon);
   check_same_type_and_device(key, "key", query, "query");
@@ -38,7 +39,7 @@ AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int
   check_scale(scale);
   check_dropout(dropout);
   if (dropout > 0) {
-    TORCH_CHECK(!plan->footprint, "dropout is ", dropout, "; neighbourhood attention has none, so pass 0");
+    TORCH_CHECK(!plan->is_local(), "dropout is ", dropout, "; neighbourhood attention has none, so pass 0");
     TORCH_CHECK(present(seed) && seed->dim() <= 1 && seed->scalar_type() == at::kLong &&
                     seed->sym_numel() > 0 && query.sym_size(0) % seed->sym_numel() == 0,
                 "dropout is ", dropout, " without a valid seed; pass an int64 scalar tensor");

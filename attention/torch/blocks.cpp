@@ -25,6 +25,7 @@ constexpr int64_t kLocalBlockQueries = 64;
 // a trace keeps it.
 template <class T>
 at::Tensor constant(std::vector<T> values) {
+  if (values.empty()) return at::zeros({0}, c10::CppTypeToScalarType<T>::value);
   const auto owned = std::make_shared<std::vector<T>>(std::move(values));
   return at::from_blob(
              owned->data(), {std::ssize(*owned)}, [owned](void*) {}, c10::CppTypeToScalarType<T>::value)
@@ -131,6 +132,31 @@ Block local_block(const AttentionPlan& plan, int64_t ring, Range points, const a
           {}};
 }
 
+// A query without keys meets them all, and keeps none.
+Block flat_block(const AttentionPlan& plan, Range points, const at::TensorOptions& options) {
+  const NeighborView view = plan.neighbors().view();
+  const Points& sources = grid_points(plan.spec.in_grid);
+  std::vector<int64_t> keys;
+  for (int64_t query = points.begin; query < points.end; ++query)
+    view.for_each_neighbor(query, [&](int64_t key) { keys.push_back(key); });
+  std::ranges::sort(keys);
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());
+
+  std::vector<double> bias;  // [query][key]
+  std::vector<double> keep;
+  for (int64_t query = points.begin; query < points.end; ++query) {
+    const bool has_keys = keep.emplace_back(view.disk_of(query).taps > 0) != 0;
+    const auto row =
+        bias.insert(bias.end(), keys.size(), has_keys ? -std::numeric_limits<double>::infinity() : 0);
+    view.for_each_neighbor(query, [&](int64_t key) {
+      row[std::ranges::lower_bound(keys, key) - keys.begin()] = std::log(sources.area(key));
+    });
+  }
+  return {points, constant(keys).to(options.device()),
+          constant(bias).view({points.size(), std::ssize(keys)}).to(options),
+          std::ranges::count(keep, 0) > 0 ? constant(keep).view({-1, 1}).to(options) : at::Tensor()};
+}
+
 // The rows that a computation reads.
 struct Operands {
   std::vector<at::Tensor> of_queries;
@@ -152,12 +178,17 @@ void for_each_local_block(const AttentionPlan& plan, const Operands& operands,
   const at::Tensor bad_queries = bad_points(operands.of_queries);
   const at::Tensor bad_keys = bad_points(operands.of_keys);
   const bool any_bad = is_known_to_have_any(bad_queries) || is_known_to_have_any(bad_keys);
-  for (int64_t ring = 0; ring < plan.spec.out_grid.nlat(); ++ring) {
-    for (const Range points : cut({0, plan.spec.out_grid.nlon()}, kLocalBlockQueries)) {
-      const Block block = local_block(plan, ring, points, options);
+  const GridSize out =
+      plan.is_flat() ? GridSize{1, plan.spec.out_grid.npoints()} : size_of(plan.spec.out_grid);
+  for (int64_t ring = 0; ring < out.nlat; ++ring) {
+    const auto block_of = [&](Range points) {
+      return plan.is_flat() ? flat_block(plan, points, options) : local_block(plan, ring, points, options);
+    };
+    for (const Range points : cut({0, out.nlon}, kLocalBlockQueries)) {
+      const Block block = block_of(points);
       if (any_bad && is_known_to_have_any(
                          block.of_queries(bad_queries).any().logical_or(block.of_keys(bad_keys).any()))) {
-        for (const Range point : cut(points, 1)) visit(local_block(plan, ring, point, options));
+        for (const Range point : cut(points, 1)) visit(block_of(point));
       } else {
         visit(block);
       }
@@ -174,7 +205,7 @@ void for_each_block(const AttentionSettings& settings, const GlobalBlocks& globa
               "attention's third derivatives, and the tangent of its tangent, cannot be traced; run them "
               "outside torch.compile, or detach the parameters if they need no gradient");
   if (like.size(0) == 0) return;
-  if (plan.footprint) return for_each_local_block(plan, operands, visit);
+  if (plan.is_local()) return for_each_local_block(plan, operands, visit);
   Block block;
   block.bias =
       global.log_weights.defined() ? global.log_weights : log_weights(plan.spec.in_grid, like.options());
@@ -242,10 +273,12 @@ at::Tensor split_heads(const at::Tensor& field, int64_t heads) {
 }
 
 at::Tensor join_heads(const at::Tensor& rows, const Grid& grid) {
-  return rows.transpose(1, 2).flatten(2).unflatten(1, {grid.nlat(), grid.nlon()}).permute({0, 3, 1, 2});
+  const auto [nlat, nlon] = size_of(grid);
+  return rows.transpose(1, 2).flatten(2).unflatten(1, {nlat, nlon}).permute({0, 3, 1, 2});
 }
 
 at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options) {
+  if (!grid.is_regular()) return constant(log_areas(grid)).view({1, 1, 1, -1}).to(options);
   return constant(grid.weights()).log().repeat_interleave(grid.nlon()).view({1, 1, 1, -1}).to(options);
 }
 
@@ -255,12 +288,13 @@ std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const Att
   const at::Tensor& query = rows.query;
   const at::Tensor output =
       query.new_empty({query.size(0), settings.heads, query.size(kPoints), rows.value.size(3)});
-  const at::Tensor log_sum = query.new_empty({query.size(0), settings.heads, query.size(kPoints), 1});
+  const at::Tensor log_sum = query.new_zeros({query.size(0), settings.heads, query.size(kPoints), 1});
   for_each_block(settings, global, {{query}, {rows.key, rows.value}}, [&](const Block& block) {
     const Rows part = block.of(rows);
     const at::Tensor scores = scores_of(part, block, settings.scale);
     const at::Tensor weights = scores.softmax(-1);
     block.of_queries(output).copy_(block.dropped(weights).matmul(part.value));
+    if (scores.size(-1) == 0) return;
     block.of_queries(log_sum).copy_(scores.amax(-1, /*keepdim=*/true) -
                                     weights.amax(-1, /*keepdim=*/true).log());
   });

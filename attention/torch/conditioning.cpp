@@ -11,9 +11,9 @@ namespace {
 
 // (batch, channels, up to 64 points from all over the grid)
 at::Tensor some_points(at::Tensor field) {
-  constexpr int64_t kPointsPerAxis = 8;
+  const int64_t per_axis = field.sym_size(2) == 1 ? 64 : 8;
   for (const int64_t axis : {2, 3}) {
-    const int64_t step = ceil_div(field.sym_size(axis).guard_int(__FILE__, __LINE__), kPointsPerAxis);
+    const int64_t step = ceil_div(field.sym_size(axis).guard_int(__FILE__, __LINE__), per_axis);
     field = field.slice(axis, step / 2, std::nullopt, step);
   }
   return field.flatten(2);

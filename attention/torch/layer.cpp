@@ -3,6 +3,7 @@
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/project.h>
 #include <discosphere/bridge/derivatives.h>
+#include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/transforms.h>
 
@@ -79,7 +80,7 @@ at::Tensor rms_normalized(const at::Tensor& field, const at::Tensor& gain, int64
 // neighbourhood attention, and over (batch, heads, points, width) in global attention.
 at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const AttentionSettings& settings) {
   TORCH_CHECK(!scale.is_complex(), "scale has type ", scale.scalar_type(), "; expected a real one");
-  const bool local = settings.plan->footprint.has_value();
+  const bool local = settings.plan->is_local();
   const at::Tensor rows = local ? query.permute({0, 2, 3, 1}) : split_heads(query, settings.heads);
   const at::Tensor product = (rows * scale).to(query.scalar_type());
   TORCH_CHECK(product.sym_sizes() == rows.sym_sizes(), "scale has shape ", scale.sym_sizes(),
@@ -149,9 +150,11 @@ at::Tensor attend_and_drop(const Qkv& projected, const AttentionSettings& settin
 }
 
 void check_fields(const Qkv& inputs, const AttentionPlan& plan) {
-  check_field(inputs[0], "query", plan.spec.out_grid.nlat(), plan.spec.out_grid.nlon());
-  check_field(inputs[1], "key (by default the query)", plan.spec.in_grid.nlat(), plan.spec.in_grid.nlon());
-  check_field(inputs[2], "value (by default the query)", plan.spec.in_grid.nlat(), plan.spec.in_grid.nlon());
+  const GridSize in = size_of(plan.spec.in_grid);
+  const GridSize out = size_of(plan.spec.out_grid);
+  check_field(inputs[0], "query", out.nlat, out.nlon);
+  check_field(inputs[1], "key (by default the query)", in.nlat, in.nlon);
+  check_field(inputs[2], "value (by default the query)", in.nlat, in.nlon);
 }
 
 // An input that is not channels last is copied once, however often it is used.
@@ -197,10 +200,24 @@ AttentionParameters listed_parameters(at::TensorList weights, const c10::List<Op
           learned_scale};
 }
 
+Qkv with_two_axes(const Qkv& fields, const AttentionPlan& plan) {
+  const auto& [query, key, value] = fields;
+  const auto& [in, out, cutoff, convention] = plan.spec;
+  const at::Tensor queries = with_two_axes(query, "query", out);
+  const at::Tensor keys = key.is_same(query) && in.shape() == out.shape()
+                              ? queries
+                              : with_two_axes(key, "key (by default the query)", in);
+  if (value.is_same(key)) return {queries, keys, keys};
+  return {queries, keys,
+          value.is_same(query) && in.shape() == out.shape()
+              ? queries
+              : with_two_axes(value, "value (by default the query)", in)};
+}
+
 at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings) {
   check_fields(projected, *settings.plan);
   const auto [query, key, value] = keeping_layout(projected);
-  if (settings.plan->footprint) return attend_and_drop({query, key, value}, settings);
+  if (settings.plan->is_local()) return attend_and_drop({query, key, value}, settings);
   if (settings.dropout > 0) return attend_and_drop({query, centred(key).rest, value}, settings);
   const CentredField keys = centred(key);
   const CentredField values = value.is_same(key) ? keys : centred(value);
@@ -236,7 +253,7 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
 
   // Global attention's keys are centred before they are rounded to 16 bits: after their norm, or else before
   // their projection.
-  const bool global = !settings.plan->footprint;
+  const bool global = !settings.plan->is_local();
   if (!present(key_gain) && present(key_bias)) {
     const at::Tensor zeros = *zeros_for_key_bias(key_bias, key_weight.sym_size(0));
     of_key.bias = global ? zeros : zeros + key_bias->detach();  // it may be what centres them

@@ -25,6 +25,9 @@ inline Qkv with_defaults(const at::Tensor& query, const at::Tensor& key, const a
   return {query, key.defined() ? key : query, value.defined() ? value : query};
 }
 
+// As the two below take them. Fields that are one tensor stay so.
+Qkv with_two_axes(const Qkv& fields, const AttentionPlan& plan);
+
 // Both draw the dropout seed themselves.
 at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings);
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,

@@ -4,6 +4,7 @@
 #include <discosphere/attention/torch/layer.h>
 #include <discosphere/attention/torch/printed_plan.h>
 #include <discosphere/basis/warnings.h>
+#include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/support/require.h>
 #include <discosphere/support/warning.h>
@@ -27,17 +28,20 @@ std::shared_ptr<const AttentionPlan> plan_of(const Options& options, bool local,
   return attention_plan({options.in_grid(), options.out_grid(), std::nullopt, convention});
 }
 
-at::Tensor attend_functional(const Qkv& projected, const AttentionFuncOptions& options, bool local) {
+at::Tensor attend_functional(const Qkv& fields, const AttentionFuncOptions& options, bool local) {
   const auto plan = plan_of(options, local, kDefaultConvention);
   if (plan->is_first_to_warn()) warn(cutoff_warning(plan->spec.cutoff.value_or(0)));
-  check_field(projected[0], "query", options.out_grid().nlat(), options.out_grid().nlon());
-  check_field(projected[2], "value", options.in_grid().nlat(), options.in_grid().nlon());
+  const Qkv projected = with_two_axes(fields, *plan);
+  const GridSize in = size_of(options.in_grid());
+  const GridSize out = size_of(options.out_grid());
+  check_field(projected[0], "query", out.nlat, out.nlon);
+  check_field(projected[2], "value", in.nlat, in.nlon);
   const int64_t width = projected[0].size(1);
   check_attention_widths(width, width, projected[2].size(1), options.num_heads());
   const double scale = options.scale().value_or(plan->default_scale(width, options.num_heads()));
   const at::Tensor output =
       attend_projected(projected, {plan, options.num_heads(), scale, options.dropout(), std::nullopt});
-  return laid_out(output, options.memory_format(), projected[0]);
+  return laid_out(with_grid_axes(output, options.out_grid()), options.memory_format(), fields[0]);
 }
 
 const char* changed_attention_option(const AttentionOptions& built, const AttentionOptions& now) {
@@ -103,9 +107,9 @@ AttentionSettings AttentionCore::settings(bool training) const {
 
 at::Tensor AttentionCore::attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                                  bool training) const {
-  const at::Tensor output =
-      attention_layer(with_defaults(query, key, value), parameter_set(), settings(training));
-  return laid_out(output, options.memory_format(), query);
+  const at::Tensor output = attention_layer(with_two_axes(with_defaults(query, key, value), *plan_),
+                                            parameter_set(), settings(training));
+  return laid_out(with_grid_axes(output, plan_->spec.out_grid), options.memory_format(), query);
 }
 
 LayerDescription AttentionCore::description() const {

@@ -73,7 +73,7 @@ TensorPair attention_cpu(const at::Tensor& query, const at::Tensor& key, const a
   const Qkv inputs{query, key, value};
   const AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, seed);
   if (query.numel() == 0) return empty_results(inputs, heads);
-  const auto fused = settings.plan->footprint ? attend_locally : attend_globally;
+  const auto fused = settings.plan->is_local() ? attend_locally : attend_globally;
   const auto [output, log_sum] =
       dropout > 0 ? attend_in_blocks(widened(inputs), settings) : fused(widened(inputs), settings);
   return {as_field(output, query.scalar_type()), widened(log_sum)};
@@ -93,7 +93,7 @@ TensorTriple attention_backward_cpu(const at::Tensor& grad_output, at::TensorLis
   const Qkv& inputs = saved.inputs;
   const AttentionSettings settings = checked_backward_settings(inputs, spec, heads, scale, dropout, seed);
   if (grad_output.numel() == 0) return as_results(empty_gradients(inputs, saved.value_is_key), saved);
-  if (settings.plan->footprint)
+  if (settings.plan->is_local())
     return as_results(local_gradients(widened(grad_output), widened(inputs), settings, saved.value_is_key),
                       saved);
   if (dropout > 0 || has_large_scores(saved.log_sum, grad_output.scalar_type()).item<bool>())

@@ -100,6 +100,11 @@ std::vector<Tiling> upload_tilings(TableMemory& memory, const Footprint& footpri
   return tilings;
 }
 
+NeighborView upload_neighbors(TableMemory& memory, const Neighborhood& neighbors) {
+  return {memory.upload(neighbors.rings), neighbors.view().ring_count,    memory.upload(neighbors.order),
+          memory.upload(neighbors.runs),  memory.upload(neighbors.disks), memory.upload(neighbors.images)};
+}
+
 std::optional<bool> forced_scatter(const Gpu& gpu, GridSize in, GridSize out) {
   if (in.points() <= out.points() || gpu.deterministic) return false;
   if (!gpu.choices.sums) return std::nullopt;

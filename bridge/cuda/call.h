@@ -2,6 +2,7 @@
 #pragma once
 
 #include <discosphere/basis/cuda/tiling.h>
+#include <discosphere/basis/neighborhood.h>
 #include <discosphere/basis/plan.h>
 #include <discosphere/bridge/device_plan.h>
 #include <discosphere/bridge/tensors.h>
@@ -98,10 +99,17 @@ class Call {
 std::vector<Tiling> upload_tilings(TableMemory& memory, const Footprint& footprint,
                                    const TilingTables& tables);
 
+NeighborView upload_neighbors(TableMemory& memory, const Neighborhood& neighbors);
+
 // Whether the gradient of a layer between these grids must be summed with atomics, or must not; nothing if
 // the cost model decides. Atomics let a backward pass that upsamples work on the smaller grid, but come in no
 // fixed order.
 std::optional<bool> forced_scatter(const Gpu& gpu, GridSize in, GridSize out);
+
+// The cost model does not cover flat grids, where a pass that can work on the smaller grid does.
+inline bool scatters_on_flat_grids(const Gpu& gpu, GridSize in, GridSize out) {
+  return forced_scatter(gpu, in, out).value_or(true);
+}
 
 // For the cost model. takes_vector_atomic in gpu/packs.h has the last word.
 inline bool has_vector_atomics(const Gpu& gpu) {

@@ -5,13 +5,13 @@
 namespace discosphere::detail {
 namespace {
 
-Pass pass_over(const ConvLayer& layer, bool adjoint, ConstField source, int64_t target_channels) {
+Pass pass_over(const ConvPlan& plan, int64_t groups, bool adjoint, ConstField source,
+               int64_t target_channels) {
   Pass pass;
-  pass.plan = &layer.plan;
-  pass.stencil = &layer.stencil;
+  pass.plan = &plan;
+  pass.basis_size = plan.spec.options.basis.size();
   pass.adjoint = adjoint;
-  pass.keeps_signs = layer.schedule.keeps_signs;
-  pass.mixing = {layer.groups, source.channels / layer.groups, target_channels / layer.groups};
+  pass.mixing = {groups, source.channels / groups, target_channels / groups};
   pass.source = source;
   return pass;
 }
@@ -29,7 +29,12 @@ DirectKernel kernel_for_all_rings(const Pass& pass) {
   return pass.plan->schedule(forward, Algorithm::Direct).direct_kernel;
 }
 
-void execute(const Pass& pass, const Schedule& schedule, const Executor& executor) {
+void execute(Pass pass, const CpuConv& conv, const Executor& executor) {
+  if (conv.schedule == nullptr) return convolve_flat(pass, executor);
+
+  const Schedule& schedule = *conv.schedule;
+  pass.stencil = &conv.plan.stencil();
+  pass.keeps_signs = schedule.keeps_signs;
   const RingSplit& rings = pass.adjoint ? schedule.adjoint : schedule.forward;
   convolve_directly(pass, schedule.direct_kernel, rings.direct, executor);
   if (rings.spectral.empty()) return;
@@ -47,24 +52,24 @@ void execute(const Pass& pass, const Schedule& schedule, const Executor& executo
 
 }  // namespace
 
-void conv_forward(const ConvLayer& layer, ConstField input, const void* weight, const void* bias,
-                  Field output, const Executor& executor) {
-  Pass pass = pass_over(layer, /*adjoint=*/false, input, output.channels);
+void conv_forward(const CpuConv& conv, ConstField input, const void* weight, const void* bias, Field output,
+                  const Executor& executor) {
+  Pass pass = pass_over(conv.plan, conv.groups, /*adjoint=*/false, input, output.channels);
   pass.target = output;
   pass.weight = weight;
   pass.bias = bias;
-  execute(pass, layer.schedule, executor);
+  execute(pass, conv, executor);
 }
 
-void conv_backward(const ConvLayer& layer, ConstField grad_output, const ConvGradients& gradients,
+void conv_backward(const CpuConv& conv, ConstField grad_output, const ConvGradients& gradients,
                    const Executor& executor) {
   const int64_t in_channels = gradients.input ? gradients.input.channels : gradients.grad_input.channels;
-  Pass pass = pass_over(layer, /*adjoint=*/true, grad_output, in_channels);
+  Pass pass = pass_over(conv.plan, conv.groups, /*adjoint=*/true, grad_output, in_channels);
   pass.target = gradients.grad_input;
   pass.weight = gradients.weight;
   pass.layer_input = gradients.input;
   pass.gradient = gradients.grad_weight;
-  execute(pass, layer.schedule, executor);
+  execute(pass, conv, executor);
 }
 
 }  // namespace discosphere::detail

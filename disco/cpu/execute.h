@@ -5,9 +5,15 @@
 
 namespace discosphere::detail {
 
+struct CpuConv {
+  const ConvPlan& plan;
+  int64_t groups;
+  const Schedule* schedule;  // null if a grid is flat
+};
+
 // Weights, bias and their gradients are dense and have the type of the sums. `bias` may be null.
-void conv_forward(const ConvLayer& layer, ConstField input, const void* weight, const void* bias,
-                  Field output, const Executor& executor);
+void conv_forward(const CpuConv& conv, ConstField input, const void* weight, const void* bias, Field output,
+                  const Executor& executor);
 
 // Either pair may be absent. The weight's gradient is added to what is there.
 struct ConvGradients {
@@ -18,7 +24,7 @@ struct ConvGradients {
   void* grad_weight = nullptr;
 };
 
-void conv_backward(const ConvLayer& layer, ConstField grad_output, const ConvGradients& gradients,
+void conv_backward(const CpuConv& conv, ConstField grad_output, const ConvGradients& gradients,
                    const Executor& executor);
 
 }  // namespace discosphere::detail

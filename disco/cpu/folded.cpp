@@ -143,7 +143,7 @@ class FoldedRings {
       : pass_(pass),
         footprint_(pass.footprint()),
         layout_(layout),
-        basis_size_(pass.stencil->basis_size),
+        basis_size_(pass.basis_size),
         pairs_(pass.mixing.sources * pass.mixing.targets),
         // One more vector keeps the channels of a transposed tile in different cache sets.
         source_stride_(footprint_.shift() * layout.source_row() + kLanes<T>),
@@ -340,7 +340,7 @@ void fold_and_apply(const Pass& pass, const RingList& rings, const Executor& exe
       pass.layer_input ? executor.workers : std::min(executor.fine_parts(), 3 * executor.workers),
       [&](int64_t item) { return static_cast<double>(costs[item % count] * groups_of(item).size()); });
 
-  const int64_t size = pass.stencil->basis_size;
+  const int64_t size = pass.basis_size;
   const int64_t stride = round_up(size, kLanes<T>);
   const int64_t pairs = pass.layer_input ? mixing.groups * mixing.sources * mixing.targets : 0;
   const Scratch<T> gradients(std::ssize(parts) * pairs * stride);

@@ -17,4 +17,8 @@ void convolve_folded(const Pass& pass, const RingList& rings, const Executor& ex
 [[nodiscard]] std::vector<RingList> convolve_spectral(const Pass& pass, Side mixing_side,
                                                       const RingList& rings, const Executor& executor);
 
+// The whole pass of a layer with a flat grid: gathers each point of a tile by itself, and mixes them
+// together.
+void convolve_flat(const Pass& pass, const Executor& executor);
+
 }  // namespace discosphere::detail

@@ -88,7 +88,7 @@ class SpectralPass {
         gathers_((mixing_side == Side::Input) == pass.adjoint),
         footprint_(mixing_side == Side::Input ? pass.stencil->adjoint : pass.stencil->forward),
         filters_(*pass.plan, /*adjoint=*/mixing_side == Side::Input),
-        basis_size_(pass.stencil->basis_size),
+        basis_size_(pass.basis_size),
         blocks_(mode_blocks<T>(footprint_.target().nlon)),
         mixed_channels_(gathers_ ? pass.mixing.targets : pass.mixing.sources),
         filtered_channels_(gathers_ ? pass.mixing.sources : pass.mixing.targets),

@@ -14,13 +14,29 @@
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 
+// A tile's gathered values, points × K × channels, stay in L2 beside the weights.
+inline constexpr int64_t kTilePoints = 96;
+inline constexpr int64_t kBlockChannels = 64;
+
+template <class T>
+int64_t choose_block_channels(const Pass& pass) {
+  const int64_t most = std::clamp(kBlockChannels * 9 / pass.basis_size, kLanes<T>, 2 * kBlockChannels);
+  return round_up(ceil_div(pass.mixing.sources, ceil_div(pass.mixing.sources, most)), kLanes<T>);
+}
+
+// From point to point. An odd number of vectors per row spreads a column over all cache sets.
+template <class T>
+int64_t gathered_stride(int64_t channels, int64_t basis_size) {
+  return ((channels / kLanes<T> * basis_size + 1) | 1) * kLanes<T>;
+}
+
 // `functions` is K, or the rank of a reduced ring.
 template <class T>
 class WeightMatrices {
  public:
   WeightMatrices(const Pass& pass, int64_t block_channels)
       : pass_(pass),
-        basis_size_(pass.stencil->basis_size),
+        basis_size_(pass.basis_size),
         block_channels_(block_channels),
         columns_(round_up(pass.mixing.targets, kLanes<T>)) {}
 

@@ -10,9 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 namespace {
 
-// A tile's gathered values, points × K × channels, stay in L2 beside the weights.
-constexpr int64_t kTilePoints = 96;
-constexpr int64_t kBlockChannels = 64;
 // Moving a point's channel from and to memory, in multiply-adds.
 constexpr int64_t kTrafficPerPoint = 48;
 
@@ -23,8 +20,8 @@ class TiledPass {
       : pass_(pass),
         rings_(rings),
         footprint_(pass.footprint()),
-        basis_size_(pass.stencil->basis_size),
-        block_channels_(choose_block_channels()),
+        basis_size_(pass.basis_size),
+        block_channels_(choose_block_channels<T>(pass)),
         tile_points_(choose_tile_points()),
         tiles_per_ring_(ceil_div(footprint_.target().nlon, tile_points_)),
         input_panels_(tile_points_, pass.mixing.targets),
@@ -50,11 +47,6 @@ class TiledPass {
   }
 
  private:
-  int64_t choose_block_channels() const {
-    const int64_t most = std::clamp(kBlockChannels * 9 / basis_size_, kLanes<T>, 2 * kBlockChannels);
-    return round_up(ceil_div(pass_.mixing.sources, ceil_div(pass_.mixing.sources, most)), kLanes<T>);
-  }
-
   // Whole periods of the phases, in tiles of nearly equal size.
   int64_t choose_tile_points() const {
     const int64_t phases = footprint_.phases();
@@ -90,8 +82,7 @@ class TiledPass {
     int64_t rank = 0;
     for (const int64_t ring : rings_)
       rank = std::max(rank, reduced_[ring].reduced() ? reduced_[ring].rank : 0);
-    // An odd number of vectors per row spreads a column over all cache sets.
-    const int64_t stride = ((block_channels_ / kLanes<T> * basis_size_ + 1) | 1) * kLanes<T>;
+    const int64_t stride = gathered_stride<T>(block_channels_, basis_size_);
     Workspace space{TileGather<T>(pass_, tile_points_ / footprint_.phases(), block_channels_),
                     stride,
                     Scratch<T>(tile_points_ * stride),

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <discosphere/basis/cuda/tiling.h>
+#include <discosphere/basis/neighbor_view.h>
 #include <discosphere/support/field.h>
 
 namespace discosphere::detail::gpu {
@@ -64,6 +65,29 @@ void expand_taps(const Gpu& gpu, const StencilBand& stencil, Element element, co
 // The adjoint: adds the matrix into a filtered field of sums, with atomics.
 void scatter_taps(const Gpu& gpu, const StencilBand& stencil, Element element, const void* matrix,
                   void* filtered);
+
+// ---- The stencil on flat grids, point by point ----
+
+// A FlatStencil's table for one direction, in device memory.
+struct PointStencil {
+  NeighborView neighbors;
+  const FunctionImage* functions;  // [mirrors][k]
+  const void* values;              // [tap][k], in the type of the sums
+  int64_t sources;                 // points per sample
+  int64_t targets;
+};
+
+struct PointBand {
+  PointStencil stencil;
+  Columns columns;
+  Range rows;  // the target points in the matrix, counting those of all samples
+};
+
+// As expand_taps and scatter_taps, with the whole filtered field.
+void expand_points(const Gpu& gpu, const PointBand& band, Element element, const void* filtered,
+                   void* matrix);
+void scatter_points(const Gpu& gpu, const PointBand& band, Element element, const void* matrix,
+                    void* filtered);
 
 // ---- The stencil, mode by mode. Spectra have the type of the sums. ----
 

@@ -1,6 +1,8 @@
 #include <discosphere/disco/torch/operators.h>
 
 #include <discosphere/bridge/cuda/platform.h>
+#include <discosphere/bridge/derivatives.h>
+#include <discosphere/disco/cuda/flat.h>
 #include <discosphere/disco/cuda/passes.h>
 #include <discosphere/disco/torch/printed_plan.h>
 
@@ -26,6 +28,10 @@ at::Tensor conv_gpu(const at::Tensor& input, const at::Tensor& weight, const Opt
   if (output.numel() == 0) return output;
   const Call call(input);
   const auto plan = conv_plan(spec, table);
+  if (plan->spec.is_flat()) {
+    convolve_flat(call, {*plan, groups, as_field(input), weight}, or_undefined(bias), output);
+    return output;
+  }
   TensorPass pass = planned_pass(call, *plan, weight, groups, algorithm, /*adjoint=*/false, input);
   pass.target = output;
   pass.weight = weight;
@@ -45,6 +51,12 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_outp
     return {grad_input, grad_weight.zero_()};
   const Call call(grad_output);
   const auto plan = conv_plan(spec, table);
+  if (plan->spec.is_flat()) {
+    const FlatConv conv{*plan, groups, present(input) ? as_field(*input) : at::Tensor(),
+                        or_undefined(weight)};
+    flat_gradients(call, conv, as_field(grad_output), grad_input, grad_weight);
+    return {grad_input, grad_weight};
+  }
   TensorPass pass = planned_pass(call, *plan, present(weight) ? *weight : grad_weight, groups, algorithm,
                                  /*adjoint=*/true, grad_output);
   if (present(weight)) {

@@ -1,6 +1,7 @@
 // What a convolution's plan keeps on GPUs. Types are those of the sums.
 #pragma once
 
+#include <discosphere/disco/cuda/kernels.h>
 #include <discosphere/disco/cuda/planner.h>
 #include <discosphere/disco/cuda/spectral_tables.h>
 
@@ -27,6 +28,7 @@ struct ConvTables {
   Memo<std::tuple<Gpu, Mixing, Algorithm, Element>, GpuPlan> plans;
   DeviceTable<at::ScalarType, const void*> values;  // [tap][chunk][function]
   DeviceTable<NoKey, at::Tensor> unreached;         // (lat, lon): input points in no disk; undefined for none
+  DeviceTable<std::pair<bool, at::ScalarType>, PointStencil> point_stencils;  // forward or adjoint
   DeviceTable<BandsKey, std::vector<Tiling>> bands;
   DeviceTable<SpectraKey, SpectralTables> spectra;
 };

@@ -2,11 +2,14 @@
 
 #include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/warnings.h>
+#include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/disco/description.h>
 #include <discosphere/disco/torch/operators.h>
 #include <discosphere/disco/torch/printed_plan.h>
 #include <discosphere/support/warning.h>
+
+#include <iomanip>
 
 namespace discosphere {
 namespace detail {
@@ -34,10 +37,11 @@ at::Tensor call_operator(const at::Tensor& input, const at::Tensor& weight, cons
                          const DiscoConvOptions& options, const std::shared_ptr<const ConvPlan>& plan) {
   check_floating(input, "input");
   check_floating(weight, "weight");
+  const at::Tensor field = with_two_axes(input, "input", plan->spec.options.in_grid);
   const at::Tensor output =
-      conv_operator(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, plan->json,
+      conv_operator(field, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, plan->json,
                     stored_values(plan), options.groups(), name_of(options.algorithm()));
-  return laid_out(output, options.memory_format(), input);
+  return laid_out(with_grid_axes(output, plan->spec.options.out_grid), options.memory_format(), input);
 }
 
 at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
@@ -48,7 +52,8 @@ at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight
               at::IntArrayRef(expected), ", which is (out_channels, in_channels / groups, K) of the options");
   const StencilOptions resolved = stencil_options(options, transposed);
   const auto plan = ConvPlan::of(resolved);
-  plan->stencil();  // refuses too large a table, before the warnings compute its rings
+  // Refuses too large a table, before the warnings compute its rings.
+  plan->prepare(mixing_of(options), options.algorithm());
   if (plan->is_first_to_warn()) std::ranges::for_each(table_warnings(resolved), warn);
   return call_operator(input, weight, bias, options, plan);
 }
@@ -86,8 +91,7 @@ void DiscoConvCore::build(torch::nn::Module& module) {
   add_parameters(module);
 }
 
-// Also refuses an algorithm that is impossible for it.
-void DiscoConvCore::build_table() { plan_->schedule(mixing_of(options), options.algorithm()); }
+void DiscoConvCore::build_table() { plan_->prepare(mixing_of(options), options.algorithm()); }
 
 double DiscoConvCore::cutoff() const { return plan_->spec.options.cutoff; }
 
@@ -139,6 +143,13 @@ constinit DevicePlanner<const ConvPlan&, const Mixing&, Algorithm> gpu_convoluti
 
 std::string printed_plan(const Placement& place, const ConvPlan& plan, const Mixing& mixing,
                          Algorithm algorithm) {
+  if (plan.spec.is_flat()) {
+    plan.prepare(mixing, algorithm);
+    const Neighborhood& neighbors = plan.flat_stencil().neighbors(/*adjoint=*/false);
+    return concat("plan: direct, point by point, with ", std::fixed, std::setprecision(1),
+                  static_cast<double>(neighbors.pairs()) / static_cast<double>(neighbors.targets()),
+                  " neighbours on average");
+  }
   const std::optional<std::string> on_gpu = gpu_convolution_plan(place, plan, mixing, algorithm);
   return on_gpu ? *on_gpu : "plan: " + describe(plan.schedule(mixing, algorithm));
 }

@@ -35,9 +35,9 @@ void check_channels(const at::Tensor& tensor, const char* name, const c10::SymIn
 at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                      std::string_view spec, const OptionalTensor& /*table*/, int64_t groups,
                      std::string_view algorithm) {
-  algorithm_named(algorithm);
   const auto plan = plan_of_json<ConvPlan>(spec);
   const ConvSpec& geometry = plan->spec;
+  check_algorithm(geometry, algorithm_named(algorithm));
   const int64_t functions = geometry.options.basis.size();
   check_field(input, "input", geometry.in().nlat, geometry.in().nlon);
   check_same_type_and_device(weight, "weight", input, "input");
@@ -51,9 +51,9 @@ at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const Op
 TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTensor& input,
                               const OptionalTensor& weight, std::string_view spec,
                               const OptionalTensor& /*table*/, int64_t groups, std::string_view algorithm) {
-  algorithm_named(algorithm);
   const auto plan = plan_of_json<ConvPlan>(spec);
   const ConvSpec& geometry = plan->spec;
+  check_algorithm(geometry, algorithm_named(algorithm));
   const int64_t functions = geometry.options.basis.size();
   check_field(grad_output, "grad_output", geometry.out().nlat, geometry.out().nlon);
   check_groups(grad_output.sym_size(1), "grad_output", groups);
@@ -89,10 +89,11 @@ std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalT
 
 namespace {
 
-ConvLayer layer_of(const ConvPlan& plan, int64_t in_channels, int64_t out_channels, int64_t groups,
-                   std::string_view algorithm) {
+CpuConv layer_of(const ConvPlan& plan, int64_t in_channels, int64_t out_channels, int64_t groups,
+                 std::string_view algorithm) {
+  if (plan.spec.is_flat()) return {plan, groups, nullptr};
   return {plan, groups,
-          plan.schedule(checked_mixing(in_channels, out_channels, groups), algorithm_named(algorithm))};
+          &plan.schedule(checked_mixing(in_channels, out_channels, groups), algorithm_named(algorithm))};
 }
 
 at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,

@@ -1,5 +1,6 @@
 """Turns arguments as users write them into plain values. Their ranges are checked in C++."""
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
@@ -47,6 +48,21 @@ def numbers(name: str, value: Any) -> list[float]:
     except TypeError:
         raise TypeError(f"{name} is {value!r}; expected a sequence of numbers") from None
     return [number(f"an entry of {name}", item) for item in items]
+
+
+def array(name: str, value: Any, masked: float = math.nan) -> torch.Tensor:
+    """A dense float64 tensor on the CPU, from nested lists or any library's array, of any byte order."""
+    try:
+        if not isinstance(value, torch.Tensor) and hasattr(value, "__array__"):
+            plain = value.astype("float64").filled(masked) if hasattr(value, "filled") else value.__array__()
+            value = plain.astype("float64", order="C", casting="same_kind")
+        if isinstance(value, torch.Tensor) and value.is_complex():
+            raise TypeError("it is complex")
+        return torch.as_tensor(value, dtype=torch.float64, device="cpu").detach().contiguous()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"{name} is a {type(value).__name__} ({error}); expected an array of numbers"
+        ) from None
 
 
 def text(name: str, value: Any) -> str:

@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensor
 from . import _native
 from ._arguments import Integers, wants_contiguous
 from ._warnings import warn_the_caller
-from .quadrature import Grid, _layer_grid
+from .quadrature import Grid, _layer_grid, _own_grid
 
 # Held while weights are drawn. PyTorch locks its generator for that, and a forked child would find it locked.
 drawing = threading.RLock()
@@ -143,6 +143,11 @@ class Layer(torch.nn.Module):
 class GridLayer(Layer):
     """A layer from one grid to another."""
 
+    # Of a grid with one dimension, and else 0. Older pickles lack these, and the next two.
+    _in_length = _out_length = 0
+    _in_points: torch.Tensor | None = None
+    _out_points: torch.Tensor | None = None
+
     _fixed: ClassVar[tuple[str, ...]] = (
         *Layer._fixed,
         *("in_shape", "grid_in", "nlat_in", "nlon_in"),
@@ -158,11 +163,44 @@ class GridLayer(Layer):
         memory_format: torch.memory_format,
     ) -> None:
         super().__init__(memory_format)
-        self.grid_in, self.grid_out = grid_in, grid_out
-        self._in = _layer_grid("in", grid_in, in_shape)
-        self._out = _layer_grid("out", grid_out, out_shape)
-        self.nlat_in, self.nlon_in = self._in.shape
-        self.nlat_out, self.nlon_out = self._out.shape
+        self.grid_in, self.grid_out = _own_grid(grid_in), _own_grid(grid_out)
+        self._in = _layer_grid("in", self.grid_in, in_shape)
+        self._out = _layer_grid("out", self.grid_out, out_shape)
+        self.nlat_in, self.nlon_in = self._in.nlat, self._in.nlon
+        self.nlat_out, self.nlon_out = self._out.nlat, self._out.nlon
+        self._in_length, self._out_length = (
+            g.npoints if len(g.shape) == 1 else 0 for g in (self._in, self._out)
+        )
+
+    def _hold(self, plan: Any) -> None:
+        super()._hold(plan)
+        self._in_points, self._out_points = self._in._user_points, self._out._user_points
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in ("_in_points", "_out_points")}
+
+    def _after_loading_points(self, tensor: torch.Tensor) -> torch.Tensor:
+        """An exported program outlives the layer, and so has to bring the user's points along."""
+        for side, points in (("in", self._in_points), ("out", self._out_points)):
+            if points is not None and (torch.compiler.is_exporting() or torch.jit.is_tracing()):  # type: ignore[attr-defined, no-untyped-call]
+                tensor = tensor * torch.ops.discosphere.load_points(points, self._spec, side)
+        return tensor
+
+    @staticmethod
+    def _with_two_axes(field: torch.Tensor, name: str, length: int) -> torch.Tensor:
+        """Operators take a grid of one dimension, which has this length, as a single row."""
+        if not length:
+            return field
+        if field.dim() != 3 or field.shape[2] != length:
+            raise RuntimeError(
+                f"{name} has shape {list(field.shape)}; expected (batch, channels, {length}). For (batch, points, "
+                "channels), pass its transpose mT, which costs no copy"
+            )
+        return field.unsqueeze(2)
+
+    def _with_grid_axes(self, output: torch.Tensor) -> torch.Tensor:
+        return output.squeeze(2) if self._out_length else output
 
     def _implied_options(self) -> dict[str, Any]:
         return super()._implied_options() | {"in_shape": self._in.shape, "out_shape": self._out.shape}

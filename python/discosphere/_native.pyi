@@ -3,8 +3,15 @@ from typing import Literal
 
 DEFAULT_CONVENTION: str
 
+_Memory = tuple[int, int]
+
 class Grid:
+    json: str
+    text: str
     name: str
+    is_regular: bool
+    shape: list[int]
+    points_per_ring: list[int]
     nlat: int
     nlon: int
     colatitudes: list[float]
@@ -16,6 +23,23 @@ class Grid:
     def from_rings(
         colatitudes: list[float], weights: list[float], nlon: int, first: float, /
     ) -> tuple[Grid, str]: ...
+    @staticmethod
+    def healpix(nside: int, order: str, /) -> Grid: ...
+    @staticmethod
+    def octahedral(n: int, /) -> Grid: ...
+    @staticmethod
+    def reduced_gaussian(points_per_ring: list[int], /) -> Grid: ...
+    @staticmethod
+    def from_points(
+        colatitudes: _Memory, longitudes: _Memory, areas: _Memory, shape: list[int], /
+    ) -> Grid: ...
+    @staticmethod
+    def from_latlon(lat: list[float], lon: list[float], /) -> tuple[Grid, str]: ...
+    @staticmethod
+    def saved(json: str, points: bytes, /) -> Grid: ...
+    def recognized(self) -> Grid: ...
+    def points(self) -> bytearray: ...
+    def node_spacing(self) -> float: ...
     def compute(self) -> None: ...
     def equals(self, other: Grid, /) -> bool: ...
 
@@ -106,7 +130,6 @@ class TableOptions:
 class Split:
     nbytes: int
 
-_Memory = tuple[int, int]
 _Shapes = dict[str, list[int]]
 
 class ModelFile:

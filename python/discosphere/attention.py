@@ -7,6 +7,7 @@ from torch._subclasses import FakeTensor
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, number, optional_number
+from ._grid_first import grid_first
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from ._warnings import warn_the_caller
@@ -35,6 +36,10 @@ def _entries(scale: float | torch.Tensor) -> tuple[float, ...]:
     if not isinstance(scale, torch.Tensor):
         return (scale,)
     return () if scale.is_meta or isinstance(scale, FakeTensor) else tuple(scale.flatten().tolist())
+
+
+def _with_fewer_points(grid_in: Grid, grid_out: Grid) -> Grid:
+    return grid_in if grid_in.npoints < grid_out.npoints else grid_out
 
 
 class _Attention(LearnedLayer):
@@ -145,10 +150,25 @@ class _Attention(LearnedLayer):
             query,
         )
 
-    def _attend(self, fields: list[torch.Tensor], *arguments: object) -> torch.Tensor:
+    def _attend(
+        self, fields: list[torch.Tensor], weights: list[torch.Tensor], *arguments: object
+    ) -> torch.Tensor:
+        # Fields that are one tensor stay so, and are projected together.
+        query = self._with_two_axes(fields[0], "query", self._out_length)
+        shaped = [query]
+        for name, field in (("key", fields[1]), ("value", fields[2])):
+            if field is fields[0] and self._in_length == self._out_length:
+                shaped.append(query)
+            elif name == "value" and field is fields[1]:
+                shaped.append(shaped[1])
+            else:
+                shaped.append(self._with_two_axes(field, f"{name} (by default the query)", self._in_length))
+
+        weights = [self._after_loading_points(weights[0]), *weights[1:]]
         dropout = self.drop_rate if self.training else 0.0
-        output: torch.Tensor = torch.ops.discosphere.attention_layer(fields, *arguments, dropout)
-        return output
+        return self._with_grid_axes(
+            torch.ops.discosphere.attention_layer(shaped, weights, *arguments, dropout)
+        )
 
     def extra_repr(self) -> str:
         return (
@@ -158,8 +178,12 @@ class _Attention(LearnedLayer):
 
 
 class NeighborhoodAttentionS2(_Attention):
-    """Each query attends to the input points within `theta_cutoff` of it, weighted by their area."""
+    """Each query attends to the input points within `theta_cutoff` of it, weighted by their area.
 
+    Also built grid first: (grid_in, grid_out, in_channels, num_heads, ...).
+    """
+
+    @grid_first(_with_fewer_points)  # type: ignore[misc]
     def __init__(
         self,
         in_channels: int,
@@ -205,8 +229,12 @@ class NeighborhoodAttentionS2(_Attention):
 
 
 class AttentionS2(_Attention):
-    """Each query attends to all input points, weighted by their area."""
+    """Each query attends to all input points, weighted by their area.
 
+    Also built grid first: (grid_in, grid_out, in_channels, num_heads, ...).
+    """
+
+    @grid_first()  # type: ignore[misc]
     def __init__(
         self,
         in_channels: int,

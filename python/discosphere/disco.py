@@ -6,6 +6,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, optional_number, text
+from ._grid_first import grid_first
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
 from ._warnings import warn_the_caller
@@ -48,6 +49,7 @@ class _Convolution(LearnedLayer):
     weight: torch.nn.Parameter
     bias: torch.nn.Parameter | None
 
+    @grid_first(lambda grid_in, grid_out: grid_out)  # type: ignore[misc]
     def __init__(
         self,
         in_channels: int,
@@ -111,9 +113,11 @@ class _Convolution(LearnedLayer):
             x,
         )
 
-    def _convolve(self, *arguments: object) -> torch.Tensor:
-        output: torch.Tensor = torch.ops.discosphere.disco_conv(*arguments)
-        return output
+    def _convolve(self, x: torch.Tensor, weight: torch.Tensor, *arguments: object) -> torch.Tensor:
+        field = self._with_two_axes(x, "input", self._in_length)
+        return self._with_grid_axes(
+            torch.ops.discosphere.disco_conv(field, self._after_loading_points(weight), *arguments)
+        )
 
     def extra_repr(self) -> str:
         return (
@@ -156,7 +160,8 @@ class _Convolution(LearnedLayer):
 class DiscreteContinuousConvS2(_Convolution):
     """A convolution whose filters are centred on the output points.
 
-    Takes (batch, in_channels, *in_shape) and returns (batch, out_channels, *out_shape).
+    Takes (batch, in_channels, *in_shape) and returns (batch, out_channels, *out_shape). Also built grid
+    first: (grid_in, grid_out, in_channels, out_channels, kernel_shape, ...).
     """
 
     _transposed = False
@@ -165,11 +170,13 @@ class DiscreteContinuousConvS2(_Convolution):
 class DiscreteContinuousConvTransposeS2(_Convolution):
     """A convolution whose filters are centred on the input points, which suits upsampling.
 
-    Takes (batch, in_channels, *in_shape) and returns (batch, out_channels, *out_shape).
+    Takes (batch, in_channels, *in_shape) and returns (batch, out_channels, *out_shape). Also built grid
+    first: (grid_in, grid_out, in_channels, out_channels, kernel_shape, ...).
     """
 
     _transposed = True
 
+    @grid_first(lambda grid_in, grid_out: grid_in)  # type: ignore[misc]
     def __init__(
         self,
         in_channels: int,

@@ -15,6 +15,7 @@ from ._arguments import integer
 from ._layer import GridLayer
 from .attention import NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2, _Convolution
+from .quadrature import Grid
 from .resample import ResampleS2
 
 __all__ = [
@@ -166,15 +167,27 @@ class _Split(GridLayer):
             self.comm_size_azimuth,
             self.comm_rank_azimuth,
         )
-        self.lat_in_shapes = compute_split_shapes(self.nlat_in, self.comm_size_polar)
-        self.lon_in_shapes = compute_split_shapes(self.nlon_in, self.comm_size_azimuth)
-        self.lat_out_shapes = compute_split_shapes(self.nlat_out, self.comm_size_polar)
-        self.lon_out_shapes = compute_split_shapes(self.nlon_out, self.comm_size_azimuth)
-        self.nlat_in_local = self.lat_in_shapes[self.comm_rank_polar]
-        self.nlon_in_local = self.lon_in_shapes[self.comm_rank_azimuth]
-        self.nlat_out_local = self.lat_out_shapes[self.comm_rank_polar]
-        self.nlon_out_local = self.lon_out_shapes[self.comm_rank_azimuth]
+        self.lat_in_shapes, self.lon_in_shapes, self.nlat_in_local, self.nlon_in_local = self._blocks(
+            self._in
+        )
+        self.lat_out_shapes, self.lon_out_shapes, self.nlat_out_local, self.nlon_out_local = self._blocks(
+            self._out
+        )
         super()._hold(plan)
+
+    def _blocks(self, grid: Grid) -> tuple[list[int], list[int], int, int]:
+        """The ranks' rows and columns, and this rank's. A grid of one dimension is one row, cut for all ranks."""
+        if len(grid.shape) == 1:
+            points = compute_split_shapes(grid.npoints, self.comm_size_polar * self.comm_size_azimuth)
+            return (
+                [1],
+                points,
+                1,
+                points[self.comm_rank_polar * self.comm_size_azimuth + self.comm_rank_azimuth],
+            )
+        rows = compute_split_shapes(grid.nlat, self.comm_size_polar)
+        columns = compute_split_shapes(grid.nlon, self.comm_size_azimuth)
+        return rows, columns, rows[self.comm_rank_polar], columns[self.comm_rank_azimuth]
 
     def _call(self, operator: Callable[..., torch.Tensor], *arguments: object) -> torch.Tensor:
         if torch.compiler.is_exporting():

@@ -1,5 +1,7 @@
 """Grids: where a field's points lie, and how much of the sphere each stands for."""
 
+import functools
+import json
 import math
 from collections.abc import Iterable
 from typing import Any, SupportsFloat
@@ -7,7 +9,7 @@ from typing import Any, SupportsFloat
 import torch
 
 from . import _native
-from ._arguments import Integers, integer, integers, number, numbers, text
+from ._arguments import Integers, array, integer, integers, number, numbers, text
 from ._warnings import warn_the_caller
 
 __all__ = [
@@ -21,7 +23,11 @@ __all__ = [
 
 
 class Grid:
-    """Rings of constant colatitude, north first, with evenly spaced longitudes. Immutable; in radians."""
+    """Where a field's points lie. Immutable; in radians, except in `from_latlon`.
+
+    A regular grid has rings of constant colatitude, all with the same evenly spaced longitudes. Any other is
+    flat: a list of points, each with an area. A field has the shape (batch, channels, *grid.shape).
+    """
 
     _native: _native.Grid
 
@@ -48,30 +54,120 @@ class Grid:
         warn_the_caller(warning)
         return _wrap(native)
 
+    @staticmethod
+    def healpix(nside: int, order: str = "ring") -> "Grid":
+        """12 * nside**2 points of equal area, in the order "ring", "nested" or "xy" (earth2grid's padded one)."""
+        return _wrap(_native.Grid.healpix(integer("nside", nside), text("order", order)))
+
+    @staticmethod
+    def octahedral(n: int) -> "Grid":
+        """ECMWF's O_n: 2n Gaussian rings, of 20, 24 ... 4n + 16 points from either pole."""
+        return _wrap(_native.Grid.octahedral(integer("n", n)))
+
+    @staticmethod
+    def reduced_gaussian(points_per_ring: Integers) -> "Grid":
+        """Gaussian rings of these lengths, from the north pole to the south pole: a GRIB file's `pl`."""
+        return _wrap(_native.Grid.reduced_gaussian(integers("points_per_ring", points_per_ring)))
+
+    @staticmethod
+    def from_points(colatitudes: Any, longitudes: Any, areas: Any = None) -> "Grid":
+        """Any points, from arrays of one shape, with one or two dimensions. That is the grid's shape.
+
+        `areas` are in steradians, and by default equal shares of the sphere. A point of area 0 is never read.
+        """
+        theta = array("colatitudes", colatitudes)
+        others = {"longitudes": array("longitudes", longitudes)}
+        if areas is not None:
+            others["areas"] = array("areas", areas, masked=0)
+        for name, other in others.items():
+            if other.shape != theta.shape or theta.dim() not in (1, 2):
+                raise ValueError(
+                    f"colatitudes has shape {tuple(theta.shape)} and {name} {tuple(other.shape)}; expected one "
+                    "entry per point in each, in one or two dimensions. For a file's two axes use from_latlon"
+                )
+        memory = {name: (numbers.data_ptr(), numbers.nbytes) for name, numbers in others.items()}
+        return _wrap(
+            _native.Grid.from_points(
+                (theta.data_ptr(), theta.nbytes),
+                memory["longitudes"],
+                memory.get("areas", (0, 0)),
+                list(theta.shape),
+            )
+        )
+
+    @staticmethod
+    def from_latlon(lat: Any, lon: Any) -> "Grid":
+        """From a file's two axes in degrees, as they come. Fields are (lat, lon), and keep their order.
+
+        Longitudes that circle the globe evenly give a regular grid, with exact nodes and weights if it is a named
+        one. Any others give a flat one, a regional box.
+        """
+        axes = {"lat": array("lat", lat), "lon": array("lon", lon)}
+        for name, axis in axes.items():
+            if axis.dim() != 1:
+                raise ValueError(
+                    f"{name} has shape {tuple(axis.shape)}; expected an axis, of one dimension. For coordinates "
+                    "of every point use from_points, in radians"
+                )
+        native, warning = _native.Grid.from_latlon(axes["lat"].tolist(), axes["lon"].tolist())
+        warn_the_caller(warning)
+        return _wrap(native)
+
     @property
     def name(self) -> str:
-        """`"custom"` for a grid made from rings."""
+        """A named grid's, or custom (from rings), latlon, box, healpix, octahedral, reduced-gaussian or points."""
         return self._native.name
 
     @property
+    def is_regular(self) -> bool:
+        return self._native.is_regular
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The last axes of a field."""
+        return tuple(self._native.shape)
+
+    @property
+    def npoints(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def coords(self) -> torch.Tensor:
+        """(npoints, 2): each point's colatitude and longitude, in the order of a field."""
+        return self._listed()[:2].T.contiguous()
+
+    @property
+    def areas(self) -> torch.Tensor:
+        """(npoints,), in steradians."""
+        return self._listed()[2].clone()
+
+    @property
+    def node_spacing(self) -> float:
+        """The largest distance between neighbours: the default `theta_cutoff` of flat and grid-first layers."""
+        return self._native.node_spacing()
+
+    @property
     def nlat(self) -> int:
+        """The number of rings. The user's points count as rows of their shape."""
         return self._native.nlat
 
     @property
     def nlon(self) -> int:
+        """The number of points on the longest ring."""
         return self._native.nlon
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.nlat, self.nlon
+    def points_per_ring(self) -> list[int]:
+        return self._native.points_per_ring
 
     @property
     def colatitudes(self) -> torch.Tensor:
+        """One per ring: north first, unless `from_latlon` got them south first."""
         return torch.tensor(self._native.colatitudes, dtype=torch.float64)
 
     @property
     def weights(self) -> torch.Tensor:
-        """One per ring. They sum to 2, except on the equidistant grid."""
+        """One per ring. They sum to 2, except on the equidistant grid, a band and a box."""
         return torch.tensor(self._native.weights, dtype=torch.float64)
 
     @property
@@ -85,11 +181,31 @@ class Grid:
         return hash(self.shape)
 
     def __repr__(self) -> str:
-        return f"Grid({self.name!r}, {self.nlat}, {self.nlon})"
+        if self.name == "custom" or self._is_plainly_named():
+            return f"Grid({self.name!r}, {self.nlat}, {self.nlon})"
+        return f"Grid({self._native.text})"
+
+    def _is_plainly_named(self) -> bool:
+        return json.loads(self._native.json).keys() == {"name", "nlat", "nlon"} if self.is_regular else False
+
+    def _listed(self) -> torch.Tensor:
+        """(3, npoints): colatitudes, longitudes and areas."""
+        with torch.inference_mode(False):
+            return torch.frombuffer(self._native.points(), dtype=torch.float64).view(3, -1)
+
+    @functools.cached_property
+    def _user_points(self) -> torch.Tensor | None:
+        """What a spec names only by a digest. All layers on this grid share it."""
+        return self._listed() if self.name == "points" else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.name != "custom":
+        if self._is_plainly_named():
             return Grid, (self.name, *self.shape)
+        if self.name != "custom":
+            return _unpickle_grid, (
+                self._native.json,
+                bytes(self._native.points()) if self.name == "points" else b"",
+            )
         return Grid.from_rings, (
             self._native.colatitudes,
             self._native.weights,
@@ -109,12 +225,44 @@ def _wrap(native: _native.Grid) -> Grid:
     return grid
 
 
+def _unpickle_grid(saved: str, points: bytes) -> Grid:
+    """Pickles name this function, so it keeps its name and place."""
+    return _wrap(_native.Grid.saved(saved, points))
+
+
+def _is_grid(value: Any) -> bool:
+    """Ours, or one with the attributes of torch-harmonics 1.0's."""
+    return isinstance(value, Grid) or all(
+        hasattr(value, name) for name in ("quad_weights", "coords", "shape")
+    )
+
+
+def _own_grid(value: Any) -> Any:
+    """Another library's grid as ours, regular or HEALPix if its points are. Anything else stays as it is."""
+    if isinstance(value, Grid) or not _is_grid(value):
+        return value
+    shape = integers("the grid's shape", value.shape)
+    coords, areas = (
+        array("the grid's coords", value.coords),
+        array("the grid's quad_weights", value.quad_weights),
+    )
+    if coords.shape[-1:] != (2,) or not coords.numel() == 2 * areas.numel() == 2 * math.prod(shape):
+        raise ValueError(
+            f"the grid has shape {tuple(shape)}, coords of shape {tuple(coords.shape)} and quad_weights of shape "
+            f"{tuple(areas.shape)}; expected a colatitude, a longitude and an area for each point"
+        )
+    points = Grid.from_points(*(numbers.reshape(shape) for numbers in (*coords.unbind(-1), areas)))
+    return _wrap(points._native.recognized())
+
+
 def _layer_grid(side: str, grid: str | Grid, shape: Integers) -> Grid:
     """From a layer's `grid_in` and `in_shape`, or `grid_out` and `out_shape`."""
     sizes = tuple(integers(f"{side}_shape", shape))
-    if len(sizes) != 2:
-        raise ValueError(f"{side}_shape is {shape!r}; expected (nlat, nlon)")
     if not isinstance(grid, Grid):
+        if len(sizes) != 2:
+            raise ValueError(
+                f"{side}_shape is {shape!r}; expected (nlat, nlon), or a flat Grid as grid_{side}"
+            )
         return _wrap(_named(text(f"grid_{side}", grid), *sizes))
     if grid.shape != sizes:
         raise ValueError(

@@ -6,18 +6,27 @@ import torch
 
 from . import _native
 from ._arguments import Integers, integer, integers, text
+from ._grid_first import grid_first
 from ._layer import GridLayer, Layer
-from .quadrature import Grid, _wrap
+from .quadrature import Grid, _own_grid, _wrap
 
 __all__ = ["AvgPool1dS2", "AvgPool2dS2", "AvgPool3dS2", "ResampleS2"]
 
 
+def _shape(grid: str | Grid, nlat: int, nlon: int) -> tuple[int, ...]:
+    return grid.shape if isinstance(grid, Grid) and (grid.nlat, grid.nlon) == (nlat, nlon) else (nlat, nlon)
+
+
 class ResampleS2(GridLayer):
-    """Interpolates the last two axes. Mode "bilinear-spherical" is for fields of angles."""
+    """Interpolates the last axes, from a grid with rings to any. Mode "bilinear-spherical" is for fields of angles.
+
+    Also built grid first: (grid_in, grid_out, mode).
+    """
 
     _fixed = (*GridLayer._fixed, "mode")
     _their_tables = ("lat_idx", "lat_weights", "lon_idx_", "lon_weights")
 
+    @grid_first()  # type: ignore[misc]
     def __init__(
         self,
         nlat_in: int,
@@ -30,8 +39,9 @@ class ResampleS2(GridLayer):
         *,
         memory_format: torch.memory_format = torch.channels_last,
     ) -> None:
-        in_shape = integer("nlat_in", nlat_in), integer("nlon_in", nlon_in)
-        out_shape = integer("nlat_out", nlat_out), integer("nlon_out", nlon_out)
+        grid_in, grid_out = _own_grid(grid_in), _own_grid(grid_out)
+        in_shape = _shape(grid_in, integer("nlat_in", nlat_in), integer("nlon_in", nlon_in))
+        out_shape = _shape(grid_out, integer("nlat_out", nlat_out), integer("nlon_out", nlon_out))
         super().__init__(in_shape, out_shape, grid_in, grid_out, memory_format)
         self.mode = text("mode", mode)
         self._hold(_native.interpolation_plan(self._in._native, self._out._native, self.mode))
@@ -40,7 +50,7 @@ class ResampleS2(GridLayer):
         return self._laid_out(self._interpolate(x), x)
 
     def _interpolate(self, field: torch.Tensor) -> torch.Tensor:
-        output: torch.Tensor = torch.ops.discosphere.resample(field, self._spec)
+        output: torch.Tensor = torch.ops.discosphere.resample(self._after_loading_points(field), self._spec)
         return output
 
     def extra_repr(self) -> str:
@@ -65,7 +75,7 @@ class _AvgPool(Layer):
         self.kernel_size = kernel_size
         self.stride = kernel_size if stride is None else stride
         self.padding = padding
-        self.grid = grid
+        self.grid = grid = _own_grid(grid)
         plan = _native.pool_plan(
             self._dimensions,
             integers("kernel_size", kernel_size),
@@ -80,7 +90,7 @@ class _AvgPool(Layer):
 
     def pooled_grid(self, grid: Grid) -> Grid:
         """Where the output's points lie for an input on `grid`: what the next layer needs."""
-        if not isinstance(grid, Grid):
+        if not isinstance(grid := _own_grid(grid), Grid):
             raise TypeError(f'grid is {grid!r}; expected a Grid, such as Grid("equiangular", nlat, nlon)')
         return _wrap(self._plan.pooled_grid(grid._native))
 
@@ -106,7 +116,10 @@ class AvgPool1dS2(_AvgPool):
 
 
 class AvgPool2dS2(_AvgPool):
-    """Pools (batch, channels, lat, lon), weighted by the areas on `grid`, or equally for None."""
+    """Pools (batch, channels, lat, lon), weighted by the areas on `grid`, or equally for None.
+
+    On a HEALPix `grid` it pools (batch, channels, points), from side n to n / kernel_size, in the same order.
+    """
 
     _dimensions = 2
 

@@ -67,7 +67,7 @@ at::Tensor mapped(const AnyPlan& plan, const SeparableMap& on_host, bool angles,
 at::Tensor interpolate_gpu(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
   const at::Tensor output = interpolate_meta(input, spec, adjoint, angles);
   const auto plan = interpolation_plan(spec);
-  return mapped(*plan, adjoint ? plan->adjoint : plan->forward, angles, input, output);
+  return mapped(*plan, plan->map(adjoint), angles, input, output);
 }
 
 at::Tensor pool_gpu(const at::Tensor& input, std::string_view spec, bool adjoint,

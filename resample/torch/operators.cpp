@@ -1,5 +1,6 @@
 #include <discosphere/resample/torch/operators.h>
 
+#include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/resample/cpu/kernels.h>
@@ -15,10 +16,10 @@ at::Tensor interpolate_meta(const at::Tensor& input, std::string_view spec, bool
   const auto plan = interpolation_plan(spec);
   TORCH_CHECK(!angles || (plan->angles && !adjoint),
               "angles is true; expected false for the adjoint, and for a spec whose mode is bilinear");
-  const SeparableMap& map = adjoint ? plan->adjoint : plan->forward;
-  check_field(input, "input", map.lat.sources(), map.lon.sources());
-  return empty_field({input.sym_size(0), input.sym_size(1), map.lat.targets(), map.lon.targets()},
-                     input.options());
+  const GridSize source = adjoint ? plan->target_size() : plan->source_size();
+  const GridSize target = adjoint ? plan->source_size() : plan->target_size();
+  check_field(input, "input", source.nlat, source.nlon);
+  return empty_field({input.sym_size(0), input.sym_size(1), target.nlat, target.nlon}, input.options());
 }
 
 at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoint,
@@ -33,7 +34,7 @@ at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoin
   std::vector<c10::SymInt> pooled = unpooled;
   for (size_t i = 0; i < axes; ++i) {
     const size_t axis = 3 - axes + i;
-    const Window& window = plan->spec.windows[axis];
+    const Window window = plan->spec.window_along(axis);
     if (extents[i] < window.size) refuse_window(window, axis, c10::str(extents[i]));
     unpooled.push_back(extents[i]);
     pooled.push_back(window.count(extents[i]));
@@ -60,7 +61,7 @@ at::Tensor mapped(const SeparableMap& map, bool angles, const at::Tensor& input,
 at::Tensor interpolate_cpu(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles) {
   const at::Tensor output = interpolate_meta(input, spec, adjoint, angles);
   const auto plan = interpolation_plan(spec);
-  return mapped(adjoint ? plan->adjoint : plan->forward, angles, input, output);
+  return mapped(plan->map(adjoint), angles, input, output);
 }
 
 at::Tensor pool_cpu(const at::Tensor& input, std::string_view spec, bool adjoint,
@@ -77,43 +78,75 @@ at::Tensor circular_mean(const at::Tensor& ring) {
 }
 
 at::Tensor with_polar_rings(const at::Tensor& input, const InterpolationPlan& plan) {
-  if (!plan.caller_adds_north && !plan.caller_adds_south) return input;
+  if (!plan.caller_adds_first_ring && !plan.caller_adds_last_ring) return input;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor rings = keeping_layout(input).permute({0, 2, 3, 1});
   std::vector<at::Tensor> parts{rings};
-  if (plan.caller_adds_north) parts.insert(parts.begin(), circular_mean(rings.slice(1, 0, 1)));
-  if (plan.caller_adds_south) parts.push_back(circular_mean(rings.slice(1, -1)));
+  if (plan.caller_adds_first_ring) parts.insert(parts.begin(), circular_mean(rings.slice(1, 0, 1)));
+  if (plan.caller_adds_last_ring) parts.push_back(circular_mean(rings.slice(1, -1)));
   return at::cat(parts, 1).permute({0, 3, 1, 2});
+}
+
+// `points` is (batch, channels, points).
+at::Tensor with_poles(const at::Tensor& points, const InterpolationPlan& plan) {
+  if (plan.added_poles.count() == 0) return points;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::Tensor rows = points.mT();
+  std::vector<at::Tensor> parts{rows};
+  for (const std::vector<Range>& ranges : plan.added_poles.rings) {
+    if (ranges.empty()) continue;
+    std::vector<at::Tensor> pieces;
+    for (const Range range : ranges) pieces.push_back(rows.slice(1, range.begin, range.end));
+    const at::Tensor ring = at::cat(pieces, 1);
+    parts.push_back(plan.angles ? circular_mean(ring.unsqueeze(1)).select(2, 0)
+                                : ring.mean(1, /*keepdim=*/true));
+  }
+  return at::cat(parts, 1).mT();
+}
+
+at::Tensor interpolate_field(const at::Tensor& field, const InterpolationPlan& plan) {
+  const auto interpolated = [&](const at::Tensor& source) {
+    return interpolate_operator(source, plan.json, /*adjoint=*/false, plan.angles);
+  };
+  if (!plan.is_flat()) return interpolated(with_polar_rings(field, plan));
+  const at::Tensor column = with_poles(keeping_layout(field).flatten(2), plan).unsqueeze(3);
+  return interpolated(column).squeeze(3).unflatten(2, plan.spec.out_grid.shape());
 }
 
 }  // namespace
 
-at::Tensor on_last_two_axes(const at::Tensor& stack, c10::function_ref<at::Tensor(const at::Tensor&)> layer) {
-  if (stack.dim() < 2 || (stack.dim() == 4 && stack.sym_size(1) != 0)) return layer(stack);
-  std::vector<c10::SymInt> shape = stack.sym_sizes().slice(0, stack.dim() - 2).vec();
+at::Tensor on_last_axes(const at::Tensor& stack, int64_t axes,
+                        c10::function_ref<at::Tensor(const at::Tensor&)> layer) {
+  if (stack.dim() < axes || (stack.dim() == 2 + axes && stack.sym_size(1) != 0)) return layer(stack);
+
+  std::vector<c10::SymInt> shape = stack.sym_sizes().slice(0, stack.dim() - axes).vec();
   const c10::SymInt channels = shape.empty() || shape.back() == 0 ? 1 : shape.back();
-  const c10::SymInt batch = c10::multiply_integers(shape) / channels;
-  const at::Tensor result =
-      layer(keeping_layout(stack).reshape_symint({batch, channels, stack.sym_size(-2), stack.sym_size(-1)}));
-  shape.insert(shape.end(), {result.sym_size(2), result.sym_size(3)});
+  std::vector<c10::SymInt> as_field{c10::multiply_integers(shape) / channels, channels};
+  as_field.insert(as_field.end(), stack.sym_sizes().end() - axes, stack.sym_sizes().end());
+  const at::Tensor result = layer(keeping_layout(stack).reshape_symint(as_field));
+  shape.insert(shape.end(), result.sym_sizes().begin() + 2, result.sym_sizes().end());
   return result.reshape_symint(shape);
 }
 
 at::Tensor resample_layer(const at::Tensor& input, std::string_view spec) {
   const auto plan = interpolation_plan(spec);
-  const Grid& grid = plan->spec.in_grid;
+  const std::vector<int64_t>& shape = plan->spec.in_grid.shape();
+  const int64_t axes = std::ssize(shape);
   check_floating(input, "input");
-  TORCH_CHECK(input.dim() >= 2 && input.sym_size(-2) == grid.nlat() && input.sym_size(-1) == grid.nlon(),
-              "input has shape ", input.sym_sizes(), "; expected (..., ", grid.nlat(), ", ", grid.nlon(),
-              ")");
-  return on_last_two_axes(input, [&](const at::Tensor& field) {
-    return interpolate_operator(with_polar_rings(field, *plan), spec, /*adjoint=*/false, plan->angles);
-  });
+  TORCH_CHECK(
+      input.dim() >= axes && input.sym_size(-axes) == shape.front() && input.sym_size(-1) == shape.back(),
+      "input has shape ", input.sym_sizes(), "; expected (..., ", c10::Join(", ", shape), ")");
+  return on_last_axes(input, axes, [&](const at::Tensor& field) { return interpolate_field(field, *plan); });
 }
 
 at::Tensor avg_pool_layer(const at::Tensor& input, std::string_view spec) {
-  const int64_t dimensions = pool_plan(spec)->spec.dimensions;
+  const auto plan = pool_plan(spec);
+  const int64_t dimensions = plan->spec.dimensions;
   check_floating(input, "input");
+  if (const Grid* const healpix = plan->spec.healpix()) {
+    const at::Tensor column = with_two_axes(keeping_layout(input), "input", *healpix).mT();
+    return pool_operator(column, spec, /*adjoint=*/false, column.sym_sizes().slice(2)).squeeze(3);
+  }
   if (dimensions == 1 && input.dim() == 3)
     return avg_pool_layer(keeping_layout(input).unsqueeze(2), spec).squeeze(2);
   TORCH_CHECK(input.dim() == (dimensions == 3 ? 5 : 4), "input has shape ", input.sym_sizes(), "; expected ",

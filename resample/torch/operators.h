@@ -29,7 +29,9 @@ at::Tensor pool_meta(const at::Tensor& input, std::string_view spec, bool adjoin
 // As (level, lat, lon).
 std::array<int64_t, 3> pool_extents(c10::SymIntArrayRef extents);
 
-// Runs a layer for (batch, channels, lat, lon) on a stack with any leading axes, or none. It may be empty.
-at::Tensor on_last_two_axes(const at::Tensor& stack, c10::function_ref<at::Tensor(const at::Tensor&)> layer);
+// Runs a layer for (batch, channels, a grid's `axes`) on a stack with any leading axes, or none. It may be
+// empty.
+at::Tensor on_last_axes(const at::Tensor& stack, int64_t axes,
+                        c10::function_ref<at::Tensor(const at::Tensor&)> layer);
 
 }  // namespace discosphere::detail

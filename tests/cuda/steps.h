@@ -42,7 +42,25 @@ inline std::vector<Step> training_steps() {
   };
   const auto attention = ds::AttentionFuncOptions(fine, coarse);
   const Tensors qkv{field(32, coarse), field(32, fine), field(32, fine)};
-  return {conv(ds::Algorithm::Direct, 1),
+  const Grid many = Grid::healpix(5);
+  const Grid few = Grid::healpix(2, ds::HealpixOrder::Nested);
+  const auto flat_field = [&](int64_t channels, const Grid& grid) {
+    return placed(random_field(1, channels, grid, at::kFloat).unsqueeze(2)).squeeze(2);
+  };
+  return {{"convolution on flat grids",
+           [options = ds::DiscoConvOptions(8, 4, many, few).basis(ds::FilterBasis::zernike(2)).cutoff(0.8)](
+               const Tensors& t) { return ds::disco_conv(t[0], t[1], t[2], options); },
+           {flat_field(8, many), random({4, 8, 3}), random({4})},
+           flat_field(4, few),
+           true},
+          {"neighbourhood attention on flat grids",
+           [options = ds::AttentionFuncOptions(many, few).cutoff(0.8)](const Tensors& t) {
+             return ds::neighborhood_attention(t[0], t[1], t[2], options);
+           },
+           {flat_field(32, few), flat_field(32, many), flat_field(32, many)},
+           flat_field(32, few),
+           true},
+          conv(ds::Algorithm::Direct, 1),
           conv(ds::Algorithm::Direct, 4),
           conv(ds::Algorithm::Spectral, 1),
           conv(ds::Algorithm::Spectral, 4),

@@ -91,6 +91,10 @@ Values tangent_by_definition(const Values& measure, int64_t outputs, Widths widt
       }
       pairs.push_back(pair);
     }
+    if (pairs.empty()) {
+      tangent.insert(tangent.end(), widths.value, 0);
+      continue;
+    }
     const double peak = std::ranges::max(pairs, {}, &Pair::score).score;
     for (int64_t c = 0; c < widths.value; ++c) {
       double above = 0;
@@ -222,6 +226,18 @@ TEST(AttentionKernel, HeadWidthsAroundTheVectorWidths) {
   const Grid grid = Grid::equiangular(5, 19);
   for (const int64_t width : {1, 3, 4, 7, 8, 9, 15, 16, 17, 33})
     check(grid, grid, 0.9, {width % 3 + 1, width, 34 - width});
+}
+
+TEST(AttentionKernel, FlatGrids) {
+  check(Grid::healpix(3), Grid::octahedral(2), 1.3, {2, 17, 9});
+  check(Grid::healpix(2), Grid::healpix(8, ds::HealpixOrder::Nested), 0.6, {1, 3, 2});
+  check(oracle::scattered({6, 7}), oracle::scattered({53}), 0.4, {3, 4, 8});  // some disks are empty
+  check(Grid::equiangular(5, 8), oracle::scattered({17}), 0.7, {1, 8, 3});
+}
+
+TEST(AttentionKernel, RingsInOppositeOrders) {
+  const Grid south_first = Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60, 80}, {0, 60, 120, 180, 240, 300});
+  check(south_first, Grid::equiangular(11, 12), 0.6, {2, 3, 5});
 }
 
 TEST(AttentionKernel, AnyLongitudeRatio) {

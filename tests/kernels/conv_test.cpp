@@ -88,7 +88,7 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
       SCOPED_TRACE(testing::Message()
                    << filter.in << " -> " << filter.out << ", channels " << channels.in << " -> "
                    << channels.out << " in " << channels.groups << ", element " << int(element));
-      const int64_t weights = channels.out * channels.in / channels.groups * plan->stencil().basis_size;
+      const int64_t weights = channels.out * channels.in / channels.groups * plan->spec.options.basis.size();
       const Buffer x(element, kBatch, filter.in, channels.in);
       const Buffer g(element, kBatch, filter.out, channels.out);
       const Buffer w(sums_of(element), weights);
@@ -99,7 +99,7 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
                         w.randomize(random), bias.randomize(random),
                         g.randomize(random, -fill, (kBatch * points_of(filter.out) - 22) * channels.out));
 
-      const auto check_layer = [&](const ds::detail::ConvLayer& layer) {
+      const auto check_layer = [&](const ds::detail::CpuConv& layer) {
         const auto executor = threads(std::uniform_int_distribution(1, 3)(random));
         const Buffer y(element, kBatch, filter.out, channels.out);
         conv_forward(layer, x.view(), w.data(), bias.data(), y.field(), executor);
@@ -117,13 +117,39 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
         }
       };
       on_every_instruction_set([&] {
+        if (plan->spec.is_flat()) return check_layer({*plan, channels.groups, nullptr});
         for (const Schedule& schedule : schedules(filter, random)) {
           SCOPED_TRACE(describe(schedule));
-          check_layer({*plan, channels.groups, schedule});
+          check_layer({*plan, channels.groups, &schedule});
         }
       });
     }
   }
+}
+
+TEST(ConvKernel, FlatGridsAtEveryWidthAndType) {
+  check({Grid::healpix(2, ds::HealpixOrder::Nested), oracle::scattered({5, 21}), "morlet", {3, 3}, 0.7},
+        {{1, 1}, {3, 17}, {16, 5}, {25, 33}, {70, 4}, {34, 18, 2}, {16, 16, 16}, {19, 19, 19}, {34, 51, 17}}, kElements);
+}
+
+TEST(ConvKernel, FlatGridsWithEveryNumberOfFunctions) {
+  for (int64_t count = 1; count <= 10; ++count) {
+    check({oracle::scattered({30}), Grid::octahedral(1), "isotropic morlet", {count}, 0.6, "nodal"},
+          {{3, 2}, {12, 2}, {22, 2}, {45, 2}, {64, 2}}, std::span(kElements).first(1));
+  }
+}
+
+TEST(ConvKernel, FlatGridsWithMirroredDisks) {
+  const Grid south_first = Grid::from_latlon({-70, -35, 0, 35, 70}, {-180, -120, -60, 0, 60, 120});
+  check({Grid::healpix(5), Grid::healpix(3, ds::HealpixOrder::Xy), "piecewise linear", {3, 4}, 0.5, "modal"}, {{3, 2}});
+  check({Grid::octahedral(3), south_first, "zernike", {4}, 0.8, "nodal", "legacy", true}, {{3, 2}});
+  check({Grid::reduced_gaussian({5, 9, 1}), Grid::healpix(2), "piecewise linear", {4, 3}, 1.9, "support"}, {{3, 2}});
+}
+
+TEST(ConvKernel, RingsInOppositeOrders) {
+  const Grid south_first = Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60}, {-180, -120, -60, 0, 60, 120});
+  check({south_first, Grid::equiangular(9, 12), "morlet", {2, 3}, 0.6}, {{3, 2}});
+  check({Grid::legendre_gauss(11, 9), south_first, "piecewise linear", {3, 4}, 0.6}, {{4, 4, 4}});
 }
 
 TEST(ConvKernel, ChannelCountsAroundTheVectorWidths) {

@@ -82,8 +82,8 @@ TEST(ConvKernel, EveryPathKeepsANanInsideItsDisks) {
     const auto strays = [&](const Schedule& schedule) {
       const Buffer y(Element::Float32, 1, grid, kChannels);
       const Buffer dx(Element::Float32, 1, grid, kChannels);
-      conv_forward({plan, 1, schedule}, x.view(), w.data(), nullptr, y.field(), {});
-      conv_backward({plan, 1, schedule}, x.view(), {w.data(), dx.field(), {}, nullptr}, {});
+      conv_forward({plan, 1, &schedule}, x.view(), w.data(), nullptr, y.field(), {});
+      conv_backward({plan, 1, &schedule}, x.view(), {w.data(), dx.field(), {}, nullptr}, {});
       int64_t count = 0;
       for (const std::vector<double>& values : {y.values(), dx.values()}) {
         for (int64_t i = 0; i < points * kChannels; ++i)
@@ -119,8 +119,8 @@ TEST(ConvKernel, SpectralBandsJoinUpAndStayWithinTheirBudget) {
     const Buffer dx(Element::Float64, 1, in, kChannels);
     const Buffer dw(Element::Float64, kChannels * 2);
     dw.zero();
-    conv_forward({plan, kChannels, schedule}, x.view(), w.data(), nullptr, y.field(), threads(2));
-    conv_backward({plan, kChannels, schedule}, g.view(), {w.data(), dx.field(), x.view(), dw.data()},
+    conv_forward({plan, kChannels, &schedule}, x.view(), w.data(), nullptr, y.field(), threads(2));
+    conv_backward({plan, kChannels, &schedule}, g.view(), {w.data(), dx.field(), x.view(), dw.data()},
                   threads(2));
     return std::array{y.values(), dx.values(), dw.values()};
   };

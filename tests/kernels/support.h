@@ -55,7 +55,7 @@ class Buffer {
         bytes_((kBefore + size_ + kAfter) * width_, std::byte{0xff}),
         field_{bytes_.data() + kBefore * width_, element, batch, nlat, nlon, channels} {}
   Buffer(Element element, int64_t batch, const Grid& grid, int64_t channels)
-      : Buffer(element, batch, grid.nlat(), grid.nlon(), channels) {}
+      : Buffer(element, batch, ds::detail::size_of(grid).nlat, ds::detail::size_of(grid).nlon, channels) {}
   Buffer(Element element, int64_t count) : Buffer(element, 1, 1, 1, count) {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -133,6 +133,6 @@ inline ds::detail::StencilOptions options_of(const oracle::Filter& filter) {
 
 inline auto plan_of(const oracle::Filter& filter) { return ConvPlan::of(options_of(filter)); }
 
-inline int64_t points_of(const Grid& grid) { return grid.nlat() * grid.nlon(); }
+inline int64_t points_of(const Grid& grid) { return grid.npoints(); }
 
 }  // namespace support

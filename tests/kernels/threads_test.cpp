@@ -27,7 +27,7 @@ std::vector<double> step_of(int64_t job) {
   if (job % 7 == 0) ds::clear_cache();
 
   const ds::Algorithm algorithm = job % 2 == 0 ? ds::Algorithm::Spectral : ds::Algorithm::Direct;
-  const detail::ConvLayer layer{*plan, 1, plan->schedule({1, 3, 2}, algorithm)};
+  const detail::CpuConv layer{*plan, 1, &plan->schedule({1, 3, 2}, algorithm)};
   const Buffer input(Element::Float32, 1, in, 3);
   const Buffer output(Element::Float32, 1, out, 2);
   const Buffer weight(Element::Float32, 24);

@@ -1,3 +1,4 @@
+#include "../support/oracle.h"
 #include "support.h"
 #include "thread_mesh.h"
 
@@ -15,6 +16,10 @@ Grid fine_grid() { return Grid::equiangular(17, 18); }
 Grid coarse_grid() { return Grid::legendre_gauss(9, 12); }
 
 Tensor block_of(Tensor field, const dd::Mesh& mesh) {
+  if (field.dim() == 3) {
+    const int64_t rank = mesh.polar.rank() * mesh.azimuth.size() + mesh.azimuth.rank();
+    return field.tensor_split(mesh.polar.size() * mesh.azimuth.size(), 2)[rank].detach().clone();
+  }
   for (const auto& [axis, group] : {std::pair(2, mesh.polar), std::pair(3, mesh.azimuth)}) {
     field =
         field.split_with_sizes(dd::compute_split_shapes(field.size(axis), group.size()), axis)[group.rank()];
@@ -99,6 +104,25 @@ TEST(Split, ConvolutionsEqualTheSerialOnes) {
     // Most rings are in no disk.
     expect_convolutions_like_serial(
         ds::DiscoConvOptions(2, 2, Grid::equiangular(9, 12), fine_grid()).cutoff(0.01).algorithm(algorithm));
+  }
+}
+
+TEST(Split, FlatGridsEqualTheSerialLayers) {
+  const Grid nested = Grid::healpix(4, ds::HealpixOrder::Nested);
+  const Grid stations = oracle::scattered({47});
+  const Grid south_first = Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60}, {-180, -120, -60, 0, 60, 120});
+  for (const auto& [in, out] : {std::pair{nested, Grid::octahedral(2)}, {stations, coarse_grid()},
+                                {oracle::scattered({8, 9}), stations}, {south_first, fine_grid()}}) {
+    expect_convolutions_like_serial(ds::DiscoConvOptions(2, 3, in, out).cutoff(0.5).normalization(ds::Normalization::Mean));
+    expect_like_serial<ds::NeighborhoodAttention, dd::NeighborhoodAttention>(
+        ds::AttentionOptions(4, in, out).num_heads(2).cutoff(0.7),
+        {random_field(2, 4, out), random_field(2, 4, in), random_field(2, 4, in)}, 4);
+  }
+  for (const Grid& in : {nested, Grid::legendre_gauss(8, 36), south_first}) {
+    for (const Grid& out : {stations, fine_grid()}) {
+      for (const auto mode : {ds::ResampleMode::Bilinear, ds::ResampleMode::BilinearSpherical})
+        expect_like_serial<ds::Resample, dd::Resample>(ds::ResampleOptions(in, out).mode(mode), {random_field(2, 3, in)}, 3);
+    }
   }
 }
 

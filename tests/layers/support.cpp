@@ -46,7 +46,7 @@ testing::AssertionResult near(const Tensor& actual, const Tensor& expected, doub
 }
 
 Tensor random_field(int64_t batch, int64_t channels, const Grid& grid, at::ScalarType type) {
-  return torch::randn({batch, channels, grid.nlat(), grid.nlon()}, type);
+  return torch::randn({batch, channels, grid.npoints()}, type).unflatten(2, grid.shape());
 }
 
 Tensors in_float64(const Tensors& tensors) {

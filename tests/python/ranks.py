@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import discosphere as ds
 from discosphere import distributed as dd
-from support import assert_close, bumps, randomized
+from support import assert_close, bumps, randomized, scattered
 
 FINE, COARSE, TALL = (13, 15), (7, 10), (61, 9)
 CUSTOM = ds.FilterBasis.custom(3, bumps)
@@ -40,6 +40,25 @@ LAYERS = [
     ("ResampleS2", (*COARSE, *FINE), {"grid_in": "legendre-gauss", "mode": "bilinear-spherical"}),
 ]
 
+NESTED, REDUCED, GAUSSIAN = ds.Grid.healpix(4, "nested"), ds.Grid.octahedral(3), ds.Grid("legendre-gauss", 6, 40)
+STATIONS, BOX = scattered((61,)), ds.Grid.from_latlon(range(10, 71, 10), range(-40, 51, 15))
+SOUTH_FIRST = ds.Grid.from_latlon(range(-80, 81, 20), range(-180, 180, 30))
+# A cutoff of 0.1 leaves most disks around the stations empty.
+LAYERS_ON_NEW_GRIDS = [
+    ("DiscreteContinuousConvS2", (NESTED, REDUCED, 4, 6, (3, 4)), {"theta_cutoff": 0.5, "groups": 2, **MEAN}),
+    ("DiscreteContinuousConvS2", (STATIONS, GAUSSIAN, 4, 3, None, CUSTOM), {"theta_cutoff": 0.9}),
+    ("DiscreteContinuousConvS2", (BOX, STATIONS, 4, 4, 3, "zernike"), {"theta_cutoff": 0.1, "groups": 4}),
+    ("DiscreteContinuousConvTransposeS2", (REDUCED, ds.Grid.healpix(5), 4, 3, (2, 2), "morlet"), {}),
+    ("DiscreteContinuousConvS2", (SOUTH_FIRST, GAUSSIAN, 4, 3, (3, 4)), {"theta_cutoff": 0.5}),
+    ("NeighborhoodAttentionS2", (NESTED, NESTED, 4, 2), {"theta_cutoff": 0.5}),
+    ("NeighborhoodAttentionS2", (BOX, STATIONS, 4), {"theta_cutoff": 0.3}),
+    ("NeighborhoodAttentionS2", (SOUTH_FIRST, SOUTH_FIRST, 4), {}),
+    ("ResampleS2", (NESTED, GAUSSIAN), {}),
+    ("ResampleS2", (ds.Grid.healpix(2, "xy"), REDUCED, "bilinear-spherical"), {}),
+    ("ResampleS2", (GAUSSIAN, NESTED), {}),
+    ("ResampleS2", (SOUTH_FIRST, ds.Grid("equiangular", 11, 8), "bilinear-spherical"), {}),
+]
+
 
 def join(polar, azimuth):
     """Makes a mesh of the first ranks, and says whether this one is in it."""
@@ -54,6 +73,9 @@ def join(polar, azimuth):
 
 def block(field):
     """torch.tensor_split gives the first parts the extra rows, as the contract does."""
+    if field.dim() == 3:
+        ranges = field.detach().tensor_split(dd.polar_group_size() * dd.azimuth_group_size(), -1)
+        return ranges[dd.polar_group_rank() * dd.azimuth_group_size() + dd.azimuth_group_rank()]
     rows = field.detach().tensor_split(dd.polar_group_size(), -2)[dd.polar_group_rank()]
     return rows.tensor_split(dd.azimuth_group_size(), -1)[dd.azimuth_group_rank()]
 
@@ -63,9 +85,9 @@ def pair(name, arguments, options, **for_split):
     serial = randomized(getattr(ds, name)(*arguments, **options))
     split = getattr(dd, "Distributed" + name)(*arguments, **options, **for_split)
     split.load_state_dict(serial.state_dict())
-    inputs = [torch.randn(2, 4, serial.nlat_in, serial.nlon_in)]
-    if "Attention" in name and serial.nlat_in != serial.nlat_out:
-        inputs = [torch.randn(2, 4, serial.nlat_out, serial.nlon_out), inputs[0], torch.randn_like(inputs[0])]
+    inputs = [torch.randn(2, 4, *serial._in.shape)]
+    if "Attention" in name and serial._in.shape != serial._out.shape:
+        inputs = [torch.randn(2, 4, *serial._out.shape), inputs[0], torch.randn_like(inputs[0])]
     return serial, split, inputs
 
 
@@ -104,7 +126,7 @@ def expect_a_nan_to_spread_like_serial(serial, split, inputs):
     """It lies where the ranks' blocks meet."""
     grad = torch.randn_like(serial(*inputs))
     for field in (inputs[-1], grad):
-        field[0, 1, field.shape[2] // 2, field.shape[3] // 2] = torch.nan
+        field[(0, 1, *(size // 2 for size in field.shape[2:]))] = torch.nan
     expected = train(serial, serial, inputs, grad)
     found = train(split, split, [block(field) for field in inputs], block(grad))
     for own, whole in zip(found, expected, strict=True):
@@ -112,9 +134,9 @@ def expect_a_nan_to_spread_like_serial(serial, split, inputs):
         assert_close(own.nan_to_num(), block(whole).nan_to_num())
 
 
-def equal_serial(_folder):
+def equal_serial(_folder, layers=LAYERS):
     for mesh in ((2, 1), (1, 2), (3, 1), (2, 2)):
-        for layer in LAYERS if join(*mesh) else ():
+        for layer in layers if join(*mesh) else ():
             serial, split, inputs = pair(*layer)
             check = partial(expect_like_serial, serial, split, inputs)
             check(lambda layer: layer, 1e-5)
@@ -124,7 +146,8 @@ def equal_serial(_folder):
             check(torch.autocast("cpu"), 4 * 2**-8)
             with torch.inference_mode():
                 assert_close(split(*map(block, inputs)), block(serial(*inputs)))
-            expect_layouts_kept(pair(*layer, memory_format=torch.preserve_format)[1], inputs)
+            if serial._in.is_regular and serial._out.is_regular:
+                expect_layouts_kept(pair(*layer, memory_format=torch.preserve_format)[1], inputs)
             expect_a_nan_to_spread_like_serial(serial, split, inputs)
         dist.barrier()
 
@@ -239,6 +262,7 @@ def lose_a_rank(_folder, fate):
 if __name__ == "__main__":
     scenarios = {
         "equal serial": equal_serial,
+        "new grids": partial(equal_serial, layers=LAYERS_ON_NEW_GRIDS),
         "modules": modules,
         "disagree": disagree,
         "killed": partial(lose_a_rank, fate=signal.SIGKILL),

@@ -23,6 +23,18 @@ def conv(**options):
     return ds.DiscreteContinuousConvS2(4, 6, FINE, COARSE, **options)
 
 
+def scattered(shape, seed=0):
+    """Points all over the sphere, with unequal areas."""
+    z, turn, area = torch.rand(
+        3, *shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64, device="cpu"
+    )
+    return ds.Grid.from_points(
+        (2 * z - 1).acos(), 2 * torch.pi * turn, (0.5 + area) * 4 * torch.pi / z.numel()
+    )
+
+
+SCATTERED, FEW_SCATTERED = scattered(FINE), scattered(COARSE, 1)
+
 # Each takes one input of shape (batch, 4, *FINE).
 LAYERS = {
     "conv": lambda: conv(groups=2, algorithm="direct"),
@@ -37,6 +49,11 @@ LAYERS = {
         4, 2, FINE, FINE, scale=torch.nn.Parameter(torch.tensor(0.7)), out_channels=6
     ),
     "resample": lambda: ds.ResampleS2(*FINE, 6, 10, grid_in="legendre-gauss"),
+    "flat conv": lambda: ds.DiscreteContinuousConvS2(
+        SCATTERED, FEW_SCATTERED, 4, 6, (2, 2), "morlet", groups=2
+    ),
+    "flat attention": lambda: ds.NeighborhoodAttentionS2(SCATTERED, SCATTERED, 4, 2, theta_cutoff=0.6),
+    "flat resample": lambda: ds.ResampleS2(ds.Grid("legendre-gauss", *FINE), FEW_SCATTERED),
     "pool 1d": lambda: ds.AvgPool1dS2(3, 2, 1),
     "pool 2d": lambda: ds.AvgPool2dS2(
         (3, 2), grid=ds.Grid.from_rings([0.1 + 0.36 * n for n in range(9)], None, 12)

@@ -6,6 +6,7 @@
 #include <complex>
 #include <functional>
 #include <numbers>
+#include <random>
 
 namespace oracle {
 namespace {
@@ -17,6 +18,7 @@ struct Point {
   int64_t ring;
   double theta;
   double lambda;
+  double area;  // as a share of the sphere
 
   Vector up() const { return {sin(theta) * cos(lambda), sin(theta) * sin(lambda), cos(theta)}; }
   Vector south() const { return {cos(theta) * cos(lambda), cos(theta) * sin(lambda), -sin(theta)}; }
@@ -25,12 +27,19 @@ struct Point {
 
 double dot(const Vector& a, const Vector& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
 
-std::vector<Point> points_of(const Grid& grid) {
+// In a layer with a flat grid, each point is a ring of its own.
+std::vector<Point> points_of(const Grid& grid, bool flat = false) {
   std::vector<Point> points;
+  if (flat || !grid.is_regular()) {
+    const std::vector<double> areas = grid.areas();
+    for (const auto& [theta, lambda] : grid.coords())
+      points.push_back({std::ssize(points), theta, lambda, areas[points.size()] / (4 * pi)});
+    return points;
+  }
   for (int64_t i = 0; i < grid.nlat(); ++i) {
     for (int64_t p = 0; p < grid.nlon(); ++p) {
-      points.push_back(
-          {i, grid.colatitudes()[i], grid.first_longitude() + 2 * pi * double(p) / double(grid.nlon())});
+      points.push_back({i, grid.colatitudes()[i], grid.first_longitude() + 2 * pi * double(p) / double(grid.nlon()),
+                        grid.weights()[i] / double(2 * grid.nlon())});
     }
   }
   return points;
@@ -189,7 +198,9 @@ std::vector<Function> functions_of(const Filter& filter) {
 
 std::vector<double> dense_table(const Filter& filter, const Function& function) {
   const std::vector<Point> inputs = points_of(filter.in);
-  const std::vector<Point> outputs = points_of(filter.out);
+  const bool flat = !filter.in.is_regular() || !filter.out.is_regular();
+  const std::vector<Point> outputs = points_of(filter.out, flat);
+  const int64_t rings = outputs.back().ring + 1;
   struct Entry {
     size_t index;
     int64_t ring;
@@ -203,16 +214,16 @@ std::vector<double> dense_table(const Filter& filter, const Function& function) 
     const double r = distance(out, in);
     const double u = r < 1e-9 ? 0 : r / (1.001 * filter.cutoff);
     if (u > 1) continue;
-    const double phi = filter.transposed ? bearing(in, out) : bearing(out, in);
+    const double phi = flat && u == 0 ? 0 : filter.transposed ? bearing(in, out) : bearing(out, in);
     if (filter.zero_support != "include" && !function.supports(u, phi)) continue;
-    entries.push_back({pair, out.ring, filter.in.weights()[in.ring] / double(2 * filter.in.nlon()),
+    entries.push_back({pair, out.ring, in.area,
                        function.value(u, phi)});
   }
 
   const auto ring_means = [&](const std::function<double(double)>& of) {
-    std::vector<double> means(filter.out.nlat());
+    std::vector<double> means(rings);
     for (const Entry& entry : entries)
-      means[entry.ring] += of(entry.value) * entry.area / double(filter.out.nlon());
+      means[entry.ring] += of(entry.value) * entry.area * double(rings) / double(outputs.size());
     return means;
   };
   const std::vector<double> support = ring_means([](double) { return 1; });
@@ -226,7 +237,7 @@ std::vector<double> dense_table(const Filter& filter, const Function& function) 
     for (const double value : divisor) sum += value;
     const auto touched = std::ranges::count_if(support, [](double area) { return area > 0; });
     std::ranges::fill(divisor, sum / double(filter.zero_support == "exclude" ? std::max<int64_t>(touched, 1)
-                                                                             : filter.out.nlat()));
+                                                                             : rings));
   }
   if (filter.normalization == "support") divisor = support;
   if (filter.normalization == "geometric") std::ranges::fill(divisor, (1 - cos(filter.cutoff)) / 4);
@@ -254,7 +265,7 @@ std::vector<double> attention_measure(const Grid& in, const Grid& out, double cu
   std::vector<double> measure;
   for (const Point& query : points_of(out)) {
     for (const Point& key : keys)
-      measure.push_back(distance(query, key) <= 1.001 * cutoff ? in.weights()[key.ring] : 0);
+      measure.push_back(distance(query, key) <= 1.001 * cutoff ? key.area : 0);
   }
   return measure;
 }
@@ -280,6 +291,21 @@ std::vector<double> interpolation(const Grid& in, const Grid& out) {
     }
   }
   return matrix;
+}
+
+Grid scattered(std::vector<int64_t> shape) {
+  std::mt19937 random(shape.back());
+  std::uniform_real_distribution<double> uniform;
+  std::vector<double> theta;
+  std::vector<double> lambda;
+  std::vector<double> areas;
+  const int64_t count = shape.front() * (shape.size() == 2 ? shape.back() : 1);
+  for (int64_t i = 0; i < count; ++i) {
+    theta.push_back(i % 11 == 10 ? theta[i - 3] : acos(2 * uniform(random) - 1));
+    lambda.push_back(i % 11 == 10 ? lambda[i - 3] : 2 * pi * uniform(random));
+    areas.push_back(i % 7 == 3 ? 0 : (0.5 + uniform(random)) * 4 * pi / double(count));
+  }
+  return Grid::from_points(theta, lambda, areas, std::move(shape));
 }
 
 }  // namespace oracle

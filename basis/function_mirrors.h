@@ -1,0 +1,20 @@
+// How a basis behaves in a mirror. Most bases turn into themselves, in another order and with other signs, so
+// that one disk's values serve its mirror images too.
+#pragma once
+
+#include <discosphere/basis/basis_functions.h>
+#include <discosphere/basis/neighbor_view.h>
+
+namespace discosphere::detail {
+
+struct FunctionMirrors {
+  uint8_t mirrors = 0;                // those in which the basis turns into itself
+  std::vector<FunctionImage> images;  // [a DiskImage's mirrors][k]
+
+  const FunctionImage* under(uint8_t some) const { return images.data() + images.size() / 4 * some; }
+};
+
+// By trial, on many places. Finds none without an evaluator.
+FunctionMirrors find_function_mirrors(const BasisEvaluator& evaluator, int64_t size, double radius);
+
+}  // namespace discosphere::detail

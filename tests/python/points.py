@@ -1,0 +1,139 @@
+"""Layers on flat grids as slow, dense float64 code. Small grids only; fields are (N, C, points)."""
+
+from typing import NamedTuple
+
+import dense
+import numpy as np
+import torch
+
+
+class Points(NamedTuple):
+    theta: np.ndarray
+    lon: np.ndarray
+    area: np.ndarray  # steradians
+
+
+def from_rings(theta, weights, counts, first=0.0):
+    counts, first = np.broadcast_to(counts, len(theta)), np.broadcast_to(first, len(theta))
+    lon = np.concatenate([f + 2 * np.pi * np.arange(n) / n for f, n in zip(first, counts)])
+    return Points(np.repeat(theta, counts), lon, np.repeat(2 * np.pi * weights / counts, counts))
+
+
+def regular(nlat, nlon, grid="equiangular"):
+    return from_rings(*dense.rings(nlat, grid), nlon)
+
+
+def reduced_gaussian(counts):
+    return from_rings(*dense.rings(len(counts), "legendre-gauss"), counts)
+
+
+def octahedral(n):
+    half = 20 + 4 * np.arange(n)
+    return reduced_gaussian(np.concatenate([half, half[::-1]]))
+
+
+def healpix(n, order="ring"):
+    face, rest = np.divmod(np.arange(12 * n * n), n * n)
+    if order == "nested":
+        every_other_bit = lambda v: sum((v >> 2 * b & 1) << b for b in range(16))
+        x, y = every_other_bit(rest), every_other_bit(rest >> 1)
+    else:
+        row, column = np.divmod(rest, n)
+        x, y = n - 1 - row, n - 1 - column
+    ring = (face // 4 + 2) * n - x - y - 1
+    c = np.minimum(ring, 4 * n - ring)
+    z = np.where(c < n, np.sign(2 * n - ring) * (1 - c * c / (3 * n * n)), 4 / 3 - 2 * ring / (3 * n))
+    m = np.minimum(c, n)
+    lon = np.pi / 4 * (((2 * (face % 4) + (face // 4 != 1)) * m + x - y) % (8 * m)) / m
+    index = np.lexsort((lon, ring)) if order == "ring" else slice(None)
+    return Points(np.arccos(z)[index], lon[index], np.full(12 * n * n, np.pi / (3 * n * n)))
+
+
+def disk(centres, points):
+    """(r, phi), each indexed [centre, point]."""
+    dlon = (points.lon[None, :] - centres.lon[:, None]) % (2 * np.pi)
+    r, phi = dense.disk_coordinates(centres.theta[:, None], points.theta[None, :], dlon)
+    return r, np.where((r < 1e-9) | (r > np.pi - 1e-9), 0, phi)
+
+
+def disco_matrix(
+    source,
+    target,
+    kind,
+    shape,
+    cutoff,
+    mode="nodal",
+    transposed=False,
+    zero_support="legacy",
+    release="0.9.3",
+):
+    """Psi[k, output point, input point]."""
+    r, phi = (a.T for a in disk(source, target)) if transposed else disk(target, source)
+    radius, a, psi = 1.001 * cutoff, source.area / (4 * np.pi), []
+    total, guard = (
+        lambda h: (h * a).sum(1, keepdims=True),
+        lambda s: np.maximum(s, 1e-9) if dense.since(release, "0.9.1") else s + 1e-9,
+    )
+    for f, own, isotropic in dense.basis(kind, shape, r, phi, radius, release):
+        own = (own | (zero_support == "include")) & (r <= radius)
+        f = np.where(own, f, 0)
+        if mode == "modal" and not isotropic:
+            f = f - own * total(f) / guard(total(own))
+        counted = (total(own) > 0).sum() if zero_support == "exclude" else len(f)
+        scales = {
+            "mean": total(abs(f)).sum() / max(counted, 1),
+            "support": total(own),
+            "geometric": (1 - np.cos(cutoff)) / 4,
+            "none": 1,
+        }
+        psi.append(f * a / guard(scales.get(mode, total(abs(f)))))
+    return torch.from_numpy(np.stack(psi))
+
+
+def disco(psi, params, x, groups=1):
+    z = torch.einsum("kqp,bcp->bckq", psi, x).unflatten(1, (groups, -1))
+    y = torch.einsum("gock,bgckq->bgoq", params["weight"].unflatten(0, (groups, -1)), z).flatten(1, 2)
+    return y + params["bias"][:, None] if "bias" in params else y
+
+
+def attention(source, target, params, query, key, value, heads=1, cutoff=None):
+    """Global without a cutoff."""
+
+    def project(name, t):
+        t = torch.einsum("oc,bcn->bno", params[f"{name}_weights"][:, :, 0, 0], t) + params.get(
+            f"{name}_bias", 0
+        )
+        return t.unflatten(2, (heads, -1)).transpose(1, 2)
+
+    q, k, v = project("q", query), project("k", key), project("v", value)
+    measure = torch.from_numpy(source.area * (disk(target, source)[0] <= 1.001 * (cutoff or 4)))
+    scores = q @ k.mT * q.shape[-1] ** -0.5
+    e = measure * (scores - scores.detach().amax(-1, keepdim=True)).exp()
+    mixed = (ratio(e @ v, e.sum(-1, keepdim=True))).transpose(1, 2).flatten(2)
+    return (mixed @ params["proj_weights"][:, :, 0, 0].T + params.get("proj_bias", 0)).mT
+
+
+def ratio(top, bottom):
+    return top / torch.where(bottom > 0, bottom, 1)
+
+
+def resample_matrix(source, target):
+    """The source lies on rings, in any order."""
+    thetas = np.unique(source.theta)
+    rows = []  # for each ring, its interpolation to the target's longitudes
+    for theta in thetas:
+        on = np.flatnonzero(source.theta == theta)
+        rows.append(np.zeros((len(target.lon), len(source.lon))))
+        rows[-1][:, on] = np.stack(
+            [np.interp(target.lon, source.lon[on], e, period=2 * np.pi) for e in np.eye(len(on))], 1
+        )
+    pole = lambda theta: np.broadcast_to(
+        (source.theta == theta) / np.sum(source.theta == theta), rows[0].shape
+    )
+    if thetas[0] > 1e-12:
+        rows, thetas = [pole(thetas[0]), *rows], np.append(0, thetas)
+    if thetas[-1] < np.pi - 1e-12:
+        rows, thetas = [*rows, pole(thetas[-1])], np.append(thetas, np.pi)
+    return torch.from_numpy(
+        sum(np.interp(target.theta, thetas, e)[:, None] * row for e, row in zip(np.eye(len(thetas)), rows))
+    )
