@@ -32,6 +32,12 @@ struct AttentionPlan : Plan {
   bool is_local() const { return spec.cutoff.has_value(); }
   bool is_flat() const { return detail::is_flat(spec.in_grid, spec.out_grid); }
 
+  // Only then may a query have no key. It gets 0.
+  bool allows_empty_disks() const {
+    return is_local() &&
+           !(has_whole_rings(whole_of(spec.in_grid)) && has_whole_rings(whole_of(spec.out_grid)));
+  }
+
   // If a grid is flat: each query's keys, or each key's queries. Made on first use, when the points are at
   // hand.
   const Neighborhood& neighbors(bool of_keys = false) const;

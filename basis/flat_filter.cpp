@@ -16,6 +16,12 @@ BasisEvaluator evaluator_of(const StencilOptions& options) {
   return basis.user_function ? nullptr : basis.evaluator(radius_of(options), rules_of(options.convention));
 }
 
+bool reads_own_supports(const StencilOptions& options) {
+  if (options.normalization == Normalization::Mean) return options.zero_support == ZeroSupport::Exclude;
+  return options.zero_support != ZeroSupport::Include &&
+         (options.normalization == Normalization::Support || options.normalization == Normalization::Modal);
+}
+
 // Every value of a custom basis is stored, so its disks are too.
 DiskSearch search_for(const StencilOptions& options, const FunctionMirrors& mirrors) {
   return {options.in_grid,
@@ -44,7 +50,7 @@ FlatFilter::FlatFilter(const StencilOptions& options, std::span<const double> st
     : options_(options),
       size_(options.basis.size()),
       evaluator_(evaluator_of(options)),
-      mirrors_(find_function_mirrors(evaluator_, size_, radius_of(options))),
+      mirrors_(find_function_mirrors(evaluator_, size_, radius_of(options), reads_own_supports(options))),
       forward_(find_neighbors(search_for(options, mirrors_), /*adjoint=*/false)),
       adjoint_(find_neighbors(search_for(options, mirrors_), /*adjoint=*/true)),
       inputs_(grid_points(options.in_grid)),

@@ -11,14 +11,16 @@ using std::numbers::pi;
 
 // For each function, its products with a few pseudo-random vectors over the places.
 std::vector<Fingerprint> fingerprints(const BasisEvaluator& evaluator, int64_t size, double radius,
-                                      uint8_t mirror) {
+                                      bool with_supports, uint8_t mirror) {
   const auto uniform = [](uint64_t hash) { return static_cast<double>(hash >> 11) * 0x1p-53; };
   std::vector<Fingerprint> sums(size);
   std::vector<double> values(size);
   std::vector<uint8_t> own(size);
   const auto add = [&](Polar place, uint64_t hash) {
+    std::ranges::fill(own, 1);
     evaluator(place.r, place.phi, values.data(), own.data());
-    for (int64_t k = 0; k < size; ++k) add_to_fingerprint(sums[k], hash, values[k]);
+    for (int64_t k = 0; k < size; ++k)
+      add_to_fingerprint(sums[k], hash, with_supports && own[k] == 0 ? -1 : values[k]);
   };
 
   // The centre and its antipode have the bearing 0 in every image.
@@ -53,14 +55,16 @@ std::vector<FunctionImage> matched(const std::vector<Fingerprint>& mirrored,
 
 }  // namespace
 
-FunctionMirrors find_function_mirrors(const BasisEvaluator& evaluator, int64_t size, double radius) {
+FunctionMirrors find_function_mirrors(const BasisEvaluator& evaluator, int64_t size, double radius,
+                                      bool with_supports) {
   FunctionMirrors result;
   for (int32_t i = 0; i < 4 * size; ++i) result.images.push_back({static_cast<int32_t>(i % size), 1});
   if (!evaluator) return result;
 
-  const std::vector<Fingerprint> plain = fingerprints(evaluator, size, radius, 0);
+  const std::vector<Fingerprint> plain = fingerprints(evaluator, size, radius, with_supports, 0);
   for (const uint8_t mirror : {kEastWest, kNorthSouth}) {
-    const std::vector<FunctionImage> images = matched(fingerprints(evaluator, size, radius, mirror), plain);
+    const std::vector<FunctionImage> images =
+        matched(fingerprints(evaluator, size, radius, with_supports, mirror), plain);
     if (images.empty()) continue;
     result.mirrors |= mirror;
     for (const int with : {int{mirror}, kEastWest | kNorthSouth}) {

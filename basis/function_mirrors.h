@@ -14,7 +14,9 @@ struct FunctionMirrors {
   const FunctionImage* under(uint8_t some) const { return images.data() + images.size() / 4 * some; }
 };
 
-// By trial, on many places. Finds none without an evaluator.
-FunctionMirrors find_function_mirrors(const BasisEvaluator& evaluator, int64_t size, double radius);
+// By trial, on many places. Finds none without an evaluator. `with_supports` also demands that the functions'
+// own supports turn into each other, which those of hats fail to do at the centre.
+FunctionMirrors find_function_mirrors(const BasisEvaluator& evaluator, int64_t size, double radius,
+                                      bool with_supports);
 
 }  // namespace discosphere::detail

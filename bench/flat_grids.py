@@ -15,8 +15,12 @@ CHANNELS, CUTOFF = 64, 0.05
 Make = Callable[[ds.Grid, float | None], torch.nn.Module]
 
 
-def convolution(grid: ds.Grid, cutoff: float | None, channels: int = CHANNELS, groups: int = 1) -> torch.nn.Module:
-    return ds.DiscreteContinuousConvS2(grid, grid, channels, channels, (3, 3), "morlet", groups=groups, theta_cutoff=cutoff)
+def convolution(
+    grid: ds.Grid, cutoff: float | None, channels: int = CHANNELS, groups: int = 1
+) -> torch.nn.Module:
+    return ds.DiscreteContinuousConvS2(
+        grid, grid, channels, channels, (3, 3), "morlet", groups=groups, theta_cutoff=cutoff
+    )
 
 
 def attention(grid: ds.Grid, cutoff: float | None, channels: int = CHANNELS) -> torch.nn.Module:
@@ -41,15 +45,25 @@ class SparseConvolution(torch.nn.Module):
         theta, lon = grid.coords.T
         places = torch.stack([theta.sin() * lon.cos(), theta.sin() * lon.sin(), theta.cos()], 1)
         near = torch.tensor(1.001 * CUTOFF, dtype=torch.float64).cos()
-        pairs = [(part @ places.T >= near).nonzero() + torch.tensor([512 * i, 0]) for i, part in enumerate(places.split(512))]
+        pairs = [
+            (part @ places.T >= near).nonzero() + torch.tensor([512 * i, 0])
+            for i, part in enumerate(places.split(512))
+        ]
         target, source = torch.cat(pairs).T
         a, b, east = theta[target], theta[source], lon[source] - lon[target]
         x, y = a.cos() * east.cos() * b.sin() - a.sin() * b.cos(), east.sin() * b.sin()
         u = x.hypot(y).asin() / (1.001 * CUTOFF)
-        values = ds.FilterBasis("morlet", (3, 3)).evaluate(u, y.atan2(x) % (2 * torch.pi)) * grid.areas[source, None]
+        values = (
+            ds.FilterBasis("morlet", (3, 3)).evaluate(u, y.atan2(x) % (2 * torch.pi))
+            * grid.areas[source, None]
+        )
         values /= values.new_zeros(grid.npoints, 9).index_add(0, target, values.abs())[target]
-        indices = torch.stack([(9 * target[:, None] + torch.arange(9)).flatten(), source.repeat_interleave(9)])
-        table = torch.sparse_coo_tensor(indices, values.float().flatten(), (9 * grid.npoints, grid.npoints), check_invariants=True)
+        indices = torch.stack(
+            [(9 * target[:, None] + torch.arange(9)).flatten(), source.repeat_interleave(9)]
+        )
+        table = torch.sparse_coo_tensor(
+            indices, values.float().flatten(), (9 * grid.npoints, grid.npoints), check_invariants=True
+        )
         self.table, self.transposed = table.to_sparse_csr(), table.T.to_sparse_csr()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -61,7 +75,9 @@ class _Gather(torch.autograd.Function):
     """With the transposed table kept: torch.sparse would make it again in each backward pass."""
 
     @staticmethod
-    def forward(context: Any, rows: torch.Tensor, table: torch.Tensor, transposed: torch.Tensor) -> torch.Tensor:
+    def forward(
+        context: Any, rows: torch.Tensor, table: torch.Tensor, transposed: torch.Tensor
+    ) -> torch.Tensor:
         context.transposed = transposed
         return table @ rows
 
@@ -84,7 +100,11 @@ def speed() -> None:
         "O96": ds.Grid.octahedral(96),
         "49,152 scattered": scattered(49152),
     }
-    kinds: dict[str, Make] = {"convolution": convolution, "depthwise": partial(convolution, groups=CHANNELS), "attention": attention}
+    kinds: dict[str, Make] = {
+        "convolution": convolution,
+        "depthwise": partial(convolution, groups=CHANNELS),
+        "attention": attention,
+    }
     rows = []
     for kind, make in kinds.items():
         steps = {}
@@ -99,7 +119,15 @@ def speed() -> None:
         regular = seconds["180x360"] / grids["180x360"].npoints
         for name, grid in grids.items():
             own, peer = seconds[name], seconds.get(f"sparse {name}")
-            rows.append([kind, name, f"{1e3 * own:.0f}", f"{own / grid.npoints / regular:.2f}", f"{peer / own:.1f}" if peer else ""])
+            rows.append(
+                [
+                    kind,
+                    name,
+                    f"{1e3 * own:.0f}",
+                    f"{own / grid.npoints / regular:.2f}",
+                    f"{peer / own:.1f}" if peer else "",
+                ]
+            )
     print_table(["layer", "grid", "step, ms", "per point ÷ 180x360", "torch.sparse ÷ ours"], rows)
 
 
@@ -126,7 +154,10 @@ def building() -> None:
             figures = f"{built:.2f}", f"{built + first - second:.2f}", f"{layer._plan.nbytes / 2**20:.0f}"
             rows.append([make.__name__, name, f"{grid.npoints:,}", f"{layer.theta_cutoff:.4f}", *figures])
             del layer, grid
-    print_table(["layer", "grid", "points", "cutoff", "built, s", "with the first step's tables, s", "tables, MiB"], rows)
+    print_table(
+        ["layer", "grid", "points", "cutoff", "built, s", "with the first step's tables, s", "tables, MiB"],
+        rows,
+    )
 
 
 def main() -> None:

@@ -42,7 +42,9 @@ def slopes(heights: torch.Tensor, grid: ds.Grid) -> torch.Tensor:
     return south.hypot(east / theta.sin().clamp(min=0.05)[:, None])
 
 
-def train(model: torch.nn.Module, inputs: torch.Tensor, targets: torch.Tensor, areas: torch.Tensor, steps: int) -> None:
+def train(
+    model: torch.nn.Module, inputs: torch.Tensor, targets: torch.Tensor, areas: torch.Tensor, steps: int
+) -> None:
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.05, total_steps=steps)
     for step in range(steps):
@@ -65,7 +67,9 @@ def relative_error(found: torch.Tensor, expected: torch.Tensor, grid: ds.Grid) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--input", help="a .npy file of (samples, 1, nlat, nlon) heights on an equiangular grid")
+    parser.add_argument(
+        "--input", help="a .npy file of (samples, 1, nlat, nlon) heights on an equiangular grid"
+    )
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--picture", default="any-grid.png")
     options = parser.parse_args()
@@ -75,7 +79,9 @@ def main() -> None:
     if options.input:
         heights = torch.from_numpy(np.load(options.input).astype("float32"))
     if heights.dim() != 4 or len(heights) < 2 or heights.shape[1] != 1:
-        parser.error(f"--input has shape {tuple(heights.shape)}; expected (at least 2 samples, 1, nlat, nlon)")
+        parser.error(
+            f"--input has shape {tuple(heights.shape)}; expected (at least 2 samples, 1, nlat, nlon)"
+        )
     regular = ds.Grid("equiangular", *heights.shape[2:])
     inputs = (heights - heights.mean()) / heights.std()
     targets = slopes(inputs, regular)
@@ -87,11 +93,15 @@ def main() -> None:
     metres_per_100_km = float(heights.std()) / 63.71
     for axes, (name, grid) in zip(panels, grids.items(), strict=True):
         model, resample = network(grid), ds.ResampleS2(regular, grid)
-        model.load_state_dict(trained.state_dict())  # ds.load would refuse: it guards against a change of grid
+        model.load_state_dict(
+            trained.state_dict()
+        )  # ds.load would refuse: it guards against a change of grid
         with torch.no_grad():
             result, at_home = model(resample(inputs[-1:])), resample(trained(inputs[-1:]))
         error = relative_error(result, resample(targets[-1:]), grid)
-        print(f"{name}: held-out error {error:.3f}, off the training grid's result by {relative_error(result, at_home, grid):.3f}")
+        print(
+            f"{name}: held-out error {error:.3f}, off the training grid's result by {relative_error(result, at_home, grid):.3f}"
+        )
         largest = float(targets[-1].max()) * metres_per_100_km
         dots = draw(axes, grid, result * metres_per_100_km, name, 26, cmap="magma", vmin=0, vmax=largest)
     figure.colorbar(dots, ax=panels, shrink=0.8, label="predicted slope, m per 100 km")

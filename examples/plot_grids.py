@@ -20,7 +20,9 @@ def grids() -> dict[str, ds.Grid]:
         'healpix(8, "nested")': ds.Grid.healpix(8, "nested"),
         'healpix(8, "xy")': ds.Grid.healpix(8, "xy"),
         "octahedral(12)": ds.Grid.octahedral(12),
-        "reduced_gaussian([20, 27, 36, ...])": ds.Grid.reduced_gaussian(northern_rings + northern_rings[::-1]),
+        "reduced_gaussian([20, 27, 36, ...])": ds.Grid.reduced_gaussian(
+            northern_rings + northern_rings[::-1]
+        ),
         "from_points": ds.Grid.from_points((2 * z - 1).acos(), 2 * torch.pi * turn),
     }
 

@@ -91,7 +91,7 @@ at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const Attent
 // With one head, and nothing between the projections and the softmax, keys and values need no projection:
 //
 //   (Q x + a) · (K y + b) = (KᵀQ x + Kᵀa) · y + a term that is the same for all of a query's keys
-//   P Σ share · (V y + c) + d = PV Σ share · y + (P c + d), since the shares sum to 1
+//   P Σ share · (V y + c) + d = PV Σ share · y + (P c + d), since the shares sum to 1 in any disk with a key
 //
 // That halves the projections. It pays unless the inputs are wider than what they are projected to. It also
 // rounds before a bias can take off the inputs' mean, which is too coarse in 16 bits or for a large mean.
@@ -101,7 +101,8 @@ bool can_merge(const Qkv& inputs, const AttentionParameters& parameters, const A
     return (i == 0 || !inputs[i].is_same(inputs[i - 1])) && is_known_to_have_large_mean(inputs[i]);
   };
   return settings.heads == 1 && at::elementSize(computing_type(parameters.weights[0])) > 2 &&
-         settings.dropout == 0 && !present(parameters.query_gain) && !present(parameters.key_gain) &&
+         settings.dropout == 0 && !settings.plan->allows_empty_disks() && !present(parameters.query_gain) &&
+         !present(parameters.key_gain) &&
          (!present(parameters.learned_scale) || parameters.learned_scale->sym_numel() == 1) &&
          widens(parameters.weights[1]) && widens(parameters.weights[2]) && !has_mean(0) && !has_mean(1) &&
          !has_mean(2);

@@ -111,8 +111,8 @@ class PointGather {
       const Disk& disk = view_.disk_of(target);
       points_.push_back({row, disk.taps, values_ + disk.first_tap * stencil_.basis_size(),
                          stencil_.mirrors().under(view_.images[target].mirrors)});
-      view_.for_each_neighbor(
-          target, [&](int64_t point) { *row++ = point < 0 ? zeros_.data() : data + point * source_.stride; });
+      for (const PointRun& run : std::span(neighbors_.runs).subspan(disk.first_run, disk.runs))
+        row = list_rows(view_.place(run, view_.images[target], disk.turns), data, row);
     }
   }
 
@@ -133,6 +133,21 @@ class PointGather {
   }
 
  private:
+  HWY_INLINE const T** list_rows(PlacedRun run, const T* data, const T** row) const {
+    const int64_t stride = source_.stride;
+    const int64_t last = run.position + (run.length - 1) * run.step;
+    if (view_.order == nullptr && last >= 0 && last < run.count) {
+      const T* const first = data + (run.start + run.position) * stride;
+      for (int64_t n = 0; n < run.length; ++n) *row++ = first + n * run.step * stride;
+      return row;
+    }
+    while (run.length > 0) {
+      const int64_t point = view_.numbered(run.take());
+      *row++ = point < 0 ? zeros_.data() : data + point * stride;
+    }
+    return row;
+  }
+
   template <int Vectors>
   void gather_vectors(int64_t channel, int64_t last_width, T* rows, int64_t row_stride) const {
     constexpr int kMost = functions_at_once(Vectors);

@@ -236,7 +236,8 @@ TEST(AttentionKernel, FlatGrids) {
 }
 
 TEST(AttentionKernel, RingsInOppositeOrders) {
-  const Grid south_first = Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60, 80}, {0, 60, 120, 180, 240, 300});
+  const Grid south_first =
+      Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60, 80}, {0, 60, 120, 180, 240, 300});
   check(south_first, Grid::equiangular(11, 12), 0.6, {2, 3, 5});
 }
 

@@ -129,7 +129,8 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
 
 TEST(ConvKernel, FlatGridsAtEveryWidthAndType) {
   check({Grid::healpix(2, ds::HealpixOrder::Nested), oracle::scattered({5, 21}), "morlet", {3, 3}, 0.7},
-        {{1, 1}, {3, 17}, {16, 5}, {25, 33}, {70, 4}, {34, 18, 2}, {16, 16, 16}, {19, 19, 19}, {34, 51, 17}}, kElements);
+        {{1, 1}, {3, 17}, {16, 5}, {25, 33}, {70, 4}, {34, 18, 2}, {16, 16, 16}, {19, 19, 19}, {34, 51, 17}},
+        kElements);
 }
 
 TEST(ConvKernel, FlatGridsWithEveryNumberOfFunctions) {
@@ -141,13 +142,16 @@ TEST(ConvKernel, FlatGridsWithEveryNumberOfFunctions) {
 
 TEST(ConvKernel, FlatGridsWithMirroredDisks) {
   const Grid south_first = Grid::from_latlon({-70, -35, 0, 35, 70}, {-180, -120, -60, 0, 60, 120});
-  check({Grid::healpix(5), Grid::healpix(3, ds::HealpixOrder::Xy), "piecewise linear", {3, 4}, 0.5, "modal"}, {{3, 2}});
+  check({Grid::healpix(5), Grid::healpix(3, ds::HealpixOrder::Xy), "piecewise linear", {3, 4}, 0.5, "modal"},
+        {{3, 2}});
   check({Grid::octahedral(3), south_first, "zernike", {4}, 0.8, "nodal", "legacy", true}, {{3, 2}});
-  check({Grid::reduced_gaussian({5, 9, 1}), Grid::healpix(2), "piecewise linear", {4, 3}, 1.9, "support"}, {{3, 2}});
+  check({Grid::reduced_gaussian({5, 9, 1}), Grid::healpix(2), "piecewise linear", {4, 3}, 1.9, "support"},
+        {{3, 2}});
 }
 
 TEST(ConvKernel, RingsInOppositeOrders) {
-  const Grid south_first = Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60}, {-180, -120, -60, 0, 60, 120});
+  const Grid south_first =
+      Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60}, {-180, -120, -60, 0, 60, 120});
   check({south_first, Grid::equiangular(9, 12), "morlet", {2, 3}, 0.6}, {{3, 2}});
   check({Grid::legendre_gauss(11, 9), south_first, "piecewise linear", {3, 4}, 0.6}, {{4, 4, 4}});
 }

@@ -68,6 +68,39 @@ testing::AssertionResult gives_frozen_outputs(const Sequential& model) {
   return testing::AssertionSuccess();
 }
 
+// As in tests/python/frozen.py.
+Sequential layers_on_new_grids() {
+  const auto axis = [](double first, double step, int count) {
+    std::vector<double> values(count);
+    for (int n = 0; n < count; ++n) values[n] = first + step * n;
+    return values;
+  };
+  const Grid south_first = Grid::from_latlon(axis(-90, 30, 7), axis(-180, 30, 12));
+  const Grid band = Grid::from_latlon({30, 10, -10}, axis(0, 45, 8));
+  const Grid box = Grid::from_latlon(axis(60, -15, 7), axis(-40, 20, 7));
+  const Grid nested = Grid::healpix(4, ds::HealpixOrder::Nested);
+  const Grid octahedral = Grid::octahedral(3);
+  const Grid reduced = Grid::reduced_gaussian({5, 9, 12, 12, 9, 5});
+  std::vector<double> longitudes = axis(0, 2.4, 40);
+  for (double& longitude : longitudes) longitude = std::fmod(longitude, 6.25);
+  const Grid spiral = Grid::from_points(axis(0.039, 0.078, 40), longitudes, axis(0.2, 0.005, 40));
+
+  using Basis = ds::FilterBasis;
+  const auto conv = [](const Grid& in, const Grid& out, const Basis& basis) {
+    return ds::DiscoConvOptions(2, 2, in, out).basis(basis);
+  };
+  return Sequential(
+      ds::DiscoConv(conv(south_first, nested, Basis::morlet(2, 2)).cutoff(0.7)),
+      ds::DiscoConv(conv(band, south_first, Basis::morlet(2, 2)).cutoff(0.9)),
+      ds::DiscoConv(conv(Grid::healpix(3, ds::HealpixOrder::Xy), reduced, Basis::piecewise_linear(3, 4))),
+      ds::DiscoConv(conv(box, spiral, Basis::custom(3, bumps)).cutoff(0.6)),
+      ds::DiscoConvTranspose(conv(Grid::healpix(3), octahedral, Basis::zernike(3)).normalization(ds::Normalization::Modal).cutoff(0.8)),
+      ds::NeighborhoodAttention(ds::AttentionOptions(2, spiral, spiral).cutoff(0.9)),
+      ds::NeighborhoodAttention(ds::AttentionOptions(2, octahedral, octahedral)),
+      ds::Attention(ds::AttentionOptions(2, reduced, reduced)), ds::Resample(octahedral, spiral),
+      ds::AvgPool2d(ds::AvgPool2dOptions(2).grid(nested)));
+}
+
 std::string bytes_in(const fs::path& path) {
   return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
 }
@@ -89,6 +122,21 @@ TEST_F(Checkpoint, TheNetworkFrozenFromPythonGivesItsOutputsOnEveryPath) {
     on_every_instruction_set([&] { EXPECT_TRUE(gives_frozen_outputs(model)); });
     EXPECT_TRUE(gives_frozen_outputs(
         Sequential(std::dynamic_pointer_cast<torch::nn::SequentialImpl>(model->clone()))));
+  }
+}
+
+TEST_F(Checkpoint, LayersOnNewGridsFrozenFromPythonGiveTheirOutputs) {
+  const Sequential loaded = layers_on_new_grids();
+  ds::load(*loaded.ptr(), kFrozen / "new-grids.safetensors");
+  torch::save(loaded, path.string());
+  Sequential archived = layers_on_new_grids();
+  torch::load(archived, path.string());
+
+  const auto frozen = read_tensors(kFrozen / "new-grids-activations.safetensors");
+  int number = 0;
+  for (torch::nn::AnyModule& layer : *archived) {
+    const std::string name = std::to_string(number++);
+    EXPECT_TRUE(near(layer.forward(frozen.at("input." + name)), frozen.at("output." + name), 2e-5)) << name;
   }
 }
 

@@ -110,10 +110,14 @@ TEST(Split, ConvolutionsEqualTheSerialOnes) {
 TEST(Split, FlatGridsEqualTheSerialLayers) {
   const Grid nested = Grid::healpix(4, ds::HealpixOrder::Nested);
   const Grid stations = oracle::scattered({47});
-  const Grid south_first = Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60}, {-180, -120, -60, 0, 60, 120});
-  for (const auto& [in, out] : {std::pair{nested, Grid::octahedral(2)}, {stations, coarse_grid()},
-                                {oracle::scattered({8, 9}), stations}, {south_first, fine_grid()}}) {
-    expect_convolutions_like_serial(ds::DiscoConvOptions(2, 3, in, out).cutoff(0.5).normalization(ds::Normalization::Mean));
+  const Grid south_first =
+      Grid::from_latlon({-80, -60, -40, -20, 0, 20, 40, 60}, {-180, -120, -60, 0, 60, 120});
+  for (const auto& [in, out] : {std::pair{nested, Grid::octahedral(2)},
+                                {stations, coarse_grid()},
+                                {oracle::scattered({8, 9}), stations},
+                                {south_first, fine_grid()}}) {
+    expect_convolutions_like_serial(
+        ds::DiscoConvOptions(2, 3, in, out).cutoff(0.5).normalization(ds::Normalization::Mean));
     expect_like_serial<ds::NeighborhoodAttention, dd::NeighborhoodAttention>(
         ds::AttentionOptions(4, in, out).num_heads(2).cutoff(0.7),
         {random_field(2, 4, out), random_field(2, 4, in), random_field(2, 4, in)}, 4);
@@ -121,7 +125,8 @@ TEST(Split, FlatGridsEqualTheSerialLayers) {
   for (const Grid& in : {nested, Grid::legendre_gauss(8, 36), south_first}) {
     for (const Grid& out : {stations, fine_grid()}) {
       for (const auto mode : {ds::ResampleMode::Bilinear, ds::ResampleMode::BilinearSpherical})
-        expect_like_serial<ds::Resample, dd::Resample>(ds::ResampleOptions(in, out).mode(mode), {random_field(2, 3, in)}, 3);
+        expect_like_serial<ds::Resample, dd::Resample>(ds::ResampleOptions(in, out).mode(mode),
+                                                       {random_field(2, 3, in)}, 3);
     }
   }
 }

@@ -17,8 +17,8 @@ Tensor matrix_between(const Grid& in, const Grid& out, const std::vector<double>
   return torch::tensor(values, at::kDouble).view({-1, out.npoints(), in.npoints()});
 }
 
-void expect_flat_convolution(const oracle::Filter& filter, int64_t in, int64_t out, int64_t groups, size_t types,
-                             ds::Algorithm algorithm = ds::Algorithm::Auto) {
+void expect_flat_convolution(const oracle::Filter& filter, int64_t in, int64_t out, int64_t groups,
+                             size_t types, ds::Algorithm algorithm = ds::Algorithm::Auto) {
   const auto options = ds::DiscoConvOptions(in, out, filter.in, filter.out)
                            .basis(ds::FilterBasis::named(filter.basis, filter.shape))
                            .cutoff(filter.cutoff)
@@ -37,38 +37,47 @@ void expect_flat_convolution(const oracle::Filter& filter, int64_t in, int64_t o
   for (const auto& [type, tolerance] : std::span(kFlatTolerances).first(types)) {
     SCOPED_TRACE(c10::str(filter.in, " -> ", filter.out, ", ", in, " -> ", out, " in ", groups, ", ", type));
     expect_same_function(layer, dense,
-                         {random_field(2, in, filter.in, type), torch::randn({out, in / groups, psi.size(0)}, type),
-                          torch::randn({out}, type)},
+                         {random_field(2, in, filter.in, type),
+                          torch::randn({out, in / groups, psi.size(0)}, type), torch::randn({out}, type)},
                          tolerance);
   }
 }
 
 TEST(Flat, ConvolutionInBothDirectionsAtEveryWidthAndType) {
-  for (const auto& [in, out] : {std::pair{Grid::healpix(3), Grid::octahedral(1)}, {nested_grid(), oracle::scattered({5, 13})}}) {
+  for (const auto& [in, out] :
+       {std::pair{Grid::healpix(3), Grid::octahedral(1)}, {nested_grid(), oracle::scattered({5, 13})}}) {
     for (const auto& [from, to, groups] : {std::array{3, 5, 1}, {16, 24, 1}, {12, 12, 12}, {34, 38, 2}})
       expect_flat_convolution({in, out, "zernike", {3}, 0.8}, from, to, groups, 4);
   }
-  expect_flat_convolution({oracle::scattered({90}), nested_grid(), "morlet", {3, 4}, 0.3, "nodal"}, 4, 3, 1, 2);
-  expect_flat_convolution({south_first_grid(), nested_grid(), "piecewise linear", {3, 4}, 0.9, "modal", "legacy", true},
-                          4, 3, 1, 2);
+  expect_flat_convolution({oracle::scattered({90}), nested_grid(), "morlet", {3, 4}, 0.3, "nodal"}, 4, 3, 1,
+                          2);
+  expect_flat_convolution(
+      {south_first_grid(), nested_grid(), "piecewise linear", {3, 4}, 0.9, "modal", "legacy", true}, 4, 3, 1,
+      2);
 }
 
 TEST(Flat, RegularGridsMayRunInOppositeDirections) {
   for (const auto algorithm : {ds::Algorithm::Direct, ds::Algorithm::Spectral}) {
-    expect_flat_convolution({south_first_grid(), Grid::equiangular(7, 12), "zernike", {2}, 0.8}, 4, 3, 1, 2, algorithm);
-    expect_flat_convolution({Grid::equiangular(7, 12), south_first_grid(), "zernike", {2}, 0.8}, 4, 4, 4, 2, algorithm);
+    expect_flat_convolution({south_first_grid(), Grid::equiangular(7, 12), "zernike", {2}, 0.8}, 4, 3, 1, 2,
+                            algorithm);
+    expect_flat_convolution({Grid::equiangular(7, 12), south_first_grid(), "zernike", {2}, 0.8}, 4, 4, 4, 2,
+                            algorithm);
   }
 }
 
 // Without a cutoff it is global.
-void expect_flat_attention(const Grid& in, const Grid& out, std::optional<double> cutoff, int64_t width, size_t types) {
+void expect_flat_attention(const Grid& in, const Grid& out, std::optional<double> cutoff, int64_t width,
+                           size_t types) {
   constexpr int64_t kHeads = 2;
   const Tensor measure = matrix_between(in, out, oracle::attention_measure(in, out, cutoff.value_or(4)));
   const auto dense = [&](const Tensors& t) {
     const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {kHeads, -1}); };
     const Tensor weights = (split(t[0]).mT().matmul(split(t[1])) / std::sqrt(width)).exp() * measure;
     const Tensor totals = weights.sum(-1, /*keepdim=*/true);
-    return split(t[2]).matmul((weights / totals.where(totals > 0, 1)).mT()).flatten(1, 2).unflatten(2, out.shape());
+    return split(t[2])
+        .matmul((weights / totals.where(totals > 0, 1)).mT())
+        .flatten(1, 2)
+        .unflatten(2, out.shape());
   };
   auto options = ds::AttentionFuncOptions(in, out).num_heads(kHeads).cutoff(cutoff);
   const auto layer = [&](const Tensors& t) {
@@ -99,7 +108,8 @@ TEST(Flat, AttentionWithItsGradientsAndTangent) {
 }
 
 TEST(Flat, HeadsTooWideForOneKernelShape) {
-  for (const int64_t width : {260, 1030}) expect_flat_attention(oracle::scattered({14}), Grid::healpix(1), 0.5, width, 1);
+  for (const int64_t width : {260, 1030})
+    expect_flat_attention(oracle::scattered({14}), Grid::healpix(1), 0.5, width, 1);
 }
 
 TEST(Flat, ABadValueStaysInItsDisksAndAPointWithoutAreaIsNeverRead) {
@@ -117,13 +127,15 @@ TEST(Flat, ABadValueStaysInItsDisksAndAPointWithoutAreaIsNeverRead) {
   const auto filter = ds::DiscoConvOptions(8, 8, grid, grid).basis(ds::FilterBasis::morlet(2, 2)).cutoff(0.6);
   const Function convolution = [&](const Tensors& t) { return ds::disco_conv(t[0], t[1], {}, filter); };
   const Function attention = [&](const Tensors& t) {
-    return ds::neighborhood_attention(query, t[0], t[0], ds::AttentionFuncOptions(grid, grid).cutoff(0.6)) * t[1].sum();
+    return ds::neighborhood_attention(query, t[0], t[0], ds::AttentionFuncOptions(grid, grid).cutoff(0.6)) *
+           t[1].sum();
   };
   for (const Function& layer : {convolution, attention}) {
     const Tensors expected = with_gradients(layer, {clean, weight}, query);
     const Tensors found = with_gradients(layer, {hidden, weight}, query);
     for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(near(found[i], expected[i], 4e-6));
-    expect_spoiled_only_at(reads.select(1, 5).unsqueeze(0), layer({spoiled, weight}).unsqueeze(2), expected[0].unsqueeze(2), 4e-6);
+    expect_spoiled_only_at(reads.select(1, 5).unsqueeze(0), layer({spoiled, weight}).unsqueeze(2),
+                           expected[0].unsqueeze(2), 4e-6);
   }
 }
 
@@ -139,7 +151,8 @@ TEST(Flat, ResamplingAndPoolingHaveTheirAdjoints) {
   ds::AvgPool2d pool(ds::AvgPool2dOptions(2).grid(fine));
   EXPECT_EQ(pool->pooled_grid(fine), nested_grid());
   expect_same_function([&](const Tensors& t) { return pool(t[0]); },
-                       [](const Tensors& t) { return t[0].unflatten(2, {-1, 4}).mean(3); }, {random_field(2, 5, fine)}, 1e-12);
+                       [](const Tensors& t) { return t[0].unflatten(2, {-1, 4}).mean(3); },
+                       {random_field(2, 5, fine)}, 1e-12);
 }
 
 TEST(Flat, ModulesTakeAndReturnPointsLast) {
@@ -149,7 +162,8 @@ TEST(Flat, ModulesTakeAndReturnPointsLast) {
   EXPECT_EQ(conv->cutoff(), grid.node_spacing());
   const Tensor input = torch::randn({2, 48, 3});
   EXPECT_TRUE(attention(conv(input.mT())).mT().is_contiguous());
-  EXPECT_REFUSED(conv(input), "input has shape [2, 48, 3]", "(batch, channels, 48) on healpix(2, nested)", "mT");
+  EXPECT_REFUSED(conv(input), "input has shape [2, 48, 3]", "(batch, channels, 48) on healpix(2, nested)",
+                 "mT");
   EXPECT_REFUSED(attention(input.mT(), input), "key");
 }
 

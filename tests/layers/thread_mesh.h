@@ -62,7 +62,7 @@ class ThreadBackend : public c10d::Backend {
     numbers_sent += sent.numel();
     std::vector<at::Tensor> mine;
     for (const auto& offer : meeting_.swap(rank_, sent.clone().split_with_sizes(sent_sizes))) {
-      EXPECT_EQ(offer[rank_].numel(), received_sizes[mine.size()]);
+      EXPECT_EQ(offer[rank_].size(0), received_sizes[mine.size()]);
       mine.push_back(offer[rank_]);
     }
     if (received.is_floating_point()) received.fill_(NAN);

@@ -1,4 +1,4 @@
-"""The network whose weights and activations lie in tests/frozen."""
+"""The models whose weights and activations lie in tests/frozen."""
 
 import json
 
@@ -30,3 +30,29 @@ def activations(model, x):
         y = layer(x.unsqueeze(1)).squeeze(1) if isinstance(layer, ds.AvgPool3dS2) else layer(x)
         yield y
         x = x + y if y.shape == x.shape else y
+
+
+def layers_on_new_grids():
+    """tests/layers/checkpoint_test.cpp builds the same."""
+    south_first = ds.Grid.from_latlon(range(-90, 91, 30), range(-180, 180, 30))
+    band = ds.Grid.from_latlon([30, 10, -10], range(0, 360, 45))
+    box = ds.Grid.from_latlon(range(60, -31, -15), range(-40, 81, 20))
+    ring, nested, xy = ds.Grid.healpix(3), ds.Grid.healpix(4, "nested"), ds.Grid.healpix(3, "xy")
+    octahedral, reduced = ds.Grid.octahedral(3), ds.Grid.reduced_gaussian([5, 9, 12, 12, 9, 5])
+    n = torch.arange(40, dtype=torch.float64)
+    spiral = ds.Grid.from_points((n + 0.5) * 0.078, n * 2.4 % 6.25, 0.2 + 0.005 * n)
+    conv, custom = ds.DiscreteContinuousConvS2, ds.FilterBasis.custom(3, bumps)
+    return torch.nn.ModuleList(
+        [
+            conv(south_first, nested, 2, 2, (2, 2), "morlet", theta_cutoff=0.7),
+            conv(band, south_first, 2, 2, (2, 2), "morlet", theta_cutoff=0.9),
+            conv(xy, reduced, 2, 2, (3, 4)),
+            conv(box, spiral, 2, 2, None, custom, theta_cutoff=0.6),
+            ds.DiscreteContinuousConvTransposeS2(ring, octahedral, 2, 2, 3, "zernike", "modal", theta_cutoff=0.8),
+            ds.NeighborhoodAttentionS2(spiral, spiral, 2, theta_cutoff=0.9),
+            ds.NeighborhoodAttentionS2(octahedral, octahedral, 2),
+            ds.AttentionS2(reduced, reduced, 2, 1),
+            ds.ResampleS2(octahedral, spiral),
+            ds.AvgPool2dS2(2, grid=nested),
+        ]
+    )

@@ -40,7 +40,11 @@ LAYERS = [
     ("ResampleS2", (*COARSE, *FINE), {"grid_in": "legendre-gauss", "mode": "bilinear-spherical"}),
 ]
 
-NESTED, REDUCED, GAUSSIAN = ds.Grid.healpix(4, "nested"), ds.Grid.octahedral(3), ds.Grid("legendre-gauss", 6, 40)
+NESTED, REDUCED, GAUSSIAN = (
+    ds.Grid.healpix(4, "nested"),
+    ds.Grid.octahedral(3),
+    ds.Grid("legendre-gauss", 6, 40),
+)
 STATIONS, BOX = scattered((61,)), ds.Grid.from_latlon(range(10, 71, 10), range(-40, 51, 15))
 SOUTH_FIRST = ds.Grid.from_latlon(range(-80, 81, 20), range(-180, 180, 30))
 # A cutoff of 0.1 leaves most disks around the stations empty.

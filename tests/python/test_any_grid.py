@@ -25,7 +25,11 @@ def test_the_results_on_three_kinds_of_grid_converge(monkeypatch):
 
     differences = []
     for n in (12, 24, 48):
-        grids = ds.Grid("equiangular", 3 * n + 1, 6 * n), ds.Grid.healpix(n, "xy"), ds.Grid.octahedral(3 * n // 2)
+        grids = (
+            ds.Grid("equiangular", 3 * n + 1, 6 * n),
+            ds.Grid.healpix(n, "xy"),
+            ds.Grid.octahedral(3 * n // 2),
+        )
         pairs = itertools.combinations(map(result, grids), 2)
         differences.append(torch.stack([(first - second).norm() / first.norm() for first, second in pairs]))
     coarse, middle, fine = differences

@@ -140,9 +140,9 @@ def test_a_spec_without_its_points_is_refused():
     del layer
     gc.collect()
     ds.clear_cache()
-    with pytest.raises(ValueError, match="its points are not at hand"):
+    with pytest.raises(RuntimeError, match="its points are not at hand"):
         torch.ops.discosphere.resample(points_last(), spec)
-    with pytest.raises(ValueError, match="is not the list that the spec names"):
+    with pytest.raises(RuntimeError, match="is not the list that the spec names"):
         torch.ops.discosphere.load_points(numbers / 2, spec, "out")
 
 

@@ -18,11 +18,24 @@ def assert_frozen_outputs(model, device="cpu"):
     assert_close(found, [SAVED[str(i)] for i in range(len(SAVED) - 1)], 2e-5)
 
 
-def test_the_files_are_the_ones_that_were_frozen():
-    files = [WEIGHTS, frozen.FOLDER / "activations.safetensors", frozen.FOLDER / "network.json"]
-    assert (
-        hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == "31fb33f08730cb84"
-    )
+@pytest.mark.parametrize(
+    ("names", "digest"),
+    [
+        (["network.safetensors", "activations.safetensors", "network.json"], "31fb33f08730cb84"),
+        (["new-grids.safetensors", "new-grids-activations.safetensors"], "DIGEST2"),
+    ],
+)
+def test_the_files_are_the_ones_that_were_frozen(names, digest):
+    content = b"".join((frozen.FOLDER / name).read_bytes() for name in names)
+    assert hashlib.sha256(content).hexdigest()[:16] == digest
+
+
+def test_the_layers_on_new_grids_give_their_outputs(device):
+    layers = frozen.layers_on_new_grids()
+    ds.load(layers, frozen.FOLDER / "new-grids.safetensors")
+    saved = load_file(frozen.FOLDER / "new-grids-activations.safetensors")
+    for i, layer in enumerate(layers.to(device)):
+        assert_close(layer(saved[f"input.{i}"].to(device)).cpu(), saved[f"output.{i}"], 2e-5)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "direct", "spectral"])

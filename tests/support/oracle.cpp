@@ -38,7 +38,8 @@ std::vector<Point> points_of(const Grid& grid, bool flat = false) {
   }
   for (int64_t i = 0; i < grid.nlat(); ++i) {
     for (int64_t p = 0; p < grid.nlon(); ++p) {
-      points.push_back({i, grid.colatitudes()[i], grid.first_longitude() + 2 * pi * double(p) / double(grid.nlon()),
+      points.push_back({i, grid.colatitudes()[i],
+                        grid.first_longitude() + 2 * pi * double(p) / double(grid.nlon()),
                         grid.weights()[i] / double(2 * grid.nlon())});
     }
   }
@@ -216,8 +217,7 @@ std::vector<double> dense_table(const Filter& filter, const Function& function) 
     if (u > 1) continue;
     const double phi = flat && u == 0 ? 0 : filter.transposed ? bearing(in, out) : bearing(out, in);
     if (filter.zero_support != "include" && !function.supports(u, phi)) continue;
-    entries.push_back({pair, out.ring, in.area,
-                       function.value(u, phi)});
+    entries.push_back({pair, out.ring, in.area, function.value(u, phi)});
   }
 
   const auto ring_means = [&](const std::function<double(double)>& of) {
@@ -236,8 +236,8 @@ std::vector<double> dense_table(const Filter& filter, const Function& function) 
     double sum = 0;
     for (const double value : divisor) sum += value;
     const auto touched = std::ranges::count_if(support, [](double area) { return area > 0; });
-    std::ranges::fill(divisor, sum / double(filter.zero_support == "exclude" ? std::max<int64_t>(touched, 1)
-                                                                             : rings));
+    std::ranges::fill(divisor,
+                      sum / double(filter.zero_support == "exclude" ? std::max<int64_t>(touched, 1) : rings));
   }
   if (filter.normalization == "support") divisor = support;
   if (filter.normalization == "geometric") std::ranges::fill(divisor, (1 - cos(filter.cutoff)) / 4);
@@ -264,8 +264,7 @@ std::vector<double> attention_measure(const Grid& in, const Grid& out, double cu
   const std::vector<Point> keys = points_of(in);
   std::vector<double> measure;
   for (const Point& query : points_of(out)) {
-    for (const Point& key : keys)
-      measure.push_back(distance(query, key) <= 1.001 * cutoff ? key.area : 0);
+    for (const Point& key : keys) measure.push_back(distance(query, key) <= 1.001 * cutoff ? key.area : 0);
   }
   return measure;
 }
