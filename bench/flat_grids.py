@@ -1,4 +1,4 @@
-"""Layers on flat grids: their speed beside a regular grid's and torch.sparse's, and what building them costs."""
+"""Layers on flat grids: their speed beside a regular grid's and torch.sparse's, and their set-up."""
 
 import argparse
 import time
@@ -66,8 +66,13 @@ class SparseConvolution(torch.nn.Module):
         )
         self.table, self.transposed = table.to_sparse_csr(), table.T.to_sparse_csr()
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        gathered: torch.Tensor = _Gather.apply(x[0].T, self.table, self.transposed)  # type: ignore[no-untyped-call]
+    def forward(self, x: torch.Tensor, keeps_transpose: bool = False) -> torch.Tensor:
+        rows = x[0].T
+        gathered: torch.Tensor = (
+            _Gather.apply(rows, self.table, self.transposed)
+            if keeps_transpose
+            else torch.sparse.mm(self.table, rows)
+        )
         return (gathered.view(x.shape[2], -1) @ self.weight).T[None]
 
 
@@ -86,9 +91,9 @@ class _Gather(torch.autograd.Function):
         return context.transposed @ grads[0], None, None
 
 
-def step(layer: torch.nn.Module, x: torch.Tensor, grad: torch.Tensor) -> dict[str, float]:
+def step(layer: torch.nn.Module, x: torch.Tensor, grad: torch.Tensor, **options: bool) -> dict[str, float]:
     start = time.perf_counter()
-    torch.autograd.grad(layer(x), [x, *layer.parameters()], grad)
+    torch.autograd.grad(layer(x, **options), [x, *layer.parameters()], grad)
     return {"seconds": time.perf_counter() - start}
 
 
@@ -115,20 +120,22 @@ def speed() -> None:
                 sparse = SparseConvolution(layer, grid)
                 torch.testing.assert_close(sparse(x), layer(x), atol=1e-4, rtol=0)
                 steps[f"sparse {name}"] = partial(step, sparse, x, grad)
+                steps[f"kept {name}"] = partial(step, sparse, x, grad, keeps_transpose=True)
         seconds = {name: lap["seconds"] for name, lap in take_turns(steps, 9, seconds=8).items()}
         regular = seconds["180x360"] / grids["180x360"].npoints
         for name, grid in grids.items():
-            own, peer = seconds[name], seconds.get(f"sparse {name}")
-            rows.append(
-                [
-                    kind,
-                    name,
-                    f"{1e3 * own:.0f}",
-                    f"{own / grid.npoints / regular:.2f}",
-                    f"{peer / own:.1f}" if peer else "",
-                ]
-            )
-    print_table(["layer", "grid", "step, ms", "per point ÷ 180x360", "torch.sparse ÷ ours"], rows)
+            own, peers = seconds[name], [seconds.get(f"{peer} {name}") for peer in ("sparse", "kept")]
+            gains = [f"{peer / own:.1f}" if peer else "" for peer in peers]
+            rows.append([kind, name, f"{1e3 * own:.0f}", f"{own / grid.npoints / regular:.2f}", *gains])
+    header = [
+        "layer",
+        "grid",
+        "step, ms",
+        "per point ÷ 180x360",
+        "torch.sparse ÷ ours",
+        "with its transpose kept",
+    ]
+    print_table(header, rows)
 
 
 def building() -> None:

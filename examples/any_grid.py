@@ -31,7 +31,8 @@ def made_up_heights(grid: ds.Grid, count: int) -> torch.Tensor:
     theta, east = grid.coords.T.float()
     phases = 2 * torch.pi * torch.rand(count, 6, 1, generator=torch.Generator().manual_seed(0))
     waves = (torch.arange(1, 7)[:, None] * east + 4 * theta + phases).cos().sum(1)
-    return (5100 + 750 * theta.sin() ** 3 + 40 * (2 * theta).sin() ** 2 * waves).view(count, 1, *grid.shape)
+    heights: torch.Tensor = 5100 + 750 * theta.sin() ** 3 + 40 * (2 * theta).sin() ** 2 * waves
+    return heights.view(count, 1, *grid.shape)
 
 
 def slopes(heights: torch.Tensor, grid: ds.Grid) -> torch.Tensor:
@@ -60,7 +61,7 @@ def train(
 
 def relative_error(found: torch.Tensor, expected: torch.Tensor, grid: ds.Grid) -> float:
     def size(field: torch.Tensor) -> float:
-        return float(field.flatten().square() @ grid.areas.float()) ** 0.5
+        return float((field.flatten().square() @ grid.areas.float()).sqrt())
 
     return size(found - expected) / size(expected)
 
@@ -99,11 +100,10 @@ def main() -> None:
         with torch.no_grad():
             result, at_home = model(resample(inputs[-1:])), resample(trained(inputs[-1:]))
         error = relative_error(result, resample(targets[-1:]), grid)
-        print(
-            f"{name}: held-out error {error:.3f}, off the training grid's result by {relative_error(result, at_home, grid):.3f}"
-        )
+        change = relative_error(result, at_home, grid)
+        print(f"{name}: held-out error {error:.3f}, off the training grid's result by {change:.3f}")
         largest = float(targets[-1].max()) * metres_per_100_km
-        dots = draw(axes, grid, result * metres_per_100_km, name, 26, cmap="magma", vmin=0, vmax=largest)
+        dots = draw(axes, grid, result * metres_per_100_km, name, 50, cmap="magma", vmin=0, vmax=largest)
     figure.colorbar(dots, ax=panels, shrink=0.8, label="predicted slope, m per 100 km")
     figure.savefig(options.picture, dpi=80)
 

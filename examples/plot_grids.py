@@ -1,4 +1,4 @@
-"""Draws each kind of grid, with its points coloured by their place in a field. Usage: plot_grids.py [PICTURE]"""
+"""Draws each kind of grid, coloured by the order of its points. Usage: plot_grids.py [PICTURE]"""
 
 import sys
 

@@ -8,17 +8,17 @@ from . import _files, _native
 
 
 def _summary(record: dict[str, Any]) -> str:
-    def shown(value: Any) -> str:
+    def shown(name: str, value: Any) -> str:
         if not isinstance(value, dict):
             return f"{value:g}" if isinstance(value, float) else str(value)
-        if "nlon" in value:
-            return f"{value['name']}({value.get('nlat') or len(value['weights'])}, {value['nlon']})"
-        return f"{value['name']}{value['shape']}{' (stored table)' if 'digest' in value else ''}"
+        if name == "basis":
+            return f"{value['name']}{value['shape']}{' (stored table)' if 'digest' in value else ''}"
+        return _native.Grid.saved(json.dumps(value), b"").text
 
     options = record["spec"] | record["numbers"]
     kind = options.pop("kind")
     del options["version"]
-    return ", ".join([kind, *(f"{name}={shown(value)}" for name, value in options.items())])
+    return ", ".join([kind, *(f"{name}={shown(name, value)}" for name, value in options.items())])
 
 
 def list_layers(path: str, key: str | None) -> None:
@@ -31,7 +31,7 @@ def list_layers(path: str, key: str | None) -> None:
     for name, record in records.items():
         try:
             print(f"{name or '(the model)'}: {_summary(json.loads(record))}")
-        except (KeyError, TypeError, RecursionError) as error:
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ValueError(
                 f'the record of layer "{name}" is not valid; copy or save the file again'
             ) from error

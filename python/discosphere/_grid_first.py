@@ -1,4 +1,4 @@
-"""Lets a layer's constructor also take its two grids first, in place of shapes, as torch-harmonics 1.0's do."""
+"""Lets a constructor also take its two grids first, in place of shapes, as torch-harmonics 1.0's do."""
 
 import functools
 import inspect

@@ -194,8 +194,8 @@ class GridLayer(Layer):
             return field
         if field.dim() != 3 or field.shape[2] != length:
             raise RuntimeError(
-                f"{name} has shape {list(field.shape)}; expected (batch, channels, {length}). For (batch, points, "
-                "channels), pass its transpose mT, which costs no copy"
+                f"{name} has shape {list(field.shape)}; expected (batch, channels, {length}). "
+                "For (batch, points, channels), pass its transpose mT, which costs no copy"
             )
         return field.unsqueeze(2)
 

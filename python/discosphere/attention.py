@@ -183,7 +183,7 @@ class NeighborhoodAttentionS2(_Attention):
     Also built grid first: (grid_in, grid_out, in_channels, num_heads, ...).
     """
 
-    @grid_first(_with_fewer_points)  # type: ignore[misc]
+    @grid_first(_with_fewer_points)
     def __init__(
         self,
         in_channels: int,
@@ -234,7 +234,7 @@ class AttentionS2(_Attention):
     Also built grid first: (grid_in, grid_out, in_channels, num_heads, ...).
     """
 
-    @grid_first()  # type: ignore[misc]
+    @grid_first()
     def __init__(
         self,
         in_channels: int,

@@ -49,7 +49,7 @@ class _Convolution(LearnedLayer):
     weight: torch.nn.Parameter
     bias: torch.nn.Parameter | None
 
-    @grid_first(lambda grid_in, grid_out: grid_out)  # type: ignore[misc]
+    @grid_first(lambda grid_in, grid_out: grid_out)
     def __init__(
         self,
         in_channels: int,
@@ -176,7 +176,7 @@ class DiscreteContinuousConvTransposeS2(_Convolution):
 
     _transposed = True
 
-    @grid_first(lambda grid_in, grid_out: grid_in)  # type: ignore[misc]
+    @grid_first(lambda grid_in, grid_out: grid_in)
     def __init__(
         self,
         in_channels: int,

@@ -176,7 +176,7 @@ class _Split(GridLayer):
         super()._hold(plan)
 
     def _blocks(self, grid: Grid) -> tuple[list[int], list[int], int, int]:
-        """The ranks' rows and columns, and this rank's. A grid of one dimension is one row, cut for all ranks."""
+        """The ranks' rows and columns, and this rank's. A 1-D grid is one row, cut for all ranks."""
         if len(grid.shape) == 1:
             points = compute_split_shapes(grid.npoints, self.comm_size_polar * self.comm_size_azimuth)
             return (

@@ -56,7 +56,7 @@ class Grid:
 
     @staticmethod
     def healpix(nside: int, order: str = "ring") -> "Grid":
-        """12 * nside**2 points of equal area, in the order "ring", "nested" or "xy" (earth2grid's padded one)."""
+        """12 * nside**2 points of equal area, in the order "ring", "nested" or "xy" (as in earth2grid)."""
         return _wrap(_native.Grid.healpix(integer("nside", nside), text("order", order)))
 
     @staticmethod
@@ -82,8 +82,9 @@ class Grid:
         for name, other in others.items():
             if other.shape != theta.shape or theta.dim() not in (1, 2):
                 raise ValueError(
-                    f"colatitudes has shape {tuple(theta.shape)} and {name} {tuple(other.shape)}; expected one "
-                    "entry per point in each, in one or two dimensions. For a file's two axes use from_latlon"
+                    f"colatitudes has shape {tuple(theta.shape)} and {name} {tuple(other.shape)}; "
+                    "expected one entry per point in each, in one or two dimensions. "
+                    "For a file's two axes use from_latlon"
                 )
         memory = {name: (numbers.data_ptr(), numbers.nbytes) for name, numbers in others.items()}
         return _wrap(
@@ -99,15 +100,15 @@ class Grid:
     def from_latlon(lat: Any, lon: Any) -> "Grid":
         """From a file's two axes in degrees, as they come. Fields are (lat, lon), and keep their order.
 
-        Longitudes that circle the globe evenly give a regular grid, with exact nodes and weights if it is a named
-        one. Any others give a flat one, a regional box.
+        Longitudes that circle the globe evenly give a regular grid, with exact nodes and weights if it is
+        a named one. Any others give a flat one, a regional box.
         """
         axes = {"lat": array("lat", lat), "lon": array("lon", lon)}
         for name, axis in axes.items():
             if axis.dim() != 1:
                 raise ValueError(
-                    f"{name} has shape {tuple(axis.shape)}; expected an axis, of one dimension. For coordinates "
-                    "of every point use from_points, in radians"
+                    f"{name} has shape {tuple(axis.shape)}; expected an axis, of one dimension. "
+                    "For coordinates of every point use from_points, in radians"
                 )
         native, warning = _native.Grid.from_latlon(axes["lat"].tolist(), axes["lon"].tolist())
         warn_the_caller(warning)
@@ -115,7 +116,7 @@ class Grid:
 
     @property
     def name(self) -> str:
-        """A named grid's, or custom (from rings), latlon, box, healpix, octahedral, reduced-gaussian or points."""
+        """A named grid's, or custom, latlon, box, healpix, octahedral, reduced-gaussian or points."""
         return self._native.name
 
     @property
@@ -143,7 +144,7 @@ class Grid:
 
     @property
     def node_spacing(self) -> float:
-        """The largest distance between neighbours: the default `theta_cutoff` of flat and grid-first layers."""
+        """The largest distance between neighbours: the default cutoff of flat and grid-first layers."""
         return self._native.node_spacing()
 
     @property
@@ -248,8 +249,9 @@ def _own_grid(value: Any) -> Any:
     )
     if coords.shape[-1:] != (2,) or not coords.numel() == 2 * areas.numel() == 2 * math.prod(shape):
         raise ValueError(
-            f"the grid has shape {tuple(shape)}, coords of shape {tuple(coords.shape)} and quad_weights of shape "
-            f"{tuple(areas.shape)}; expected a colatitude, a longitude and an area for each point"
+            f"the grid has shape {tuple(shape)}, coords of shape {tuple(coords.shape)} "
+            f"and quad_weights of shape {tuple(areas.shape)}; "
+            "expected a colatitude, a longitude and an area for each point"
         )
     points = Grid.from_points(*(numbers.reshape(shape) for numbers in (*coords.unbind(-1), areas)))
     return _wrap(points._native.recognized())

@@ -18,15 +18,15 @@ def _shape(grid: str | Grid, nlat: int, nlon: int) -> tuple[int, ...]:
 
 
 class ResampleS2(GridLayer):
-    """Interpolates the last axes, from a grid with rings to any. Mode "bilinear-spherical" is for fields of angles.
+    """Interpolates the last axes, from a grid with rings to any.
 
-    Also built grid first: (grid_in, grid_out, mode).
+    Mode "bilinear-spherical" is for fields of angles. Also built grid first: (grid_in, grid_out, mode).
     """
 
     _fixed = (*GridLayer._fixed, "mode")
     _their_tables = ("lat_idx", "lat_weights", "lon_idx_", "lon_weights")
 
-    @grid_first()  # type: ignore[misc]
+    @grid_first()
     def __init__(
         self,
         nlat_in: int,

@@ -32,8 +32,8 @@ void check(const Grid& in, const Grid& out, int64_t channels, Element element) {
   on_every_instruction_set([&] {
     const Buffer y(element, 2, out, channels);
     const Buffer dx(element, 2, in, channels);
-    apply_map(maps->forward, false, x.view(), y.field(), threads(3));
-    apply_map(maps->adjoint, false, g.view(), dx.field(), threads(3));
+    apply_map(maps->map(false), false, x.view(), y.field(), threads(3));
+    apply_map(maps->map(true), false, g.view(), dx.field(), threads(3));
     EXPECT_TRUE(near(y.values(), ys, tolerance_of(element)));
     EXPECT_TRUE(near(dx.values(), dxs, tolerance_of(element)));
   });

@@ -48,7 +48,9 @@ def layers_on_new_grids():
             conv(band, south_first, 2, 2, (2, 2), "morlet", theta_cutoff=0.9),
             conv(xy, reduced, 2, 2, (3, 4)),
             conv(box, spiral, 2, 2, None, custom, theta_cutoff=0.6),
-            ds.DiscreteContinuousConvTransposeS2(ring, octahedral, 2, 2, 3, "zernike", "modal", theta_cutoff=0.8),
+            ds.DiscreteContinuousConvTransposeS2(
+                ring, octahedral, 2, 2, 3, "zernike", "modal", theta_cutoff=0.8
+            ),
             ds.NeighborhoodAttentionS2(spiral, spiral, 2, theta_cutoff=0.9),
             ds.NeighborhoodAttentionS2(octahedral, octahedral, 2),
             ds.AttentionS2(reduced, reduced, 2, 1),

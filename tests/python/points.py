@@ -15,7 +15,7 @@ class Points(NamedTuple):
 
 def from_rings(theta, weights, counts, first=0.0):
     counts, first = np.broadcast_to(counts, len(theta)), np.broadcast_to(first, len(theta))
-    lon = np.concatenate([f + 2 * np.pi * np.arange(n) / n for f, n in zip(first, counts)])
+    lon = np.concatenate([f + 2 * np.pi * np.arange(n) / n for f, n in zip(first, counts, strict=True)])
     return Points(np.repeat(theta, counts), lon, np.repeat(2 * np.pi * weights / counts, counts))
 
 
@@ -35,7 +35,10 @@ def octahedral(n):
 def healpix(n, order="ring"):
     face, rest = np.divmod(np.arange(12 * n * n), n * n)
     if order == "nested":
-        every_other_bit = lambda v: sum((v >> 2 * b & 1) << b for b in range(16))
+
+        def every_other_bit(v):
+            return sum((v >> 2 * b & 1) << b for b in range(16))
+
         x, y = every_other_bit(rest), every_other_bit(rest >> 1)
     else:
         row, column = np.divmod(rest, n)
@@ -127,13 +130,17 @@ def resample_matrix(source, target):
         rows[-1][:, on] = np.stack(
             [np.interp(target.lon, source.lon[on], e, period=2 * np.pi) for e in np.eye(len(on))], 1
         )
-    pole = lambda theta: np.broadcast_to(
-        (source.theta == theta) / np.sum(source.theta == theta), rows[0].shape
-    )
+
+    def pole(theta):
+        return np.broadcast_to((source.theta == theta) / np.sum(source.theta == theta), rows[0].shape)
+
     if thetas[0] > 1e-12:
         rows, thetas = [pole(thetas[0]), *rows], np.append(0, thetas)
     if thetas[-1] < np.pi - 1e-12:
         rows, thetas = [*rows, pole(thetas[-1])], np.append(thetas, np.pi)
     return torch.from_numpy(
-        sum(np.interp(target.theta, thetas, e)[:, None] * row for e, row in zip(np.eye(len(thetas)), rows))
+        sum(
+            np.interp(target.theta, thetas, e)[:, None] * row
+            for e, row in zip(np.eye(len(thetas)), rows, strict=True)
+        )
     )

@@ -151,7 +151,11 @@ def test_a_pickle_opens_in_another_process(tmp_path):
     del model[4:6]  # its basis is a function of the tests
     model[4] = ds.ResampleS2(G.healpix(2, "nested"), model[4].grid_out)
     (tmp_path / "model.pickle").write_bytes(pickle.dumps((model, x, model(x).detach())))
-    script = "import pickle, torch; m, x, y = pickle.load(open('model.pickle', 'rb')); torch.testing.assert_close(m(x), y)"
+    script = """
+import pickle, torch
+model, x, y = pickle.load(open("model.pickle", "rb"))
+torch.testing.assert_close(model(x), y)
+"""
     result = run_python("-c", script, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 

@@ -7,6 +7,7 @@ import pytest
 from safetensors.torch import load_file
 
 import discosphere as ds
+from discosphere.__main__ import main
 from support import ROOT, assert_close
 
 WEIGHTS = frozen.FOLDER / "network.safetensors"
@@ -22,7 +23,7 @@ def assert_frozen_outputs(model, device="cpu"):
     ("names", "digest"),
     [
         (["network.safetensors", "activations.safetensors", "network.json"], "31fb33f08730cb84"),
-        (["new-grids.safetensors", "new-grids-activations.safetensors"], "DIGEST2"),
+        (["new-grids.safetensors", "new-grids-activations.safetensors"], "0735be8ed0b1cabd"),
     ],
 )
 def test_the_files_are_the_ones_that_were_frozen(names, digest):
@@ -36,6 +37,15 @@ def test_the_layers_on_new_grids_give_their_outputs(device):
     saved = load_file(frozen.FOLDER / "new-grids-activations.safetensors")
     for i, layer in enumerate(layers.to(device)):
         assert_close(layer(saved[f"input.{i}"].to(device)).cpu(), saved[f"output.{i}"], 2e-5)
+
+
+def test_the_list_command_names_each_new_grid(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["discosphere", "list", str(frozen.FOLDER / "new-grids.safetensors")])
+    assert main() == 0
+    lines = capsys.readouterr().out.splitlines()[1:]
+    for line, layer in zip(lines, frozen.layers_on_new_grids(), strict=True):
+        for grid in [layer.grid] if hasattr(layer, "grid") else [layer.grid_in, layer.grid_out]:
+            assert f"={repr(grid).removeprefix('Grid(').removesuffix(')')}" in line
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "direct", "spectral"])
