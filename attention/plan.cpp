@@ -93,10 +93,8 @@ Neighborhood AttentionPlan::find_pairs(bool of_keys) const {
     const auto whole = attention_plan({whole_of(in), whole_of(out), cutoff, convention});
     return whole->neighbors(of_keys).within(of_keys ? out : in, of_keys ? in : out);
   }
-  const DiskSearch search{in, out, kRadiusPerCutoff * *cutoff, {}, kMaxAttentionPairs};
-  Neighborhood found = find_neighbors(search, of_keys);
-  if (found.pairs() > kMaxAttentionPairs) search.refuse_size();
-  return found;
+  return find_neighbors({in, out, kRadiusPerCutoff * *cutoff, {}, kMaxAttentionPairs, /*counts_images=*/true},
+                        of_keys);
 }
 
 const Neighborhood& AttentionPlan::neighbors(bool of_keys) const {
@@ -116,7 +114,8 @@ const QueryPatches& AttentionPlan::query_patches(int64_t lanes) const {
   });
 }
 
-// A key of area 0 gets a finite number, which float16 holds, and which no score makes up for.
+// A key of area 0 gets a finite number, which float16 holds, and it has another key's score
+// (unread_points.h).
 std::vector<double> log_areas(const Grid& keys) {
   constexpr double kNever = -1e4;
   std::vector<double> logs = keys.areas();
@@ -145,13 +144,16 @@ Fingerprint AttentionPlan::flat_fingerprint() const {
   if (!is_local()) return sums;
 
   const NeighborView view = neighbors().view();
-  const int64_t step = fingerprint_step(spec.in_grid, spec.out_grid);
+  const FingerprintSample sample(spec.in_grid, spec.out_grid);
+  const auto hash_of = [&](int64_t query) { return hashed(hashed(sample.seed, 1), query); };
   for (int64_t query = 0; query < spec.out_grid.npoints(); ++query) {
     check_interrupt(query);
-    const uint64_t hash = hashed(hashed(0, 1), query);
-    add_to_fingerprint(sums, hash, view.disk_of(query).taps);
-    if (query % step == 0)
-      view.for_each_neighbor(query, [&](int64_t key) { add_to_fingerprint(sums, hashed(hash, key), 1); });
+    add_to_fingerprint(sums, hash_of(query), view.disk_of(query).taps);
+  }
+  for (const int64_t query : sample.points) {
+    check_interrupt(query);
+    view.for_each_neighbor(query,
+                           [&](int64_t key) { add_to_fingerprint(sums, hashed(hash_of(query), key), 1); });
   }
   return sums;
 }

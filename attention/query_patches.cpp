@@ -54,10 +54,9 @@ std::vector<std::vector<Range>> deal_rounds(const QueryPatches& all, int64_t key
 }  // namespace
 
 size_t QueryPatches::bytes() const {
-  const auto sum = [](const auto&... lists) { return (std::span(lists).size_bytes() + ...); };
-  size_t total = sum(queries, lonely);
+  size_t total = bytes_in(queries, lonely);
   for (const Patch& patch : patches)
-    total += sum(patch.points, patch.queries, patch.begin, patch.largest_areas);
+    total += bytes_in(patch.points, patch.queries, patch.begin, patch.largest_areas);
   return total;
 }
 

@@ -1,5 +1,6 @@
 #include <discosphere/basis/band_areas.h>
 
+#include <discosphere/basis/grid_data.h>
 #include <discosphere/support/require.h>
 
 #include <algorithm>
@@ -43,7 +44,6 @@ std::string band_warning(const std::vector<double>& colatitudes) {
 void check_colatitudes(std::vector<double>& colatitudes) {
   for (size_t i = 0; i < colatitudes.size(); ++i) {
     double& theta = colatitudes[i];
-    constexpr double kFloat32Slack = 1e-6;  // π read from a float32 file lies just past π
     require(theta >= -kFloat32Slack && theta <= pi + kFloat32Slack, "colatitudes[", i, "] is ", theta,
             "; expected radians from 0 (north pole) to pi, that is (90 - latitude) * pi / 180");
     theta = std::clamp(theta, 0.0, pi);

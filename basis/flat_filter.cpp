@@ -33,9 +33,24 @@ DiskSearch search_for(const StencilOptions& options, const FunctionMirrors& mirr
 
 }  // namespace
 
-int64_t fingerprint_step(const Grid& in, const Grid& out) {
+// Between whole rings, some thousands of points and one of each ring tell where the others are, given the
+// rings' lengths and the points' order. Those go into the seed.
+FingerprintSample::FingerprintSample(const Grid& in, const Grid& out, bool takes_all) {
   constexpr int64_t kSampled = 8192;
-  return has_whole_rings(in) && has_whole_rings(out) ? (out.npoints() / kSampled) | 1 : 1;
+  const bool samples = !takes_all && has_whole_rings(in) && has_whole_rings(out);
+  const int64_t step = samples ? (out.npoints() / kSampled) | 1 : 1;
+  for (int64_t point = 0; point < out.npoints(); point += step) points.push_back(static_cast<int32_t>(point));
+  if (!samples) return;
+
+  const RingLayout layout = ring_layout(out);
+  for (const RingLayout::Ring& ring : layout.rings)
+    points.push_back(static_cast<int32_t>(layout.point(ring, 0)));
+  std::ranges::sort(points);
+  points.erase(std::ranges::unique(points).begin(), points.end());
+  for (const Grid& grid : {in, out}) {
+    seed = hashed(seed, static_cast<int64_t>(data_of(grid).order));
+    for (const int64_t count : grid.points_per_ring()) seed = hashed(seed, count);
+  }
 }
 
 void for_disks(const Neighborhood& neighbors, const std::function<void(Range)>& visit) {
@@ -71,8 +86,7 @@ FlatFilter::FlatFilter(const StencilOptions& options, std::span<const double> st
 }
 
 size_t FlatFilter::bytes() const {
-  const auto sum = [](const auto&... lists) { return (std::span(lists).size_bytes() + ...); };
-  return forward_.bytes() + adjoint_.bytes() + sum(factors_, means_, pair_begin_, pair_inputs_, stored_);
+  return forward_.bytes() + adjoint_.bytes() + bytes_in(factors_, means_, pair_begin_, pair_inputs_, stored_);
 }
 
 Polar FlatFilter::place_of(int64_t out, int64_t in) const {
@@ -211,19 +225,19 @@ void FlatFilter::sample_custom_basis() {
 }
 
 Fingerprint FlatFilter::fingerprint() const {
-  const int64_t step = evaluator_ ? fingerprint_step(options_.in_grid, options_.out_grid) : 1;
-  const std::vector<Range> pieces = cut({0, forward_.targets()}, 1024 * step);
+  const FingerprintSample sample(options_.in_grid, options_.out_grid, /*takes_all=*/!evaluator_);
+  const std::vector<Range> pieces = cut({0, std::ssize(sample.points)}, 1024);
   std::vector<Fingerprint> parts(pieces.size());
   run_interruptibly(table_executor(), std::ssize(pieces), [&](int64_t piece) {
     std::vector<int32_t> sources;
     std::vector<double> values;
-    for (int64_t out = pieces[piece].begin; out < pieces[piece].end; out += step) {
+    for (const int64_t out : std::span(sample.points).subspan(pieces[piece].begin, pieces[piece].size())) {
       forward_.list(out, sources);
       values.resize(sources.size() * size_);
       evaluate(/*adjoint=*/false, out, sources, values.data());
       for (int64_t i = 0; i < std::ssize(values); ++i)
-        add_to_fingerprint(parts[piece], hashed(hashed(hashed(0, out), sources[i / size_]), i % size_),
-                           values[i]);
+        add_to_fingerprint(
+            parts[piece], hashed(hashed(hashed(sample.seed, out), sources[i / size_]), i % size_), values[i]);
     }
   });
   Fingerprint sums{};

@@ -55,8 +55,14 @@ class FlatFilter {
   std::vector<double> stored_;
 };
 
-// Every so many output points count in a flat layer's fingerprint. Part of the saved format.
-int64_t fingerprint_step(const Grid& in, const Grid& out);
+// The output points whose disks count in a flat layer's fingerprint, and where its hashes start. Part of the
+// saved format.
+struct FingerprintSample {
+  FingerprintSample(const Grid& in, const Grid& out, bool takes_all = false);
+
+  std::vector<int32_t> points;  // increasing
+  uint64_t seed = 0;
+};
 
 // Calls visit(first, end) on all threads, for pieces of similar cost.
 void for_disks(const Neighborhood& neighbors, const std::function<void(Range)>& visit);

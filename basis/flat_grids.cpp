@@ -47,7 +47,6 @@ Grid gaussian_rings(std::string_view name, const std::vector<int64_t>& lengths) 
 }
 
 void check_points(const Points& points) {
-  constexpr double kFloat32Slack = 1e-6;  // π read from a float32 file lies just past π
   bool has_area = false;
   for (int64_t i = 0; i < points.size(); ++i) {
     check_interrupt(i);
@@ -56,8 +55,10 @@ void check_points(const Points& points) {
             "; expected radians from 0 (north pole) to pi, that is (90 - latitude) * pi / 180");
     require(std::abs(points.longitude(i)) <= 4 * pi, "longitudes[", i, "] is ", points.longitude(i),
             "; expected radians between -4 pi and 4 pi, that is degrees * pi / 180");
-    require(points.area(i) >= 0 && points.area(i) < 1e300, "areas[", i, "] is ", points.area(i),
-            "; expected a finite area in steradians, or 0 for a point that is never read");
+    require(points.area(i) >= 0 && points.area(i) <= 4 * pi + kFloat32Slack, "areas[", i, "] is ",
+            points.area(i),
+            "; expected steradians, up to 4 pi: an area over the square of the planet's radius, or 0 for a "
+            "point that is never read");
     has_area = has_area || points.area(i) > 0;
   }
   require(has_area, "all areas are 0; give some point a positive one, or pass no areas for equal ones");

@@ -11,8 +11,10 @@
 
 namespace discosphere::detail {
 
-inline constexpr double kCoincident = 1e-9;  // points closer than this are one
+inline constexpr double kCoincident = 1e-9;    // points closer than this are one
+inline constexpr double kFloat32Slack = 1e-6;  // π read from a float32 file lies just past π
 
+// In order of less and less structure, which comparisons rely on.
 enum class GridKind : uint8_t {
   Regular,
   Healpix,
@@ -77,6 +79,7 @@ struct GridData : Registered {
 
   Lazy<Points> points;
   Lazy<double> spacing;
+  Lazy<bool> has_zero_area;
 
  private:
   mutable std::atomic<const Rings*> computed_{nullptr};
@@ -112,6 +115,9 @@ void check_rings(const Rings& rings);
 Grid latlon_grid(Rings rings, int64_t nlon, double first_longitude);
 Grid box_grid(Rings rings, std::vector<double> longitudes);
 
+// Whether from_latlon made it of whole rings that cover only a part of the sphere.
+bool is_band(const Grid& grid);
+
 // Estimates for a grid whose rings are still to be computed, at length. Empty for any other.
 std::vector<double> rough_colatitudes(const Grid& grid);
 
@@ -125,8 +131,12 @@ std::vector<BoxColumn> box_columns(const std::vector<double>& longitudes);
 
 // ---- Points ----
 
-// Refuses a grid of more than kMaxPoints.
+// Both refuse a grid of more than kMaxPoints.
+void check_listable(const Grid& grid);
 const Points& grid_points(const Grid& grid);
+
+// Also true while the user's points are not at hand.
+bool may_have_zero_areas(const Grid& grid);
 
 // A spec names the user's points by their digest. Its grid knows its shape at once, and has its points once
 // they were supplied, or while any equal grid is alive.

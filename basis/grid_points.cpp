@@ -81,20 +81,32 @@ RingLayout ring_layout(const Grid& grid) {
   return layout;
 }
 
+void check_listable(const Grid& grid) {
+  require(grid.npoints() <= kMaxPoints, "the grid ", grid, " has ", grid.npoints(), " points; at most ",
+          kMaxPoints, " can be listed, or share a layer with a flat grid");
+}
+
 const Points& grid_points(const Grid& grid) {
   const GridData& data = data_of(grid);
   return data.points.get([&] {
     require(data.kind != GridKind::Points, "the spec names the grid ", grid,
             " by a digest, and its points are not at hand; keep the layer or its Grid alive, or call "
             "discosphere::load_points first, as an exported program does");
-    require(grid.npoints() <= kMaxPoints, "the grid ", grid, " has ", grid.npoints(), " points; at most ",
-            kMaxPoints, " can be listed, or share a layer with a flat grid");
+    check_listable(grid);
     Points points{zeros_interruptibly(3 * grid.npoints())};
     if (has_whole_rings(grid)) fill_from_rings(ring_layout(grid), points);
     if (data.kind == GridKind::Box) fill_from_box(data, points);
     if (data.kind == GridKind::Part) fill_from_whole(data, points);
     data.count_bytes(points.numbers.size() * sizeof(double));
     return points;
+  });
+}
+
+bool may_have_zero_areas(const Grid& grid) {
+  const GridData& whole = data_of(whole_of(grid));
+  if (whole.kind != GridKind::Points) return false;
+  return whole.points.find() == nullptr || data_of(grid).has_zero_area.get([&] {
+    return std::ranges::count(grid_points(grid).areas(), 0) > 0;
   });
 }
 

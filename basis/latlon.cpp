@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 namespace discosphere {
 namespace detail {
@@ -20,7 +21,10 @@ constexpr double kFloat32Degrees = 4e-5;  // the rounding of 360 in float32
 
 // How far a file's rounding may have moved a node, in radians: files hold float32, or as few as two decimals.
 // The named grids differ by a fifth of a step or more.
-double slack(double step) { return std::clamp(step / 50, kFloat32Degrees * kDegree, 0.006 * kDegree); }
+double slack(double step) { return std::clamp(step / 12, kFloat32Degrees * kDegree, 0.006 * kDegree); }
+
+// The same for the distance between two longitudes. Summing float32 steps, as arange does, drifts by 0.02°.
+double drift(double step) { return std::clamp(step / 3, 2 * kFloat32Degrees * kDegree, 0.03 * kDegree); }
 
 bool is_near(const Axis& first, const Axis& second, double tolerance) {
   return std::ranges::equal(first, second, [&](double a, double b) { return std::abs(a - b) <= tolerance; });
@@ -32,12 +36,10 @@ Axis evenly_spaced(double first, double step, size_t count) {
   return axis;
 }
 
-// Whether these increasing longitudes divide a circle of this length evenly.
-bool is_whole_ring(const Axis& longitudes, double circle) {
-  const double step = circle / static_cast<double>(longitudes.size());
-  const double radian = circle / (2 * pi);
-  return is_near(longitudes, evenly_spaced(longitudes.front(), step, longitudes.size()),
-                 slack(step / radian) * radian);
+// Whether these increasing longitudes, as radians, divide the circle evenly.
+bool is_whole_ring(const Axis& longitudes) {
+  const double step = 2 * pi / static_cast<double>(longitudes.size());
+  return is_near(longitudes, evenly_spaced(longitudes.front(), step, longitudes.size()), drift(step));
 }
 
 void check_axis(const Axis& axis, const char* name, int64_t longest, double largest, const char* range) {
@@ -54,8 +56,8 @@ std::string check_for_radians(const Axis& lat, const Axis& lon) {
   const auto [south, north] = std::ranges::minmax(lat);
   const double reach = std::max(north, -south);
   const std::string remedy = "; from_latlon takes degrees, so multiply by 180 / pi";
-  require(lon.size() < 3 || !(is_whole_ring(lon, 2 * pi) || std::abs(east - west - 2 * pi) < 1e-5),
-          "lon runs from ", west, " to ", east, ", which is a circle in radians", remedy);
+  require(lon.size() < 3 || !(is_whole_ring(lon) || std::abs(east - west - 2 * pi) < 1e-5), "lon runs from ",
+          west, " to ", east, ", which is a circle in radians", remedy);
   require(std::abs(reach - pi / 2) > 1e-5, "lat runs from ", south, " to ", north,
           ", which reaches a pole in radians", remedy);
   if (reach > pi / 2 || std::max(east, -west) > 2 * pi) return "";
@@ -83,8 +85,8 @@ Axis unwrapped_longitudes(const Axis& lon) {
     if (lon[i] < lon[i - 1] - 180) turns += 360;
     const double span = lon[i] + turns - lon.front();
     east.push_back((lon[i] + turns) * kDegree);
-    require(std::abs(span - 360) > 2 * kFloat32Degrees, "lon[", i, "] is ", lon[i],
-            ", which repeats the first column, ", lon.front(),
+    require(std::abs(span - 360) * kDegree > drift(i > 1 ? east[i - 1] - east[i - 2] : 0), "lon[", i, "] is ",
+            lon[i], ", which repeats the first column, ", lon.front(),
             ", 360 degrees on; drop the repeated column from the axis and the data");
     require(east[i] > east[i - 1] && span < 360, "lon[", i, "] is ", lon[i], " after ", lon[i - 1],
             "; the axis must be sorted west to east, without repeats, so sort it and the data");
@@ -179,21 +181,25 @@ std::vector<BoxColumn> box_columns(const std::vector<double>& longitudes) {
   for (size_t i = 0; i < count; ++i)
     gaps[i] = (i + 1 < count ? longitudes[i + 1] : longitudes.front() + 2 * pi) - longitudes[i];
 
-  // The box ends at its widest gap, which lies in the middle if a file was sorted across its own seam.
-  const size_t widest = std::ranges::max_element(gaps) - gaps.begin();
-  const double before = gaps[(widest + count - 1) % count];
-  const double after = gaps[(widest + 1) % count];
-  const bool ends = gaps[widest] > 1.5 * std::max(before, after);
-
   std::vector<BoxColumn> columns;
   for (size_t i = 0; i < count; ++i)
     columns.push_back({gaps[(i + count - 1) % count] / 2, gaps[i] / 2, true});
-  if (ends) {
-    columns[widest].east = before / 2;
-    columns[widest].meets_next = false;
-    columns[(widest + 1) % count].west = after / 2;
+
+  // A box ends at a sudden wide gap, which lies in the middle if a file was sorted across its own seam.
+  for (size_t i = 0; i < count; ++i) {
+    const double before = gaps[(i + count - 1) % count];
+    const double after = gaps[(i + 1) % count];
+    if (gaps[i] <= 1.5 * std::max(before, after)) continue;
+    columns[i].east = before / 2;
+    columns[i].meets_next = false;
+    columns[(i + 1) % count].west = after / 2;
   }
   return columns;
+}
+
+bool is_band(const Grid& grid) {
+  return grid.name() == "latlon" &&
+         std::reduce(grid.weights().begin(), grid.weights().end()) < 2 - kFloat32Slack;
 }
 
 Grid box_grid(Rings rings, std::vector<double> longitudes) {
@@ -218,7 +224,7 @@ std::pair<Grid, std::string> read_latlon(const Axis& latitudes, const Axis& long
   const std::string warning = check_for_radians(latitudes, longitudes);
   const Axis theta = colatitudes_of(latitudes);
   const Axis east = unwrapped_longitudes(longitudes);
-  if (!is_whole_ring(east, 2 * pi)) return {box_grid(cells_of(theta, east[1] - east[0]), east), warning};
+  if (!is_whole_ring(east)) return {box_grid(cells_of(theta, east[1] - east[0]), east), warning};
 
   const int64_t nlon = std::ssize(east);
   const double step = 2 * pi / static_cast<double>(nlon);

@@ -40,7 +40,7 @@ Neighborhood find_neighbors_in_trees(const DiskSearch& search, bool adjoint) {
     disk.runs = static_cast<int32_t>(found.size());
     disk.centre = targets.point(rank);
     for (const Range range : found) disk.taps += static_cast<int32_t>(range.size());
-    if ((taps += disk.taps) > search.max_stored_taps) search.refuse_size();
+    if ((taps += disk.taps) > search.max_taps) search.refuse_size();
   });
 
   Disk before{};
@@ -82,8 +82,7 @@ int64_t Neighborhood::pairs() const {
 }
 
 size_t Neighborhood::bytes() const {
-  const auto sum = [](const auto&... lists) { return (std::span(lists).size_bytes() + ...); };
-  return sum(rings, order, runs, disks, images, visit_order, whole_disks);
+  return bytes_in(rings, order, runs, disks, images, visit_order, whole_disks);
 }
 
 void Neighborhood::list(int64_t target, std::vector<int32_t>& sources) const {

@@ -14,6 +14,11 @@
 
 namespace discosphere::detail {
 
+template <class... Lists>
+size_t bytes_in(const Lists&... lists) {
+  return (std::span(lists).size_bytes() + ...);
+}
+
 struct Neighborhood {
   std::vector<SourceRing> rings;
   std::vector<int32_t> order;
@@ -58,7 +63,8 @@ struct DiskSearch {
   Grid out;
   double radius;
   Symmetries symmetries;
-  int64_t max_stored_taps;
+  int64_t max_taps;
+  bool counts_images = false;  // towards that limit, and not only the stored disks
 
   [[noreturn]] void refuse_size() const;
 };

@@ -1,5 +1,6 @@
 #include <discosphere/basis/release_rules.h>
 
+#include <discosphere/basis/grid_data.h>
 #include <discosphere/support/require.h>
 
 #include <algorithm>
@@ -30,7 +31,7 @@ double resolve_cutoff(std::optional<double> cutoff, const Grid& grid, Convention
     return *cutoff;
   }
   require(grid.nlat() > 1, "the grid ", grid, " has one ring and so no default theta_cutoff; give one");
-  if (!rules_of(convention).cutoff_from_ring_gap) {
+  if (!rules_of(convention).cutoff_from_ring_gap && !is_band(grid)) {
     return std::numbers::pi / static_cast<double>(grid.nlat() - 1);
   }
   const auto& theta = grid.colatitudes();

@@ -5,7 +5,6 @@
 // steps. Its ends are whole numbers, so every symmetry, and the exchange of the grids, keeps the pairs
 // exactly.
 #include <discosphere/basis/footprint.h>
-#include <discosphere/basis/limits.h>
 #include <discosphere/basis/neighborhood.h>
 #include <discosphere/support/interrupt.h>
 
@@ -73,9 +72,10 @@ class RingSearch {
 
   Neighborhood run(const std::vector<int64_t>& turns) const {
     int64_t taps = 0;
-    for_each_disk(turns, [&](int64_t, int64_t, const std::vector<PointRun>& runs) {
-      for (const PointRun& run : runs) taps += run.length;
-      if (taps > search_.max_stored_taps) search_.refuse_size();
+    for_each_disk(turns, [&](int64_t ring, int64_t point, const std::vector<PointRun>& runs) {
+      const int64_t copies = search_.counts_images ? image_count(ring, point, turns[ring]) : 1;
+      for (const PointRun& run : runs) taps += run.length * copies;
+      if (taps > search_.max_taps) search_.refuse_size();
     });
 
     Neighborhood result;
@@ -157,6 +157,12 @@ class RingSearch {
     }
   }
 
+  int64_t image_count(int64_t ring, int64_t point, int64_t turns) const {
+    const int64_t reflected = wrap(targets_.reflection(ring) - point, targets_.rings[ring].count / turns);
+    return turns * ((mirrors_ & kEastWest) != 0 && reflected != point ? 2 : 1) *
+           ((mirrors_ & kNorthSouth) != 0 && targets_.opposite(ring) != ring ? 2 : 1);
+  }
+
   // A point on a mirror has several images; the plainest is written last.
   void place_images(int32_t disk, int64_t ring, int64_t point, int64_t turns,
                     std::vector<DiskImage>& images) const {
@@ -183,7 +189,8 @@ class RingSearch {
 
 // An adjoint disk reads the normalisations of its output points, so it repeats only as often as theirs.
 Neighborhood find_neighbors_on_rings(const DiskSearch& search, bool adjoint) {
-  if (std::max(search.in.npoints(), search.out.npoints()) > kMaxPoints) search.refuse_size();
+  check_listable(search.in);
+  check_listable(search.out);
   const RingGrid in(search.in);
   const RingGrid out(search.out);
   std::vector<int64_t> counts;

@@ -1,5 +1,6 @@
 #include <discosphere/basis/warnings.h>
 
+#include <discosphere/basis/point_tree.h>
 #include <discosphere/basis/release_rules.h>
 #include <discosphere/support/require.h>
 
@@ -43,8 +44,37 @@ std::string wide_disk_warning(const StencilOptions& options) {
       "of at most 3.138, or an isotropic basis");
 }
 
+// A disk of three quarters of the spacing holds a point wherever it lies among the rings.
+std::string gap_warning(const StencilOptions& options) {
+  const Grid& in = options.in_grid;
+  if (!is_flat(in, options.out_grid) || data_of(in).kind == GridKind::Points || in.nlat() < 2 ||
+      options.cutoff >= 0.75 * in.node_spacing() ||
+      farthest_from(grid_points(in), grid_points(options.out_grid)) <= kRadiusPerCutoff * options.cutoff) {
+    return "";
+  }
+  return concat("theta_cutoff is ", options.cutoff, ", so some points of ", options.out_grid,
+                " have no point of ", in,
+                " in their disks, and get only the bias. Use at least the node_spacing of grid_in, ",
+                in.node_spacing());
+}
+
+// Divisors are shares of the sphere, and never taken as less than 1e-9.
+std::string tiny_disk_warning(const StencilOptions& options) {
+  constexpr double kSmallShare = 1e-8;
+  if (options.in_grid.is_regular() || options.normalization == Normalization::None ||
+      options.cutoff * options.cutoff / 4 > kSmallShare ||
+      std::ranges::max(grid_points(options.in_grid).areas()) / (4 * pi) > kSmallShare) {
+    return "";
+  }
+  return concat(
+      "theta_cutoff is ", options.cutoff, ", and so small a disk of ", options.in_grid,
+      " is not fully normalised: filters are divided by at least 1e-9 of the sphere, and come out too weak. "
+      "Use a theta_cutoff above 0.0002, or from_points with all areas multiplied by one large number");
+}
+
 std::string empty_disk_warning(const StencilOptions& options) {
-  if (has_taps(options.in_grid, options.out_grid, kRadiusPerCutoff * options.cutoff)) return "";
+  if (has_taps(options.in_grid, options.out_grid, kRadiusPerCutoff * options.cutoff))
+    return gap_warning(options);
   return concat(
       "theta_cutoff is ", options.cutoff, ", and no point of ", options.in_grid, " is that close to one of ",
       options.out_grid,
@@ -88,7 +118,8 @@ bool counts_points_on_edges(const StencilOptions& options) {
 }
 
 std::vector<std::string> table_warnings(const StencilOptions& options) {
-  std::vector warnings{wide_disk_warning(options), empty_disk_warning(options), rounding_warning(options)};
+  std::vector warnings{wide_disk_warning(options), empty_disk_warning(options), tiny_disk_warning(options),
+                       rounding_warning(options)};
   std::erase(warnings, "");
   return warnings;
 }

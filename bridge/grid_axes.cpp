@@ -8,7 +8,9 @@ at::Tensor with_two_axes(const at::Tensor& field, const char* name, const Grid& 
   check_floating(field, name);
   TORCH_CHECK(field.dim() == 3 && field.sym_size(2) == grid.npoints(), name, " has shape ", field.sym_sizes(),
               "; expected (batch, channels, ", grid.npoints(), ") on ", grid,
-              ". For (batch, points, channels), pass its transpose mT, which costs no copy");
+              field.dim() == 3 && field.sym_size(1) == grid.npoints()
+                  ? ". For (batch, points, channels), pass its transpose mT, which costs no copy"
+                  : "");
   return field.unsqueeze(2);
 }
 

@@ -66,6 +66,27 @@ std::string shown(const Json& value) {
   return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
 }
 
+// Narrows two grids down to their names, or else to the first entry in which they differ.
+void narrow_to_difference(std::string& label, Json& saved, Json& live) {
+  const auto take = [&](const auto& key) {
+    saved = Json(saved[key]);
+    live = Json(live[key]);
+  };
+  if (saved.is_object() && live.is_object()) {
+    if (saved["name"] != live["name"]) return take("name");
+    for (const auto& [key, value] : live.get<Options>()) {
+      if (alike(saved[key], value)) continue;
+      label += concat("'s ", key);
+      take(key);
+      break;
+    }
+    if (!saved.is_array() || !live.is_array() || saved.size() != live.size()) return;
+    const auto entry = std::mismatch(saved.begin(), saved.end(), live.begin(), alike).first - saved.begin();
+    label += concat('[', entry, ']');
+    take(entry);
+  }
+}
+
 // Lists the options that differ, leaving out those in `ignored`.
 std::string differing_options(const Json& saved, const Json& live, std::string_view where,
                               const std::set<std::string>& ignored) {
@@ -73,12 +94,14 @@ std::string differing_options(const Json& saved, const Json& live, std::string_v
   Options ours = options_in(live);
   for (const auto& entry : theirs) ours.try_emplace(entry.first);
   std::string text;
-  for (const auto& [option, value] : ours) {
+  for (auto& [option, value] : ours) {
     if (ignored.contains(option) || alike(value, theirs[option])) continue;
+    std::string label = option;
+    narrow_to_difference(label, theirs[option], value);
     text += text.empty() ? "" : "; ";
     text += option == "convention" && where != kInFile
                 ? concat("the model's convention is ", shown(value), " and not ", shown(theirs[option]))
-                : concat(option, " is ", shown(theirs[option]), ' ', where, " and ", shown(value),
+                : concat(label, " is ", shown(theirs[option]), ' ', where, " and ", shown(value),
                          " in the model");
   }
   return text;

@@ -16,7 +16,8 @@ at::Tensor load_points_meta(const at::Tensor& points, std::string_view /*spec*/,
   return at::ones({}, points.options().dtype(at::kFloat));
 }
 
-at::Tensor load_points_cpu(const at::Tensor& points, std::string_view spec, std::string_view side) {
+// A program that was moved to a GPU has its points there.
+at::Tensor load_points(const at::Tensor& points, std::string_view spec, std::string_view side) {
   TORCH_CHECK(points.scalar_type() == at::kDouble && points.is_contiguous(), "points is ", points.toString(),
               "; expected the grid's own contiguous float64 tensor");
   const Json fields = Json::parse(spec, nullptr, /*allow_exceptions=*/false);
@@ -24,7 +25,10 @@ at::Tensor load_points_cpu(const at::Tensor& points, std::string_view spec, std:
               "\"; take it from a layer");
   const Grid grid = read_spec(fields["kind"].is_string() ? fields["kind"].get<std::string>() : "", spec,
                               [&](const Json& all) { return grid_from_json(all.at(side)); });
-  supply_points(grid, {points.const_data_ptr<double>(), static_cast<size_t>(points.numel())});
+  if (data_of(grid).kind != GridKind::Points || data_of(grid).points.find() == nullptr) {
+    const at::Tensor on_host = points.cpu();
+    supply_points(grid, {on_host.const_data_ptr<double>(), static_cast<size_t>(on_host.numel())});
+  }
   return load_points_meta(points, spec, side);
 }
 
@@ -33,7 +37,7 @@ at::Tensor load_points_cpu(const at::Tensor& points, std::string_view spec, std:
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.def("load_points(Tensor points, str spec, str side) -> Tensor", {at::Tag::pt2_compliant_tag});
   library.impl("load_points", c10::kMeta, load_points_meta);
-  library.impl("load_points", c10::kCPU, load_points_cpu);
+  library.impl("load_points", c10::DispatchKey::CompositeExplicitAutograd, load_points);
   library.impl("load_points", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
 }
 

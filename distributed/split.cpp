@@ -116,7 +116,10 @@ Split::Split(std::shared_ptr<const Plan> of_layer, const MeshPlace& at)
     const auto plan = interpolation_plan(whole->json);
     const auto reach = [&](Range rings) { return plan->source_rings(rings); };
     layout = lay_out(size_of(plan->spec.in_grid), size_of(plan->spec.out_grid), reach, place);
-    own = interpolation_plan(on_window(plan->spec, layout.window));
+    // A window looks like a band, but may have to reach a pole.
+    const auto window = plan_of_spec<InterpolationPlan>(on_window(plan->spec, layout.window));
+    window->map(/*adjoint=*/false);
+    own = window;
   }
   count_bytes(own->bytes());
 }

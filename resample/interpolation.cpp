@@ -180,6 +180,7 @@ std::optional<Fingerprint> InterpolationPlan::fingerprint() const {
 
 std::shared_ptr<const InterpolationPlan> interpolation_plan(const InterpolationSpec& spec) {
   auto plan = plan_of_spec<InterpolationPlan>(spec);
+  if (!plan->is_flat()) check_rings_within(spec.in_grid, spec.out_grid);
   plan->map(/*adjoint=*/false);  // refuses points outside a box now, and not in the first call
   return plan;
 }

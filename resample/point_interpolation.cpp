@@ -33,6 +33,31 @@ double east_of(double longitude, double origin) {
   return (turns - std::floor(turns)) * 2 * pi;
 }
 
+// The colatitudes that a grid's cells cover. A band reaches a pole that is about a step away.
+class Latitudes {
+ public:
+  explicit Latitudes(const Grid& grid) {
+    const bool band = is_band(grid);
+    if (!band && has_whole_rings(grid)) return;
+    std::vector<double> rings = grid.colatitudes();
+    std::ranges::sort(rings);
+    const size_t last = rings.size() - 1;
+    const auto edge = [&](double from_pole, double step) {
+      return band && from_pole < 1.5 * step ? 0 : from_pole - step / 2;
+    };
+    north_ = edge(rings[0], last > 0 ? rings[1] - rings[0] : 0);
+    south_ = pi - edge(pi - rings[last], last > 0 ? rings[last] - rings[last - 1] : 0);
+  }
+
+  bool cover(double colatitude) const {
+    return colatitude >= north_ - kFloat32Slack && colatitude <= south_ + kFloat32Slack;
+  }
+
+ private:
+  double north_ = 0;
+  double south_ = pi;
+};
+
 // Nodes are the rings, north first, between the poles.
 class WholeRings {
  public:
@@ -44,7 +69,7 @@ class WholeRings {
     if (nodes.back() < pi - kSamePlace) nodes.push_back(pi);
   }
 
-  static bool covers(double /*colatitude*/, double /*longitude*/) { return true; }
+  static bool covers(double /*longitude*/) { return true; }
 
   Terms along(int64_t node, double longitude) const {
     const int64_t number = lacks_north_ ? node - 1 : node;
@@ -84,15 +109,10 @@ class BoxRings {
     std::ranges::sort(nodes);
   }
 
-  bool covers(double colatitude, double longitude) const {
-    constexpr double kFloat32Slack = 1e-6;
-    const size_t last = nodes.size() - 1;
-    const double north = nodes[0] - (last > 0 ? nodes[1] - nodes[0] : 0) / 2;
-    const double south = nodes[last] + (last > 0 ? nodes[last] - nodes[last - 1] : 0) / 2;
+  bool covers(double longitude) const {
     const Place place = place_of(longitude);
-    return colatitude >= north - kFloat32Slack && colatitude <= south + kFloat32Slack &&
-           (place.east <= columns_[place.left].east + kFloat32Slack ||
-            place.gap - place.east <= columns_[place.right].west + kFloat32Slack);
+    return place.east <= columns_[place.left].east + kFloat32Slack ||
+           place.gap - place.east <= columns_[place.right].west + kFloat32Slack;
   }
 
   Terms along(int64_t node, double longitude) const {
@@ -127,15 +147,16 @@ class BoxRings {
 template <class Source>
 AxisMap interpolated(const Source& source, const Grid& in, const Grid& out, int64_t sources) {
   const Points& targets = grid_points(out);
+  const Latitudes latitudes(in);
   AxisMap map(sources);
   Terms terms;
   for (int64_t n = 0; n < targets.size(); ++n) {
     check_interrupt(n);
     const double theta = targets.colatitude(n);
     const double longitude = targets.longitude(n);
-    require(source.covers(theta, longitude), "point ", n, " of ", out, ", at latitude ",
+    require(latitudes.cover(theta) && source.covers(longitude), "point ", n, " of ", out, ", at latitude ",
             90 - theta * 180 / pi, " and longitude ", longitude * 180 / pi, ", lies outside ", in,
-            "; resample to points within the box");
+            "; resample to points within its cells");
     terms.clear();
     for (const auto [node, share] : among(source.nodes, theta)) {
       for (const auto [point, weight] : source.along(node, longitude))
@@ -175,6 +196,15 @@ AddedPoles poles_to_add(const Grid& in, const Grid& out, bool angles) {
       poles.rings[pole].push_back({layout.point(ring, n), layout.point(ring, n) + 1});
   }
   return poles;
+}
+
+void check_rings_within(const Grid& in, const Grid& out) {
+  if (!is_band(in)) return;
+  const Latitudes latitudes(in);
+  for (const double theta : out.colatitudes()) {
+    require(latitudes.cover(theta), "the ring of ", out, " at latitude ", 90 - theta * 180 / pi,
+            " lies outside ", in, "; resample to points within its cells");
+  }
 }
 
 AxisMap interpolate_points(const Grid& in, const Grid& out, const AddedPoles& poles) {

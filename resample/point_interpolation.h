@@ -18,7 +18,10 @@ struct AddedPoles {
 // Needs no points of the user's. Refuses an input without rings.
 AddedPoles poles_to_add(const Grid& in, const Grid& out, bool angles);
 
-// Refuses an output point outside a box.
+// Refuses output rings beyond the cells of a band.
+void check_rings_within(const Grid& in, const Grid& out);
+
+// Refuses an output point outside a band or a box.
 AxisMap interpolate_points(const Grid& in, const Grid& out, const AddedPoles& poles);
 
 // For split layers: the input points that an output point needs, and the same two between parts of the grids.

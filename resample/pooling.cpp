@@ -58,7 +58,7 @@ AxisMap ring_means(const PoolSpec& spec, std::vector<double> weights) {
 
 void check_flat_grid(const PoolSpec& spec, const Grid& grid) {
   require(spec.healpix() != nullptr && spec.dimensions == 2, "grid is ", grid,
-          "; of the flat grids only HEALPix can be pooled, and only in two dimensions. Resample, or use a "
+          "; of the flat grids only HEALPix can be pooled, and only by AvgPool2d. Resample, or use a "
           "convolution to a coarser grid");
   const Window& window = spec.windows[kLat];
   require(window == spec.windows[kLon] && window == Window{window.size, window.size, 0}, "kernel_size is (",

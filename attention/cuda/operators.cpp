@@ -9,6 +9,7 @@
 #include <discosphere/attention/torch/printed_plan.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/attention/torch/tangent.h>
+#include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/bridge/cuda/call.h>
 #include <discosphere/bridge/cuda/platform.h>
 
@@ -270,6 +271,13 @@ at::Tensor attention_tangent_gpu(const at::Tensor& query, const at::Tensor& key,
   return LocalAttention(call, inputs, settings).tangent(tangents);
 }
 
+at::Tensor points_with_area_gpu(const at::Tensor& after, std::string_view spec, bool of_keys) {
+  const auto plan = attention_plan(spec);
+  const auto upload = [&](TableMemory& memory) { return memory.keep(flags_of_area(*plan, of_keys)); };
+  const Call call(after);
+  return call.table(*plan, &AttentionTables::flags_of_area, of_keys, upload).clone();
+}
+
 std::optional<std::string> plan_text(const Placement& place, const AttentionPlan& plan, int64_t heads,
                                      int64_t key_channels, int64_t value_channels) {
   const auto gpu = gpu_at(place);
@@ -288,6 +296,7 @@ TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.impl("attention_with_dropout", dispatch_key(), attention_with_dropout_gpu);
   library.impl("attention_backward", dispatch_key(), attention_backward_gpu);
   library.impl("attention_tangent", dispatch_key(), attention_tangent_gpu);
+  library.impl("points_with_area", dispatch_key(), points_with_area_gpu);
 }
 
 }  // namespace discosphere::detail::gpu

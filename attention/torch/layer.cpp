@@ -2,6 +2,7 @@
 
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/project.h>
+#include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
@@ -231,7 +232,8 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
   const auto [weights, biases, query_gain, key_gain, learned_scale] = keeping_layouts(parameters);
   TORCH_CHECK(settings.heads >= 1, "heads is ", settings.heads, "; expected at least 1");
   const bool early = settings.plan->early_scaling;
-  const Qkv inputs = checked_inputs(fields, *settings.plan);
+  const Qkv inputs =
+      without_unread_points(checked_inputs(fields, *settings.plan), *settings.plan, weights[0]);
 
   const auto& [query_field, key_field, value_field] = inputs;
   const auto& [query_weight, key_weight, value_weight, output_weight] = weights;

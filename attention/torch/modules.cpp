@@ -3,6 +3,7 @@
 #include <discosphere/attention/description.h>
 #include <discosphere/attention/torch/layer.h>
 #include <discosphere/attention/torch/printed_plan.h>
+#include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
@@ -35,12 +36,14 @@ at::Tensor attend_functional(const Qkv& fields, const AttentionFuncOptions& opti
   const GridSize in = size_of(options.in_grid());
   const GridSize out = size_of(options.out_grid());
   check_field(projected[0], "query", out.nlat, out.nlon);
+  check_field(projected[1], "key", in.nlat, in.nlon);
   check_field(projected[2], "value", in.nlat, in.nlon);
   const int64_t width = projected[0].size(1);
   check_attention_widths(width, width, projected[2].size(1), options.num_heads());
   const double scale = options.scale().value_or(plan->default_scale(width, options.num_heads()));
   const at::Tensor output =
-      attend_projected(projected, {plan, options.num_heads(), scale, options.dropout(), std::nullopt});
+      attend_projected(without_unread_points(projected, *plan, projected[0]),
+                       {plan, options.num_heads(), scale, options.dropout(), std::nullopt});
   return laid_out(with_grid_axes(output, options.out_grid()), options.memory_format(), fields[0]);
 }
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 
 from . import _native
 
@@ -58,7 +59,10 @@ def array(name: str, value: Any, masked: float = math.nan) -> torch.Tensor:
             value = plain.astype("float64", order="C", casting="same_kind")
         if isinstance(value, torch.Tensor) and value.is_complex():
             raise TypeError("it is complex")
-        return torch.as_tensor(value, dtype=torch.float64, device="cpu").detach().contiguous()
+        if isinstance(value, FakeTensor):
+            raise TypeError("it has no values")
+        with unset_fake_temporarily():
+            return torch.as_tensor(value, dtype=torch.float64, device="cpu").detach().contiguous()
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(
             f"{name} is a {type(value).__name__} ({error}); expected an array of numbers"

@@ -192,10 +192,11 @@ class GridLayer(Layer):
         """Operators take a grid of one dimension, which has this length, as a single row."""
         if not length:
             return field
-        if field.dim() != 3 or field.shape[2] != length:
+        if not isinstance(field, torch.fx.Proxy) and (field.dim() != 3 or field.shape[2] != length):
+            advice = ". For (batch, points, channels), pass its transpose mT, which costs no copy"
             raise RuntimeError(
-                f"{name} has shape {list(field.shape)}; expected (batch, channels, {length}). "
-                "For (batch, points, channels), pass its transpose mT, which costs no copy"
+                f"{name} has shape {list(field.shape)}; expected (batch, channels, {length})"
+                + (advice if field.dim() == 3 and field.shape[1] == length else "")
             )
         return field.unsqueeze(2)
 

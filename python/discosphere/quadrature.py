@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, SupportsFloat
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from . import _native
 from ._arguments import Integers, array, integer, integers, number, numbers, text
@@ -65,9 +66,17 @@ class Grid:
         return _wrap(_native.Grid.octahedral(integer("n", n)))
 
     @staticmethod
-    def reduced_gaussian(points_per_ring: Integers) -> "Grid":
+    def reduced_gaussian(points_per_ring: Any) -> "Grid":
         """Gaussian rings of these lengths, from the north pole to the south pole: a GRIB file's `pl`."""
-        return _wrap(_native.Grid.reduced_gaussian(integers("points_per_ring", points_per_ring)))
+        given = array("points_per_ring", points_per_ring)
+        with unset_fake_temporarily():
+            lengths = given.tolist()
+        if given.dim() != 1 or not all(length.is_integer() for length in lengths):
+            raise ValueError(
+                f"points_per_ring is {points_per_ring!r}; expected a whole number for each ring. "
+                "The lengths of a grid such as N320 follow no rule, so take them from its file"
+            )
+        return _wrap(_native.Grid.reduced_gaussian(integers("points_per_ring", map(int, lengths))))
 
     @staticmethod
     def from_points(colatitudes: Any, longitudes: Any, areas: Any = None) -> "Grid":
@@ -110,7 +119,8 @@ class Grid:
                     f"{name} has shape {tuple(axis.shape)}; expected an axis, of one dimension. "
                     "For coordinates of every point use from_points, in radians"
                 )
-        native, warning = _native.Grid.from_latlon(axes["lat"].tolist(), axes["lon"].tolist())
+        with unset_fake_temporarily():
+            native, warning = _native.Grid.from_latlon(axes["lat"].tolist(), axes["lon"].tolist())
         warn_the_caller(warning)
         return _wrap(native)
 
@@ -191,7 +201,7 @@ class Grid:
 
     def _listed(self) -> torch.Tensor:
         """(3, npoints): colatitudes, longitudes and areas."""
-        with torch.inference_mode(False):
+        with torch.inference_mode(False), unset_fake_temporarily():
             return torch.frombuffer(self._native.points(), dtype=torch.float64).view(3, -1)
 
     @functools.cached_property
@@ -259,6 +269,8 @@ def _own_grid(value: Any) -> Any:
 
 def _layer_grid(side: str, grid: str | Grid, shape: Integers) -> Grid:
     """From a layer's `grid_in` and `in_shape`, or `grid_out` and `out_shape`."""
+    if _is_grid(shape):
+        raise TypeError(f"{side}_shape is {shape}; expected a shape. Grids go first, before the channels")
     sizes = tuple(integers(f"{side}_shape", shape))
     if not isinstance(grid, Grid):
         if len(sizes) != 2:

@@ -130,7 +130,7 @@ TEST(Stencil, BadArgumentsAreRefused) {
   EXPECT_REFUSED(ds::normalization_named("l2"), "basis_norm_mode", "geometric");
   EXPECT_REFUSED(ds::convention_named("0.9"), "torch-harmonics-0.9.3");
   EXPECT_REFUSED(ConvPlan::of("{"), "spec");
-  EXPECT_REFUSED(ConvPlan::of(R"({"version":2})"), "version 2", "upgrade");
+  EXPECT_REFUSED(ConvPlan::of(R"({"version":3})"), "version 3", "upgrade");
   EXPECT_REFUSED(built({Grid::equiangular(721, 1440), Grid::equiangular(721, 1440), "morlet", {3}, 3}),
                  "too large");
 

@@ -94,7 +94,9 @@ Sequential layers_on_new_grids() {
       ds::DiscoConv(conv(band, south_first, Basis::morlet(2, 2)).cutoff(0.9)),
       ds::DiscoConv(conv(Grid::healpix(3, ds::HealpixOrder::Xy), reduced, Basis::piecewise_linear(3, 4))),
       ds::DiscoConv(conv(box, spiral, Basis::custom(3, bumps)).cutoff(0.6)),
-      ds::DiscoConvTranspose(conv(Grid::healpix(3), octahedral, Basis::zernike(3)).normalization(ds::Normalization::Modal).cutoff(0.8)),
+      ds::DiscoConvTranspose(conv(Grid::healpix(3), octahedral, Basis::zernike(3))
+                                 .normalization(ds::Normalization::Modal)
+                                 .cutoff(0.8)),
       ds::NeighborhoodAttention(ds::AttentionOptions(2, spiral, spiral).cutoff(0.9)),
       ds::NeighborhoodAttention(ds::AttentionOptions(2, octahedral, octahedral)),
       ds::Attention(ds::AttentionOptions(2, reduced, reduced)), ds::Resample(octahedral, spiral),

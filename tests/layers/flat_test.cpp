@@ -51,9 +51,12 @@ TEST(Flat, ConvolutionInBothDirectionsAtEveryWidthAndType) {
   }
   expect_flat_convolution({oracle::scattered({90}), nested_grid(), "morlet", {3, 4}, 0.3, "nodal"}, 4, 3, 1,
                           2);
+  // Not hats under "modal": one that covers a single point is, less its mean, a rounding error over 1e-9.
   expect_flat_convolution(
-      {south_first_grid(), nested_grid(), "piecewise linear", {3, 4}, 0.9, "modal", "legacy", true}, 4, 3, 1,
-      2);
+      {south_first_grid(), nested_grid(), "piecewise linear", {3, 4}, 0.9, "support", "legacy", true}, 4, 3,
+      1, 2);
+  expect_flat_convolution({south_first_grid(), nested_grid(), "zernike", {2}, 1.3, "modal", "legacy", true},
+                          4, 3, 1, 2);
 }
 
 TEST(Flat, RegularGridsMayRunInOppositeDirections) {
@@ -92,6 +95,7 @@ void expect_flat_attention(const Grid& in, const Grid& out, std::optional<double
     const Tensors inputs = fields();
     const Tensors directions = fields();
     expect_same_function(layer, dense, inputs, tolerance);
+    if (width > 1024) continue;  // a GPU refuses the tangent of so wide a head
     EXPECT_TRUE(near(tangent_of(layer, inputs, directions),
                      tangent_of(dense, in_float64(inputs), in_float64(directions)), tolerance));
   }
@@ -136,6 +140,23 @@ TEST(Flat, ABadValueStaysInItsDisksAndAPointWithoutAreaIsNeverRead) {
     for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(near(found[i], expected[i], 4e-6));
     expect_spoiled_only_at(reads.select(1, 5).unsqueeze(0), layer({spoiled, weight}).unsqueeze(2),
                            expected[0].unsqueeze(2), 4e-6);
+  }
+}
+
+TEST(Flat, GlobalAttentionIgnoresAFillValueAtAPointWithoutArea) {
+  const Grid grid = oracle::scattered({80});
+  ASSERT_EQ(grid.areas()[3], 0);
+  const Tensor query = random_field(1, 8, nested_grid(), at::kFloat);
+  const Tensor clean = random_field(1, 8, grid, at::kFloat);
+  const Function attention = [&](const Tensors& t) {
+    return ds::attention(query, t[0], t[0], ds::AttentionFuncOptions(grid, nested_grid()));
+  };
+  const Tensors expected = with_gradients(attention, {clean}, query);
+  for (const double fill : {-32767.0, 1e20, double{NAN}}) {
+    const Tensor filled = clean.clone();
+    filled.select(2, 3).fill_(fill);
+    const Tensors found = with_gradients(attention, {filled}, query);
+    for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(near(found[i], expected[i], 4e-6)) << fill;
   }
 }
 

@@ -117,11 +117,18 @@ def expect_like_serial(serial, split, inputs, wrap, tolerance):
 
 
 def expect_layouts_kept(split, inputs):
-    for memory_format in (torch.contiguous_format, torch.channels_last):
-        fields = [block(field).clone(memory_format=memory_format).requires_grad_() for field in inputs]
+    for memory_format, axis in ((torch.contiguous_format, 1), (torch.channels_last, -1)):
+        fields = [
+            block(field)
+            .movedim(1, axis)
+            .clone(memory_format=torch.contiguous_format)
+            .movedim(axis, 1)
+            .requires_grad_()
+            for field in inputs
+        ]
         leaves = [*fields, *split.to(memory_format=memory_format).parameters()]
         output = split(*fields)
-        assert output.is_contiguous(memory_format=memory_format)
+        assert output.movedim(1, axis).is_contiguous()
         grads = torch.autograd.grad(output.sum(), leaves)
         assert [grad.stride() for grad in grads] == [leaf.stride() for leaf in leaves]
 
@@ -150,8 +157,7 @@ def equal_serial(_folder, layers=LAYERS):
             check(torch.autocast("cpu"), 4 * 2**-8)
             with torch.inference_mode():
                 assert_close(split(*map(block, inputs)), block(serial(*inputs)))
-            if serial._in.is_regular and serial._out.is_regular:
-                expect_layouts_kept(pair(*layer, memory_format=torch.preserve_format)[1], inputs)
+            expect_layouts_kept(pair(*layer, memory_format=torch.preserve_format)[1], inputs)
             expect_a_nan_to_spread_like_serial(serial, split, inputs)
         dist.barrier()
 

@@ -121,7 +121,7 @@ BROKEN = {
     "levels": joined(b'{"a":' + b"[" * 10**6),
     "values or": joined(b'{"a":[' + b"{}," * 5 * 10**6),
     "header is not valid": joined({"a": [1]}),
-    "format version is 2.*upgrade": joined({"__metadata__": {"discosphere.version": "2"}}),
+    "format version is 3.*upgrade": joined({"__metadata__": {"discosphere.version": "3"}}),
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
     "does not start as a safetensors file": b"<!DOCTYPE html>",
     "it cannot be read": b"PK\x03\x04" + bytes(50),
@@ -145,7 +145,7 @@ def test_a_broken_file_is_explained_in_little_memory(saved, message):
             lambda record: record | {"fingerprint": [1.001 * x for x in record["fingerprint"]]},
             "options are the same",
         ),
-        (lambda record: record | {"version": 2}, "version 2.*upgrade"),
+        (lambda record: record | {"version": 3}, "version 3.*upgrade"),
         (lambda record: record | {"spec": 3}, "record of the layer is not valid"),
     ],
 )

@@ -328,3 +328,46 @@ def test_a_point_without_area_is_never_read(groups, device):
         with_gradients(layer.to(device), [field.to(device)], [layer.weight], grad) for field in (hidden, x)
     ]
     assert_close(*results)
+
+
+@pytest.mark.parametrize("fill", [torch.nan, -9999, 9.97e36])
+@pytest.mark.parametrize("heads", [1, 2])
+@pytest.mark.parametrize("make", [ds.NeighborhoodAttentionS2, ds.AttentionS2])
+def test_attention_trains_on_an_ocean_whatever_its_land_holds(make, heads, fill, device):
+    grid, listed = GRIDS["mesh"]
+    layer = randomized(make(grid, grid, 8, heads)).to(device)
+    land = torch.from_numpy(listed.area == 0).view(grid.shape).to(device)
+    x = random_field(8, grid, torch.float32).to(device)
+    grad = torch.randn_like(x).masked_fill(land, 0)
+
+    def on_the_ocean(field):
+        fields, grads = with_gradients(
+            lambda x: layer(x).where(~land, 0), [field], list(layer.parameters()), grad
+        )
+        return [*fields, torch.cat([g.flatten() for g in grads])]
+
+    assert_close(on_the_ocean(x.masked_fill(land, fill)), on_the_ocean(x))
+    assert layer.half()(x.masked_fill(land, torch.inf).half()).isfinite().all()
+
+
+def test_a_point_without_area_gets_no_weight_in_a_field_with_a_large_mean():
+    grid, listed = GRIDS["mesh"]
+    ocean = torch.from_numpy(listed.area > 0)
+    compact = G.from_points(*grid.coords[ocean].T, grid.areas[ocean])
+    whole, alone = (ds.AttentionS2(keys, G.healpix(2), 4, 2).double() for keys in (grid, compact))
+    alone.load_state_dict(randomized(whole).state_dict())
+    query, key = (1e3 + 1e-3 * random_field(4, each) for each in (G.healpix(2), grid))
+    assert_close(whole(query, key, key), alone(query, *[key.flatten(2)[..., ocean]] * 2), 1e-9)
+
+
+@pytest.mark.parametrize(
+    "target", [G("equiangular", 7, 4), G.healpix(2), G.from_latlon([86, 9], [0, 180])], ids=repr
+)
+@pytest.mark.parametrize("lat", [np.arange(20, 91, 10), np.arange(80, 19, -10)])
+def test_resampling_from_a_band_stays_within_it(lat, target):
+    band = G.from_latlon(lat, np.arange(0, 360, 15))
+    with pytest.raises(ValueError, match="lies outside latlon"):
+        ds.ResampleS2(band, target)
+    for lon in (np.arange(0, 360, 40), [10, 20]):
+        inner = ds.ResampleS2(band, G.from_latlon([90, 50, 16], lon))
+        assert_close(inner(torch.ones(band.shape)), torch.ones(3, len(lon)))

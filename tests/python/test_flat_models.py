@@ -7,6 +7,7 @@ import pickle
 import pytest
 import torch
 from safetensors import safe_open
+from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import discosphere as ds
@@ -16,8 +17,13 @@ G = ds.Grid
 NESTED = G.healpix(4, "nested")
 
 
+def stations_with_gaps():
+    grid = scattered((70,), 5)
+    return G.from_points(*grid.coords.T, grid.areas * (torch.arange(70, device="cpu") % 9 != 0))
+
+
 def network(grid=NESTED, stations=None, cutoff=0.7, **options):
-    stations = stations or scattered((70,), 5)
+    stations = stations or stations_with_gaps()
     pool = ds.AvgPool2dS2(2, grid=grid, **options)
     coarse, reduced = pool.pooled_grid(grid), G.octahedral(3)
     return torch.nn.Sequential(
@@ -49,6 +55,8 @@ def test_channels_are_last_in_memory_and_cost_no_copy():
         RuntimeError, match=r"input has shape \[2, 192, 3\]; expected \(batch, channels, 192\).* mT"
     ):
         layer(x.mT)
+    with pytest.raises(RuntimeError, match=r"expected \(batch, channels, 192\)$"):
+        layer(x[..., 1:])
 
 
 @pytest.mark.parametrize("contiguous", [False, True])
@@ -106,6 +114,15 @@ def test_autocast_an_empty_batch_the_meta_device_and_flop_counts():
     assert counter.get_total_flops() == 2 * x.numel()
     with torch.device("meta"):
         assert network()(torch.randn(5, 3, NESTED.npoints)).shape == (5, 2, 30)
+
+
+def test_symbolic_tracing_and_building_on_fake_tensors():
+    layer, x = network()[0], points_last()
+    assert_close(torch.fx.symbolic_trace(layer)(x), layer(x))
+    with FakeTensorMode():
+        stations, box = G.from_points([1, 2, 2.1], [0, 1, 1]), G.from_latlon([10, 20], [30, 40])
+        assert ds.AttentionS2(stations, stations, 2, 1)(torch.randn(1, 2, 3)).shape == (1, 2, 3)
+        assert ds.ResampleS2(G.reduced_gaussian([4, 4]), box)(torch.randn(8)).shape == (2, 2)
 
 
 def test_compile():
@@ -187,7 +204,7 @@ def moved(grid, by, area=1.0):
 
 
 def test_a_saved_model_loads_only_where_it_computes_the_same(tmp_path):
-    path, stations, x = tmp_path / "model.safetensors", scattered((70,), 5), points_last()
+    path, stations, x = tmp_path / "model.safetensors", stations_with_gaps(), points_last()
     model = randomized(network())
     ds.save(model, path)
     rounded = network(stations=moved(stations, 1e-13))
@@ -204,6 +221,18 @@ def test_a_saved_model_loads_only_where_it_computes_the_same(tmp_path):
             ds.load(other, path)
         with pytest.raises(ValueError, match=option):
             ds.LayerRecord(other).load_state_dict(ds.LayerRecord(model).state_dict())
+
+
+def test_a_change_between_the_points_that_a_fingerprint_samples_is_refused():
+    lengths, fine = G.octahedral(160).points_per_ring, G.healpix(128)
+    swapped = [*lengths[:-2], lengths[-1], lengths[-2]]
+    for make in (
+        lambda grid: ds.DiscreteContinuousConvS2(grid, fine, 1, 1, 3, theta_cutoff=0.012),
+        lambda grid: ds.NeighborhoodAttentionS2(grid, fine, 1, theta_cutoff=0.012),
+    ):
+        saved, live = (ds.LayerRecord(make(G.reduced_gaussian(each))) for each in (lengths, swapped))
+        with pytest.raises(ValueError, match=r"grid_in's points_per_ring\[318\] is 24 in the file and 20"):
+            live.load_state_dict(saved.state_dict())
 
 
 def test_migration_keeps_the_results():

@@ -23,7 +23,7 @@ def assert_frozen_outputs(model, device="cpu"):
     ("names", "digest"),
     [
         (["network.safetensors", "activations.safetensors", "network.json"], "31fb33f08730cb84"),
-        (["new-grids.safetensors", "new-grids-activations.safetensors"], "0735be8ed0b1cabd"),
+        (["new-grids.safetensors", "new-grids-activations.safetensors"], "7af604106d19f734"),
     ],
 )
 def test_the_files_are_the_ones_that_were_frozen(names, digest):

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -102,6 +103,29 @@ def test_named_grids_are_recognised(name, lat, first, south_first):
     assert (grid == named) == (first == 0 and not south_first)
 
 
+@pytest.mark.parametrize(
+    ("lon", "first"),
+    [
+        ((np.arange(4320) / 12 - 180).round(2), -180),
+        ((np.arange(1440) / 4 - 179.875).round(2), -179.875),
+        ((np.arange(432) / 1.2).round(2), 0),
+        (np.arange(-180, 180, 0.1, dtype="f4"), -180),
+    ],
+)
+def test_coarsely_rounded_longitudes_still_circle_the_globe(lon, first):
+    grid = G.from_latlon((np.arange(2161) / 12 - 90).round(2), lon)
+    assert (grid.name, grid.nlon) == ("equiangular", len(lon))
+    assert grid.first_longitude == pytest.approx(np.radians(first), abs=1e-15)
+    assert not G.from_latlon([0, 10], lon[:-1]).is_regular
+
+
+def test_a_band_keeps_its_own_spacing_under_an_older_convention():
+    band = G.from_latlon(np.arange(30, -31, -10), np.arange(0, 360, 10))
+    options = {"grid_in": band, "grid_out": band, "convention": "torch-harmonics-0.9.1"}
+    layer = ds.DiscreteContinuousConvS2(1, 1, band.shape, band.shape, 3, **options)
+    assert layer.theta_cutoff == pytest.approx(np.radians(10))
+
+
 def test_cells_have_their_true_areas():
     def area(south, north, width):
         return np.radians(width) * (np.sin(np.radians(north)) - np.sin(np.radians(south)))
@@ -112,6 +136,8 @@ def test_cells_have_their_true_areas():
     assert [grid.is_regular for grid in (centred, band, box)] == [True, True, False]
     expected = [4 * np.pi, area(-31, 31, 360), area(39.5, 42.5, 4)]
     assert [grid.areas.sum().item() for grid in (centred, band, box)] == pytest.approx(expected, 1e-12)
+    apart = G.from_latlon([40, 41, 42], np.r_[10:20, 100:110])
+    assert apart.areas.sum().item() == pytest.approx(area(39.5, 42.5, 20))
     assert ds.AvgPool2dS2(2, grid=band).pooled_grid(band).areas.sum().item() == pytest.approx(expected[1])
 
 
@@ -174,6 +200,14 @@ def test_a_south_first_field_gives_the_flipped_result(lat_in, lat_out, flips, de
         (lambda: G.from_latlon(np.radians(GAUSSIAN), np.radians(np.arange(0, 360, 5))), "radians"),
         (lambda: G.from_latlon(np.radians([90, 0, -90]), np.arange(0, 360, 5)), "radians"),
         (lambda: G.from_latlon([10, 30, 20], [10, 20]), r"lat\[2\] is 20 after 30; the axis must be sorted"),
+        (lambda: G.from_latlon([10, 20], np.r_[0:360:10, 359.999]), "repeats the first column"),
+        (
+            lambda: G.from_latlon([10, 20], np.arange(-180, 180.05, 0.1, dtype="f4")),
+            "repeats the first column",
+        ),
+        (lambda: G.from_points([1, 2], [0, 0], [1, 1e10]), r"areas\[1\] is 1e\+10; expected steradians"),
+        (lambda: G.reduced_gaussian(320), "a whole number for each ring"),
+        (lambda: G.reduced_gaussian([4, 4.5]), "a whole number for each ring"),
         (lambda: G.from_latlon([10, 10], [10, 20]), "without repeats"),
         (lambda: G.from_latlon([10, 20], [12, 10, 11]), r"lon\[1\] is 10 after 12; the axis must be sorted"),
         (lambda: G.from_latlon(np.arange(0, 360, 5), GAUSSIAN), "with lat before lon"),
@@ -225,6 +259,28 @@ def test_a_south_first_field_gives_the_flipped_result(lat_in, lat_out, flips, de
 def test_bad_input_gets_its_cause(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_disks_that_are_empty_or_too_small_to_normalise_get_a_warning():
+    def mean_of_280(source, target, cutoff=None):
+        layer = ds.DiscreteContinuousConvS2(
+            source, target, 1, 1, 1, "morlet", bias=False, theta_cutoff=cutoff
+        )
+        torch.nn.init.ones_(layer.weight)
+        return layer(torch.full((1, 1, *source.shape), 280.0))
+
+    coarse, fine = G.healpix(4), G.healpix(16)
+    with pytest.warns(UserWarning, match="get only the bias. Use at least the node_spacing of grid_in"):
+        assert mean_of_280(coarse, fine).min() == 0
+    city = G.from_latlon(47 + np.arange(20) / 1000, 8 + np.arange(20) / 1000)
+    with pytest.warns(UserWarning, match="not fully normalised"):
+        assert mean_of_280(city, city).max() < 100
+
+    scaled = G.from_points(*city.coords.T, 1e6 * city.areas)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for mean in (mean_of_280(coarse, fine, coarse.node_spacing), mean_of_280(scaled, scaled)):
+            assert_close(mean, torch.full_like(mean, 280))
 
 
 def test_a_small_box_in_radians_gets_a_warning():
