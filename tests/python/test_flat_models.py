@@ -192,7 +192,7 @@ def test_only_new_grids_make_a_file_version_2(tmp_path):
     ds.save(torch.nn.ModuleList([conv(), ds.NeighborhoodAttentionS2(plain, plain, 4)]), path)
     assert versions_in(path) == ("1", {(1, 1)})
     for grid in (NESTED, G.from_latlon([-90, 0, 90], [0, 180]), G.from_latlon([20, 0], [0, 180])):
-        ds.save(torch.nn.ModuleList([conv(), ds.ResampleS2(grid, plain)]), path)
+        ds.save(torch.nn.ModuleList([conv(), ds.ResampleS2(plain, grid)]), path)
         assert versions_in(path) == ("2", {(1, 1), (2, 2)})
 
 

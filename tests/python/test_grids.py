@@ -173,7 +173,7 @@ def _layers(grid_in, grid_out):
         (np.linspace(70, -30, 14), np.linspace(70, -30, 14), (True, True)),
         (GAUSSIAN, np.linspace(90, -90, 13), (True, False)),
         (GAUSSIAN, np.linspace(90, -50, 13), (True, True)),
-        (np.linspace(80, -60, 15), GAUSSIAN, (False, True)),
+        (np.linspace(85, -76, 15), GAUSSIAN, (False, True)),
     ],
 )
 def test_a_south_first_field_gives_the_flipped_result(lat_in, lat_out, flips, device):

@@ -8,10 +8,27 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from support import LAYERS, dropping_attention, field, step
+import discosphere as ds
+from support import LAYERS, SCATTERED, dropping_attention, field, step
 
 REFUSALS = (RuntimeError, ValueError, IndexError)
-ALL_LAYERS = LAYERS | {"attention with dropout": dropping_attention}
+
+
+class AsExported(ds.NeighborhoodAttentionS2):
+    """On points of which some have no area. It loads them in each call, as an exported program does."""
+
+    def __init__(self):
+        grid = ds.Grid.from_points(
+            *SCATTERED.coords.T.unflatten(1, SCATTERED.shape),
+            (SCATTERED.areas * (torch.arange(SCATTERED.npoints) % 5 != 0)).view(SCATTERED.shape),
+        )
+        super().__init__(grid, grid, 4, 2, theta_cutoff=0.8)
+
+    def forward(self, x):
+        return super().forward(x * torch.ops.discosphere.load_points(self._in_points, self._spec, "in"))
+
+
+ALL_LAYERS = LAYERS | {"attention with dropout": dropping_attention, "as exported": AsExported}
 
 
 class Recorder(TorchDispatchMode):
