@@ -104,7 +104,7 @@ inline bool is_flat(const Grid& in, const Grid& out) { return !in.is_regular() |
 inline bool has_whole_rings(const Grid& grid) { return data_of(grid).kind <= GridKind::ReducedGaussian; }
 
 // The grid itself, unless it is a part.
-inline const Grid& whole_of(const Grid& grid) { return data_of(grid).whole ? *data_of(grid).whole : grid; }
+inline Grid whole_of(const Grid& grid) { return data_of(grid).whole.value_or(grid); }
 
 // ---- Regular grids and boxes ----
 

@@ -103,9 +103,9 @@ const Points& grid_points(const Grid& grid) {
 }
 
 bool may_have_zero_areas(const Grid& grid) {
-  const GridData& whole = data_of(whole_of(grid));
-  if (whole.kind != GridKind::Points) return false;
-  return whole.points.find() == nullptr || data_of(grid).has_zero_area.get([&] {
+  const Grid whole = whole_of(grid);
+  if (data_of(whole).kind != GridKind::Points) return false;
+  return data_of(whole).points.find() == nullptr || data_of(grid).has_zero_area.get([&] {
     return std::ranges::count(grid_points(grid).areas(), 0) > 0;
   });
 }

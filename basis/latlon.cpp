@@ -56,7 +56,7 @@ std::string check_for_radians(const Axis& lat, const Axis& lon) {
   const auto [south, north] = std::ranges::minmax(lat);
   const double reach = std::max(north, -south);
   const std::string remedy = "; from_latlon takes degrees, so multiply by 180 / pi";
-  require(lon.size() < 3 || !(is_whole_ring(lon) || std::abs(east - west - 2 * pi) < 1e-5), "lon runs from ",
+  require(lon.size() < 3 || (!is_whole_ring(lon) && std::abs(east - west - 2 * pi) >= 1e-5), "lon runs from ",
           west, " to ", east, ", which is a circle in radians", remedy);
   require(std::abs(reach - pi / 2) > 1e-5, "lat runs from ", south, " to ", north,
           ", which reaches a pole in radians", remedy);
@@ -100,7 +100,7 @@ std::optional<Grid> named_grid_with(const Axis& theta, int64_t nlon, double firs
   const bool south_first = theta.front() > theta.back();
   const double step = pi / static_cast<double>(nlat);
   for (const char* name : {"equiangular", "legendre-gauss", "lobatto", "trapezoidal", "equidistant"}) {
-    const Grid grid = named_grid(name, nlat, nlon, first_longitude, south_first);
+    Grid grid = named_grid(name, nlat, nlon, first_longitude, south_first);
     Axis rough = rough_colatitudes(grid);
     if (south_first) std::ranges::reverse(rough);
     if (!rough.empty() && !is_near(theta, rough, kRoughError * step + slack(step))) continue;

@@ -40,7 +40,8 @@ Neighborhood find_neighbors_in_trees(const DiskSearch& search, bool adjoint) {
     disk.runs = static_cast<int32_t>(found.size());
     disk.centre = targets.point(rank);
     for (const Range range : found) disk.taps += static_cast<int32_t>(range.size());
-    if ((taps += disk.taps) > search.max_taps) search.refuse_size();
+    taps += disk.taps;
+    if (taps > search.max_taps) search.refuse_size();
   });
 
   Disk before{};

@@ -189,7 +189,7 @@ AddedPoles poles_to_add(const Grid& in, const Grid& out, bool angles) {
     const bool reached =
         data_of(out).kind == GridKind::Points || std::ranges::any_of(out.colatitudes(), is_beyond);
     if (!reached || std::abs(ring.colatitude - kPoles[pole]) <= kSamePlace ||
-        !(angles || ring.count > kMostPoleTerms))
+        (!angles && ring.count <= kMostPoleTerms))
       continue;
     if (layout.order.empty()) poles.rings[pole] = {{ring.start, ring.start + ring.count}};
     for (int64_t n = 0; !layout.order.empty() && n < ring.count; ++n)
