@@ -5,5 +5,7 @@
 #include <discosphere/attention/attention.h>
 #include <discosphere/checkpoint/checkpoint.h>
 #include <discosphere/disco/conv.h>
+#include <discosphere/fields/fill.h>
+#include <discosphere/fields/winds.h>
 #include <discosphere/resample/resample.h>
 #include <discosphere/support/clear_cache.h>

@@ -3,6 +3,9 @@
 // Queries lie on the output grid, keys and values on the input grid. All have the shape
 // (batch, channels, the grid's shape), with each head in a contiguous block of the channels. Outputs are in
 // channels-last memory by default.
+//
+// A `mask` is boolean, true for the valid keys, and broadcasts to (batch, 1, the input grid's shape). Hidden
+// keys and values are never read, and a query that is left with none gets 0 before the last projection.
 #pragma once
 
 #include <discosphere/basis/convention.h>
@@ -70,6 +73,12 @@ at::Tensor neighborhood_attention(const at::Tensor& query, const at::Tensor& key
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionFuncOptions& options);
 
+at::Tensor masked_neighborhood_attention(const at::Tensor& query, const at::Tensor& key,
+                                         const at::Tensor& value, const at::Tensor& mask,
+                                         const AttentionFuncOptions& options);
+at::Tensor masked_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                            const at::Tensor& mask, const AttentionFuncOptions& options);
+
 namespace detail {
 
 struct AttentionParameters;
@@ -92,7 +101,7 @@ class AttentionCore : public SavedLayer {
   AttentionCore(AttentionOptions options, bool local) : options(std::move(options)), local_(local) {}
   void build(torch::nn::Module& module);
   at::Tensor attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                    bool training) const;
+                    const at::Tensor& mask, bool training) const;
   AttentionParameters parameter_set() const;
   AttentionSettings settings(bool training) const;
   void print_options(std::ostream& stream) const;
@@ -116,9 +125,10 @@ class NeighborhoodAttentionImpl : public detail::SavedModule<NeighborhoodAttenti
                                   public detail::AttentionCore {
  public:
   explicit NeighborhoodAttentionImpl(AttentionOptions options);
-  // A missing key or value is the query.
-  at::Tensor forward(const at::Tensor& query, const at::Tensor& key = {}, const at::Tensor& value = {}) {
-    return attend(query, key, value, is_training());
+  // A missing key or value is the query. If the key is missing, the mask hides the query too.
+  at::Tensor forward(const at::Tensor& query, const at::Tensor& key = {}, const at::Tensor& value = {},
+                     const at::Tensor& mask = {}) {
+    return attend(query, key, value, mask, is_training());
   }
   // The cutoff in use, also where the options leave it to the default.
   double cutoff() const { return resolved_cutoff(); }
@@ -126,22 +136,25 @@ class NeighborhoodAttentionImpl : public detail::SavedModule<NeighborhoodAttenti
   void pretty_print(std::ostream& stream) const override;
 
  protected:
-  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())}, {2, torch::nn::AnyValue(at::Tensor())})
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())}, {2, torch::nn::AnyValue(at::Tensor())},
+                           {3, torch::nn::AnyValue(at::Tensor())})
 };
 TORCH_MODULE(NeighborhoodAttention);
 
 class AttentionImpl : public detail::SavedModule<AttentionImpl>, public detail::AttentionCore {
  public:
   explicit AttentionImpl(AttentionOptions options);
-  // A missing key or value is the query.
-  at::Tensor forward(const at::Tensor& query, const at::Tensor& key = {}, const at::Tensor& value = {}) {
-    return attend(query, key, value, is_training());
+  // A missing key or value is the query. If the key is missing, the mask hides the query too.
+  at::Tensor forward(const at::Tensor& query, const at::Tensor& key = {}, const at::Tensor& value = {},
+                     const at::Tensor& mask = {}) {
+    return attend(query, key, value, mask, is_training());
   }
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
 
  protected:
-  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())}, {2, torch::nn::AnyValue(at::Tensor())})
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())}, {2, torch::nn::AnyValue(at::Tensor())},
+                           {3, torch::nn::AnyValue(at::Tensor())})
 };
 TORCH_MODULE(Attention);
 

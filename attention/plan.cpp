@@ -114,13 +114,10 @@ const QueryPatches& AttentionPlan::query_patches(int64_t lanes) const {
   });
 }
 
-// A key of area 0 gets a finite number, which float16 holds, and it has another key's score
-// (unread_points.h).
 std::vector<double> log_areas(const Grid& keys) {
-  constexpr double kNever = -1e4;
   std::vector<double> logs = keys.areas();
   const double largest = std::ranges::max(logs);
-  for (double& area : logs) area = std::max(std::log(area / largest), kNever);
+  for (double& area : logs) area = std::max(std::log(area / largest), kLogOfNoArea);
   return logs;
 }
 

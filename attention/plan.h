@@ -61,6 +61,9 @@ struct AttentionPlan : Plan {
   Memo<int64_t, QueryPatches> query_patches_;
 };
 
+// Finite, and held by float16. It leaves a key no weight if that has another key's score (unread_points.h).
+inline constexpr double kLogOfNoArea = -1e4;
+
 // The logarithm of each key's weight, up to a constant. The largest is 0.
 std::vector<double> log_areas(const Grid& keys);
 

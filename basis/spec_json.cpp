@@ -66,9 +66,9 @@ Json shape_in_json(const Json& grid) {
       {grid["weights"].size(), grid.contains("nlon") ? grid["nlon"] : Json(grid.at("longitudes").size())});
 }
 
-std::string write_spec(std::string_view kind, Json fields) {
+std::string write_spec(std::string_view kind, Json fields, int oldest_version) {
   const auto is_new = [&](const char* key) { return fields.contains(key) && needs_version_2(fields[key]); };
-  fields["version"] = is_new("in") || is_new("out") || is_new("grid") ? 2 : 1;
+  fields["version"] = is_new("in") || is_new("out") || is_new("grid") ? 2 : oldest_version;
   fields["kind"] = kind;
   return fields.dump();
 }

@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 inline constexpr int64_t kMaxJsonValues = int64_t{1} << 21;  // over 130,000 tensors
 
 // Of specs, and of the records and files that hold them. Each is written in the oldest version that has its
-// grids.
+// grids, its kind and its options.
 inline constexpr int kNewestVersion = 2;
 
 Json grid_to_json(const Grid& grid);
@@ -26,7 +26,7 @@ Grid grid_from_json(const Json& json);
 Json shape_in_json(const Json& grid);
 
 // Adds the version and the kind. Keys are sorted, so equal options give equal strings.
-std::string write_spec(std::string_view kind, Json fields);
+std::string write_spec(std::string_view kind, Json fields, int oldest_version = 1);
 
 // Refuses text that would take far more memory or stack to parse than any real header or record.
 void check_json_size(std::string_view text);

@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -163,8 +164,22 @@ class Worker:
             "fields": size_of(*set(self.inputs), self.grad),
         }
 
+    def add_masks(self, land: str) -> Figures:
+        """As two variants. In the second the land grows from channel to channel, as it does with depth."""
+        (field,) = self.inputs
+        ocean = ~torch.from_numpy(np.load(land)).to(self.device)
+        depths = torch.stack([ocean & ocean.roll(channel // 8, 1) for channel in range(field.shape[1])])
+        masks = {"mask": ocean} | ({} if "Attention" in self.workload["layer"] else {"mask by channel": depths})
+        for variant, mask in masks.items():
+            holed = field.detach().clone().masked_fill_(~mask, math.nan).requires_grad_()
+            layer: Any = partial(self.layer, mask=mask)
+            layer.parameters = self.layer.parameters
+            self.variants[variant] = layer, [holed], self.grad
+            self.step(variant)
+        return {}
+
     def time(self, variant: str = "auto") -> Figures:
-        """Variants: auto, direct, spectral, bfloat16, one thread and missing data."""
+        """Variants: auto, direct, spectral, bfloat16, one thread, missing data, and those of add_masks."""
         if variant not in self.variants:
             dtype = torch.bfloat16 if variant == "bfloat16" else torch.float32
             layer = self.build(**({"algorithm": variant} if variant in ("direct", "spectral") else {}))

@@ -1,9 +1,9 @@
 # What every layer needs from LibTorch, and what it tells saved models.
 discosphere_add_part(bridge NEEDS basis simd
   CORE layer_record.cpp
-  TORCH derivatives.cpp grid_axes.cpp load_points.cpp memory_layout.cpp saved_layer.cpp tensors.cpp threads.cpp
-    torch_warnings.cpp transforms.cpp
-  GPU_OPERATORS cuda/call.cpp cuda/padding.cpp)
+  TORCH derivatives.cpp grid_axes.cpp load_points.cpp masks.cpp memory_layout.cpp saved_layer.cpp tensors.cpp
+    threads.cpp torch_warnings.cpp transforms.cpp
+  GPU_OPERATORS cuda/call.cpp cuda/masks.cpp cuda/padding.cpp)
 
 # The simulator has its own answers to cuda/platform.h.
 if(NOT discosphere_without_cuda)

@@ -11,4 +11,7 @@ at::Tensor with_two_axes(const at::Tensor& field, const char* name, const Grid& 
 
 at::Tensor with_grid_axes(const at::Tensor& field, const Grid& grid);
 
+// For a stack of fields with any leading axes, or none.
+void check_ends_in_grid(const at::Tensor& stack, const char* name, const Grid& grid);
+
 }  // namespace discosphere::detail

@@ -3,6 +3,7 @@
 #include <discosphere/attention/plan.h>
 #include <discosphere/basis/spec_json.h>
 #include <discosphere/disco/plan.h>
+#include <discosphere/fields/fill_plan.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
 
@@ -14,6 +15,7 @@ std::shared_ptr<const Plan> plan_of_any_kind(std::string_view json, std::span<co
   if (fields["kind"] == "disco") return ConvPlan::of(json, stored);
   if (fields["kind"] == "attention") return attention_plan(json);
   if (fields["kind"] == "pool") return pool_plan(json);
+  if (fields["kind"] == "fill") return plan_of_json<FillPlan>(json);
   return interpolation_plan(json);
 }
 

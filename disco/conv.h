@@ -3,6 +3,9 @@
 // Inputs have the shape (batch, channels, the grid's shape) and any strides. Outputs are in channels-last
 // memory by default, and a gradient has its tensor's layout. Each field that is not channels last costs one
 // copy.
+//
+// A `mask` is boolean, true where the input is valid, and broadcasts to it. Hidden values count as 0, and are
+// never read.
 #pragma once
 
 #include <discosphere/basis/convention.h>
@@ -13,6 +16,8 @@
 #include <discosphere/support/fixed_options.h>
 
 #include <torch/arg.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any.h>
 #include <torch/nn/pimpl.h>
 
 #include <memory>
@@ -55,6 +60,12 @@ at::Tensor disco_conv(const at::Tensor& input, const at::Tensor& weight, const a
 at::Tensor disco_conv_transpose(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
                                 const DiscoConvOptions& options);
 
+at::Tensor masked_disco_conv(const at::Tensor& input, const at::Tensor& mask, const at::Tensor& weight,
+                             const at::Tensor& bias, const DiscoConvOptions& options);
+at::Tensor masked_disco_conv_transpose(const at::Tensor& input, const at::Tensor& mask,
+                                       const at::Tensor& weight, const at::Tensor& bias,
+                                       const DiscoConvOptions& options);
+
 namespace detail {
 
 class ConvPlan;
@@ -74,7 +85,7 @@ class DiscoConvCore : public SavedLayer {
   DiscoConvCore(DiscoConvOptions options, bool transposed)
       : options(std::move(options)), transposed_(transposed) {}
   void build(torch::nn::Module& module);
-  at::Tensor convolve(const at::Tensor& input) const;
+  at::Tensor convolve(const at::Tensor& input, const at::Tensor& mask) const;
   void check_fixed_options() const { fixed_.check(options); }
   void print_options(std::ostream& stream) const;
   void print(std::ostream& stream) const;
@@ -104,9 +115,12 @@ class DiscoConvCore : public SavedLayer {
 class DiscoConvImpl : public detail::SavedModule<DiscoConvImpl>, public detail::DiscoConvCore {
  public:
   explicit DiscoConvImpl(DiscoConvOptions options);
-  at::Tensor forward(const at::Tensor& input) { return convolve(input); }
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& mask = {}) { return convolve(input, mask); }
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 };
 TORCH_MODULE(DiscoConv);
 
@@ -115,9 +129,12 @@ class DiscoConvTransposeImpl : public detail::SavedModule<DiscoConvTransposeImpl
                                public detail::DiscoConvCore {
  public:
   explicit DiscoConvTransposeImpl(DiscoConvOptions options);
-  at::Tensor forward(const at::Tensor& input) { return convolve(input); }
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& mask = {}) { return convolve(input, mask); }
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 };
 TORCH_MODULE(DiscoConvTranspose);
 

@@ -1,3 +1,5 @@
+#include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/bridge/masks.h>
 #include <discosphere/distributed/call.h>
 
 #include <ATen/autocast_mode.h>
@@ -46,6 +48,17 @@ void CallNotes::note_block(const std::string& name, const at::Tensor& block, Sid
   }
   note(name, concat(block.scalar_type(), " with batch and channels ",
                     block.sizes().slice(0, std::min<int64_t>(block.dim(), 2)), gradient_note(block)));
+}
+
+void CallNotes::note_mask(const OptionalTensor& mask, const at::Tensor& block, bool of_keys) {
+  if (!present(mask)) return;
+  note("mask", "given");
+  check_plain_autograd(*mask);
+  try {
+    of_keys ? void(checked_key_mask(*mask, block)) : check_mask(*mask, block);
+  } catch (const c10::Error& error) {
+    if (problem_.empty()) problem_ = error.what_without_backtrace();
+  }
 }
 
 void CallNotes::compare() const {

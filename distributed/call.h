@@ -39,6 +39,8 @@ class CallNotes {
   // For a small tensor.
   void note_values(const std::string& name, const at::Tensor& tensor);
   void note_block(const std::string& name, const at::Tensor& block, Side side);
+  // Whether there is one. With `of_keys`, it must have one channel.
+  void note_mask(const OptionalTensor& mask, const at::Tensor& block, bool of_keys = false);
 
   // Collective. Throws on every rank if any has something wrong.
   void compare() const;

@@ -4,6 +4,7 @@
 #include <discosphere/disco/plan.h>
 #include <discosphere/distributed/gradients.h>
 #include <discosphere/distributed/layers.h>
+#include <discosphere/fields/fill_plan.h>
 #include <discosphere/resample/interpolation.h>
 
 namespace discosphere {
@@ -24,10 +25,10 @@ void MeshLayer::print_split(std::ostream& stream) const { stream << ", " << desc
 
 void SplitConvCore::build_table() { hold_split(plan()); }
 
-at::Tensor SplitConvCore::forward_block(const at::Tensor& input) {
+at::Tensor SplitConvCore::forward_block(const at::Tensor& input, const at::Tensor& mask) {
   check_fixed_options();
   const at::Tensor output = run([&](const detail::SplitCall& call) {
-    return split_conv(input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt,
+    return split_conv(mask, input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt,
                       {stored_table(), options.groups(), std::string(name_of(options.algorithm()))}, call);
   });
   return laid_out(output, options.memory_format(), input);
@@ -75,10 +76,10 @@ NeighborhoodAttentionImpl::NeighborhoodAttentionImpl(AttentionOptions options, M
 }
 
 at::Tensor NeighborhoodAttentionImpl::forward(const at::Tensor& query, const at::Tensor& key,
-                                              const at::Tensor& value) {
+                                              const at::Tensor& value, const at::Tensor& mask) {
   const at::Tensor output = run([&](const detail::SplitCall& call) {
-    return split_attention(detail::with_defaults(query, key, value), parameter_set(), options.num_heads(),
-                           settings(is_training()).scale, call);
+    return split_attention(mask, /*hides_query=*/!key.defined(), detail::with_defaults(query, key, value),
+                           parameter_set(), options.num_heads(), settings(is_training()).scale, call);
   });
   return detail::laid_out(output, options.memory_format(), query);
 }
@@ -105,9 +106,10 @@ ResampleImpl::ResampleImpl(ResampleOptions options, Mesh mesh)
   hold_tables();
 }
 
-at::Tensor ResampleImpl::forward(const at::Tensor& input) {
+at::Tensor ResampleImpl::forward(const at::Tensor& input, const at::Tensor& mask) {
   fixed_.check(options);
-  const at::Tensor output = run([&](const detail::SplitCall& call) { return split_resample(input, call); });
+  const at::Tensor output =
+      run([&](const detail::SplitCall& call) { return split_resample(mask, input, call); });
   return detail::laid_out(output, options.memory_format(), input);
 }
 
@@ -123,6 +125,27 @@ void ResampleImpl::hold_tables() {
   plan_ = detail::interpolation_plan({options.in_grid(), options.out_grid(), options.mode()});
   hold_split(*plan_);
   fixed_.remember(options, detail::changed_resample_option);
+}
+
+FillImpl::FillImpl(FillOptions options, Mesh mesh) : MeshLayer(std::move(mesh)), options(std::move(options)) {
+  FillImpl::reset();
+}
+
+at::Tensor FillImpl::forward(const at::Tensor& input, const at::Tensor& mask) {
+  fixed_.check(options);
+  const at::Tensor output = run([&](const detail::SplitCall& call) { return split_fill(input, mask, call); });
+  return detail::laid_out(output, options.memory_format(), input);
+}
+
+void FillImpl::reset() {
+  plan_ = detail::plan_of_spec<detail::FillPlan>({options.grid(), options.cutoff()});
+  hold_split(*plan_);
+  fixed_.remember(options, detail::changed_fill_option);
+}
+
+void FillImpl::pretty_print(std::ostream& stream) const {
+  stream << kPrefix << "Fill(" << options.grid() << ", cutoff=" << options.cutoff();
+  print_split(stream);
 }
 
 }  // namespace distributed

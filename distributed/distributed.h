@@ -2,12 +2,13 @@
 //
 // Options describe the whole grids. Each rank passes and gets its own block, (batch, channels, its rings, its
 // longitudes) or (batch, channels, its points), and all ranks call the same layers in the same order.
-// Parameters are replicated.
+// Parameters are replicated. A mask broadcasts to the rank's block, and all ranks pass one or none.
 #pragma once
 
 #include <discosphere/attention/attention.h>
 #include <discosphere/disco/conv.h>
 #include <discosphere/distributed/mesh.h>
+#include <discosphere/fields/fill.h>
 #include <discosphere/resample/resample.h>
 
 namespace discosphere {
@@ -35,7 +36,7 @@ class SplitConvCore : public DiscoConvCore, protected MeshLayer {
   SplitConvCore(DiscoConvOptions options, bool transposed, distributed::Mesh mesh)
       : DiscoConvCore(std::move(options), transposed), MeshLayer(std::move(mesh)) {}
   void build_table() override;
-  at::Tensor forward_block(const at::Tensor& input);
+  at::Tensor forward_block(const at::Tensor& input, const at::Tensor& mask);
 };
 
 }  // namespace detail
@@ -51,9 +52,14 @@ void sum_gradients(const std::vector<at::Tensor>& parameters, const Mesh& mesh);
 class DiscoConvImpl : public detail::SavedModule<DiscoConvImpl>, public detail::SplitConvCore {
  public:
   DiscoConvImpl(DiscoConvOptions options, Mesh mesh);
-  at::Tensor forward(const at::Tensor& input) { return forward_block(input); }
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& mask = {}) {
+    return forward_block(input, mask);
+  }
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 };
 TORCH_MODULE(DiscoConv);
 
@@ -61,9 +67,14 @@ class DiscoConvTransposeImpl : public detail::SavedModule<DiscoConvTransposeImpl
                                public detail::SplitConvCore {
  public:
   DiscoConvTransposeImpl(DiscoConvOptions options, Mesh mesh);
-  at::Tensor forward(const at::Tensor& input) { return forward_block(input); }
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& mask = {}) {
+    return forward_block(input, mask);
+  }
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 };
 TORCH_MODULE(DiscoConvTranspose);
 
@@ -73,13 +84,15 @@ class NeighborhoodAttentionImpl : public detail::SavedModule<NeighborhoodAttenti
  public:
   NeighborhoodAttentionImpl(AttentionOptions options, Mesh mesh);
   // A missing key or value is the query.
-  at::Tensor forward(const at::Tensor& query, const at::Tensor& key = {}, const at::Tensor& value = {});
+  at::Tensor forward(const at::Tensor& query, const at::Tensor& key = {}, const at::Tensor& value = {},
+                     const at::Tensor& mask = {});
   double cutoff() const { return resolved_cutoff(); }
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
 
  protected:
-  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())}, {2, torch::nn::AnyValue(at::Tensor())})
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())}, {2, torch::nn::AnyValue(at::Tensor())},
+                           {3, torch::nn::AnyValue(at::Tensor())})
 
  private:
   void hold_tables();
@@ -92,11 +105,14 @@ class ResampleImpl : public detail::SavedModule<ResampleImpl>,
                      private detail::MeshLayer {
  public:
   ResampleImpl(ResampleOptions options, Mesh mesh);
-  at::Tensor forward(const at::Tensor& input);
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& mask = {});
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
 
   ResampleOptions options;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 
  private:
   void hold_tables();
@@ -106,6 +122,23 @@ class ResampleImpl : public detail::SavedModule<ResampleImpl>,
   std::shared_ptr<const detail::Plan> plan_;
 };
 TORCH_MODULE(Resample);
+
+class FillImpl : public detail::SavedModule<FillImpl>, public detail::SavedLayer, private detail::MeshLayer {
+ public:
+  FillImpl(FillOptions options, Mesh mesh);
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& mask);
+  void reset() override;
+  void pretty_print(std::ostream& stream) const override;
+
+  FillOptions options;
+
+ private:
+  detail::LayerDescription description() const override { return {plan_}; }
+
+  detail::FixedOptions<FillOptions> fixed_;
+  std::shared_ptr<const detail::Plan> plan_;
+};
+TORCH_MODULE(Fill);
 
 }  // namespace distributed
 }  // namespace discosphere

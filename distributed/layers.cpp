@@ -1,9 +1,12 @@
 #include <discosphere/distributed/layers.h>
 
+#include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/bridge/masks.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/disco/torch/operators.h>
 #include <discosphere/distributed/overlapped_conv.h>
-#include <discosphere/resample/torch/operators.h>
+#include <discosphere/fields/torch/operators.h>
+#include <discosphere/resample/torch/masked.h>
 
 namespace discosphere::detail {
 namespace {
@@ -34,12 +37,20 @@ at::Tensor output_block(const at::Tensor& band, int64_t batch, const SplitCall& 
                  layout.deal_output);
 }
 
+// Before a layer that runs several times, on the mask and on the field.
+void agree_on_mask(const at::Tensor& mask, const at::Tensor& block, const SplitCall& call) {
+  CallNotes notes(call, block);
+  notes.note_mask(mask, block);
+  notes.compare();
+}
+
 }  // namespace
 
-at::Tensor split_conv(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
-                      const SplitConvSettings& settings, const SplitCall& call) {
+at::Tensor split_conv(const OptionalTensor& mask, const at::Tensor& input, const at::Tensor& weight,
+                      const OptionalTensor& bias, const SplitConvSettings& settings, const SplitCall& call) {
   CallNotes notes(call, input);
   notes.note_block("input", input, Side::Input);
+  notes.note_mask(mask, input);
   notes.note_parameter("weight", weight);
   notes.note_parameter("bias", bias);
   notes.note("groups", settings.groups);
@@ -47,7 +58,7 @@ at::Tensor split_conv(const at::Tensor& input, const at::Tensor& weight, const O
 
   // Cast first, so that the narrower type travels.
   const bool casts = autocasts(input);
-  const at::Tensor field = keeping_layout(casts ? autocast(input) : input);
+  const at::Tensor field = hidden(keeping_layout(casts ? autocast(input) : input), mask);
   const at::Tensor filter = keeping_layout(casts ? autocast(weight) : weight);
   const OptionalTensor offset = casts ? autocast(bias) : bias;
   if (!call.split->overlapped.empty()) return overlapped_conv(field, filter, offset, settings, call);
@@ -57,14 +68,18 @@ at::Tensor split_conv(const at::Tensor& input, const at::Tensor& weight, const O
 }
 
 // Inputs travel, and the halo is projected again on each rank that needs it: one field instead of two.
-at::Tensor split_attention(const Qkv& fields, const AttentionParameters& parameters, int64_t heads,
-                           double scale, const SplitCall& call) {
-  const auto [query, key, value] = keeping_layout(fields);
+at::Tensor split_attention(const OptionalTensor& mask, bool hides_query, const Qkv& fields,
+                           const AttentionParameters& parameters, int64_t heads, double scale,
+                           const SplitCall& call) {
+  const Qkv kept = keeping_layout(fields);
+  const auto& [query, key, value] = kept;
   CallNotes notes(call, query);
   notes.note_block("value (by default the query)", value, Side::Input);
   notes.note_block("key (by default the query)", key, Side::Input);
   notes.note_block("query", query, Side::Output);
   notes.note("the value", value.is_same(key) ? "the key" : "not the key");
+  notes.note_mask(mask, key, /*of_keys=*/true);
+  if (present(mask)) notes.note("the key", hides_query ? "omitted" : "given");
   notes.note("num_heads", heads);
   const at::Tensor tensor_scale = parameters.learned_scale.value_or(at::Tensor());
   const bool per_channel =
@@ -82,24 +97,44 @@ at::Tensor split_attention(const Qkv& fields, const AttentionParameters& paramet
   TORCH_CHECK(!tensor_scale.defined() || per_channel, "scale has shape ", tensor_scale.sizes(),
               "; a split layer takes one number, or one per channel");
 
-  const at::Tensor queries = output_band(query, call);
-  const at::Tensor keys = input_band(key, call);
-  const at::Tensor values = value.is_same(key) ? keys : input_band(value, call);
-  const at::Tensor band =
-      attention_layer({queries, keys, values}, parameters,
-                      {attention_plan(call.split->own->json), heads, scale, 0, std::nullopt});
-  return output_block(band, query.size(0), call);
+  AttentionSettings settings{attention_plan(call.split->own->json), heads, scale, 0, std::nullopt};
+  Qkv blocks = kept;
+  if (present(mask)) {
+    const at::Tensor key_mask = checked_key_mask(*mask, key);
+    blocks = hidden(kept, key_mask, hides_query);
+    settings.mask = input_band(key_mask.to(key.scalar_type()), call).ne(0);
+  }
+  const at::Tensor queries = output_band(blocks[0], call);
+  const at::Tensor keys = input_band(blocks[1], call);
+  const at::Tensor values = value.is_same(key) ? keys : input_band(blocks[2], call);
+  return output_block(attention_layer({queries, keys, values}, parameters, settings), query.size(0), call);
 }
 
-at::Tensor split_resample(const at::Tensor& input, const SplitCall& call) {
-  return on_last_axes(input, std::ssize(call.split->in_grid.shape()), [&](const at::Tensor& field) {
-    CallNotes notes(call, field);
-    notes.note_block("input", field, Side::Input);
-    notes.compare();
-    const at::Tensor band = input_band(keeping_layout(field), call);
-    return output_block(
-        resample_layer(call.split->point_halo ? band.squeeze(2) : band, call.split->own->json), field.size(0),
-        call);
+at::Tensor split_resample(const OptionalTensor& mask, const at::Tensor& input, const SplitCall& call) {
+  const auto& whole = dynamic_cast<const InterpolationPlan&>(*call.split->whole);
+  const auto& own = dynamic_cast<const InterpolationPlan&>(*call.split->own);
+  const int64_t axes = std::ssize(call.split->in_grid.shape());
+  const auto resample = [&](const at::Tensor& stack, bool angles) {
+    return on_last_axes(stack, axes, [&](const at::Tensor& field) {
+      CallNotes notes(call, field);
+      notes.note_block("input", field, Side::Input);
+      notes.compare();
+      const at::Tensor band = input_band(keeping_layout(field), call);
+      check_floating(band, "input");
+      return output_block(resample_stack(call.split->point_halo ? band.squeeze(2) : band, own, angles),
+                          field.size(0), call);
+    });
+  };
+  if (!present(mask)) return resample(input, whole.angles);
+  agree_on_mask(*mask, input, call);
+  return resample_valid(input, *mask, whole, resample);
+}
+
+at::Tensor split_fill(const at::Tensor& input, const at::Tensor& mask, const SplitCall& call) {
+  agree_on_mask(mask, input, call);
+  return fill_holes(input, mask, [&](const at::Tensor& field, const at::Tensor& weight) {
+    return split_conv(std::nullopt, field, weight, std::nullopt,
+                      {std::nullopt, weight.size(0), std::string(name_of(FillPlan::kAlgorithm))}, call);
   });
 }
 

@@ -27,26 +27,33 @@ SplitCall call_on(GroupNames names, std::string_view spec, bool first) {
   return {mesh, shared_split(spec, place_in(mesh)), first};
 }
 
-at::Tensor split_conv_operator(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
-                               std::string_view spec, const OptionalTensor& table, int64_t groups,
-                               std::string_view algorithm, GroupNames mesh, bool first) {
+at::Tensor split_conv_operator(const OptionalTensor& mask, const at::Tensor& input, const at::Tensor& weight,
+                               const OptionalTensor& bias, std::string_view spec, const OptionalTensor& table,
+                               int64_t groups, std::string_view algorithm, GroupNames mesh, bool first) {
   const auto whole = present(table) ? conv_plan(spec, table) : nullptr;
-  return split_conv(input, weight, bias, {table, groups, std::string(algorithm)}, call_on(mesh, spec, first));
+  return split_conv(mask, input, weight, bias, {table, groups, std::string(algorithm)},
+                    call_on(mesh, spec, first));
 }
 
-at::Tensor split_attention_operator(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                                    at::TensorList weights, const c10::List<OptionalTensor>& biases,
-                                    const OptionalTensor& query_gain, const OptionalTensor& key_gain,
-                                    const OptionalTensor& learned_scale, std::string_view spec, int64_t heads,
-                                    double scale, GroupNames mesh, bool first) {
-  return split_attention({query, key, value},
+at::Tensor split_attention_operator(const OptionalTensor& mask, bool hides_query, const at::Tensor& query,
+                                    const at::Tensor& key, const at::Tensor& value, at::TensorList weights,
+                                    const c10::List<OptionalTensor>& biases, const OptionalTensor& query_gain,
+                                    const OptionalTensor& key_gain, const OptionalTensor& learned_scale,
+                                    std::string_view spec, int64_t heads, double scale, GroupNames mesh,
+                                    bool first) {
+  return split_attention(mask, hides_query, {query, key, value},
                          listed_parameters(weights, biases, query_gain, key_gain, learned_scale), heads,
                          scale, call_on(mesh, spec, first));
 }
 
-at::Tensor split_resample_operator(const at::Tensor& input, std::string_view spec, GroupNames mesh,
-                                   bool first) {
-  return split_resample(input, call_on(mesh, spec, first));
+at::Tensor split_resample_operator(const OptionalTensor& mask, const at::Tensor& input, std::string_view spec,
+                                   GroupNames mesh, bool first) {
+  return split_resample(mask, input, call_on(mesh, spec, first));
+}
+
+at::Tensor split_fill_operator(const at::Tensor& input, const at::Tensor& mask, std::string_view spec,
+                               GroupNames mesh, bool first) {
+  return split_fill(input, mask, call_on(mesh, spec, first));
 }
 
 void sum_gradients_operator(at::TensorList parameters, GroupNames mesh) {
@@ -57,21 +64,24 @@ void sum_gradients_operator(at::TensorList parameters, GroupNames mesh) {
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.def(
-      "_split_conv(Tensor input, Tensor weight, Tensor? bias, str spec, Tensor? table, int groups, "
-      "str algorithm, str[] mesh, bool first) -> Tensor",
+      "_split_conv(Tensor? mask, Tensor input, Tensor weight, Tensor? bias, str spec, Tensor? table, "
+      "int groups, str algorithm, str[] mesh, bool first) -> Tensor",
       split_conv_operator);
   library.def(
-      "_split_attention(Tensor query, Tensor key, Tensor value, Tensor[] weights, Tensor?[] biases, "
-      "Tensor? query_gain, Tensor? key_gain, Tensor? learned_scale, str spec, int heads, float scale, "
-      "str[] mesh, bool first) -> Tensor",
+      "_split_attention(Tensor? mask, bool hides_query, Tensor query, Tensor key, Tensor value, "
+      "Tensor[] weights, Tensor?[] biases, Tensor? query_gain, Tensor? key_gain, Tensor? learned_scale, "
+      "str spec, int heads, float scale, str[] mesh, bool first) -> Tensor",
       split_attention_operator);
-  library.def("_split_resample(Tensor input, str spec, str[] mesh, bool first) -> Tensor",
+  library.def("_split_resample(Tensor? mask, Tensor input, str spec, str[] mesh, bool first) -> Tensor",
               split_resample_operator);
+  library.def("_split_fill(Tensor input, Tensor mask, str spec, str[] mesh, bool first) -> Tensor",
+              split_fill_operator);
   library.def("_sum_gradients(Tensor[] parameters, str[] mesh) -> ()", sum_gradients_operator);
   // So that they see a transform, and refuse it. vmap would otherwise run them in a loop.
   library.impl("_split_conv", kBeforeTransforms, split_conv_operator);
   library.impl("_split_attention", kBeforeTransforms, split_attention_operator);
   library.impl("_split_resample", kBeforeTransforms, split_resample_operator);
+  library.impl("_split_fill", kBeforeTransforms, split_fill_operator);
 }
 
 }  // namespace discosphere::detail

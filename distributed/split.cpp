@@ -4,6 +4,7 @@
 #include <discosphere/bridge/layer_record.h>
 #include <discosphere/checkpoint/plans.h>
 #include <discosphere/disco/plan.h>
+#include <discosphere/fields/fill_plan.h>
 #include <discosphere/resample/interpolation.h>
 
 namespace discosphere::detail {
@@ -47,8 +48,20 @@ Spec on_window(Spec spec, RingWindow window) {
   return spec;
 }
 
+// Null if the layer runs none.
+const ConvPlan* convolution_of(const Plan& plan) {
+  const auto* const fill = dynamic_cast<const FillPlan*>(&plan);
+  return fill != nullptr ? fill->disk_means.get() : dynamic_cast<const ConvPlan*>(&plan);
+}
+
+// A cell's edges follow from the weights of all rings north of it, which a window of rings does not have.
+bool conserves(const Plan& plan) {
+  const auto* const interpolation = dynamic_cast<const InterpolationPlan*>(&plan);
+  return interpolation != nullptr && interpolation->conserves;
+}
+
 std::pair<Grid, Grid> grids_of(const Plan& plan) {
-  if (const auto* conv = dynamic_cast<const ConvPlan*>(&plan))
+  if (const auto* conv = convolution_of(plan))
     return {conv->spec.options.in_grid, conv->spec.options.out_grid};
   if (const auto* attention = dynamic_cast<const AttentionPlan*>(&plan)) {
     require(attention->is_local(),
@@ -72,7 +85,7 @@ void split_flat_layer(Split& split) {
     return [&](int64_t target, std::vector<int32_t>& sources) { neighbors.list(target, sources); };
   };
 
-  if (const auto* conv = dynamic_cast<const ConvPlan*>(split.whole.get())) {
+  if (const auto* conv = convolution_of(*split.whole)) {
     ConvSpec spec = conv->spec;
     std::tie(spec.options.in_grid, spec.options.out_grid) =
         find_halo(listed_in(conv->flat_filter()->neighbors(/*adjoint=*/false)));
@@ -84,7 +97,7 @@ void split_flat_layer(Split& split) {
     split.own = attention_plan({in, out, attention->spec.cutoff, attention->spec.convention});
   } else {
     const auto plan = interpolation_plan(split.whole->json);
-    const AxisMap& map = plan->map(/*adjoint=*/false).lat;
+    const AxisMap map = plan->map_of_points();
     const auto [in, out] = find_halo([&](int64_t target, std::vector<int32_t>& sources) {
       list_sources(map, plan->added_poles, target, sources);
     });
@@ -101,11 +114,11 @@ Split::Split(std::shared_ptr<const Plan> of_layer, const MeshPlace& at)
       in_grid(grids_of(*whole).first),
       out_grid(grids_of(*whole).second),
       options(options_of_spec(whole->json)) {
-  if (is_flat(in_grid, out_grid)) {
+  if (is_flat(in_grid, out_grid) || conserves(*whole)) {
     split_flat_layer(*this);
     return;
   }
-  if (const auto* conv = dynamic_cast<const ConvPlan*>(whole.get())) {
+  if (const auto* conv = convolution_of(*whole)) {
     split_convolution(conv->spec, *this);
     return;
   }

@@ -29,15 +29,15 @@ struct Split : Registered {
   MeshPlace place;
   Grid in_grid;
   Grid out_grid;
-  Layout layout;                               // if a grid is flat, only its two blocks
-  std::optional<PointHalo> point_halo;         // if a grid is flat
+  Layout layout;                               // with a point halo, only its two blocks
+  std::optional<PointHalo> point_halo;         // if a grid is flat, or for conservative resampling
   std::shared_ptr<const Plan> own;             // of the layout's window
   std::vector<Window> overlapped;              // see overlapped_windows
   std::map<std::string, std::string> options;  // of the whole layer, for ranks to compare
 };
 
-// For the spec of a convolution, a neighbourhood or an interpolation. Communicates with nobody. The plan of a
-// table that the spec cannot rebuild must be alive.
+// For the spec of a convolution, a neighbourhood, an interpolation or a fill. Communicates with nobody. The
+// plan of a table that the spec cannot rebuild must be alive.
 std::shared_ptr<const Split> shared_split(std::string_view spec, const MeshPlace& place);
 
 // As in "output rings 8-15 and longitudes 0-31 of a 2x2 mesh".

@@ -8,6 +8,8 @@
 #include <discosphere/disco/description.h>
 #include <discosphere/disco/torch/printed_plan.h>
 #include <discosphere/distributed/split.h>
+#include <discosphere/fields/fill_plan.h>
+#include <discosphere/fields/wind_plan.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
 #include <discosphere/support/clear_cache.h>
@@ -125,6 +127,15 @@ void bind_resampling(py::module_& module) {
   });
 }
 
+void bind_fields(py::module_& module) {
+  PlanClass<FillPlan>(module, "FillPlan").def("prepare", &FillPlan::prepare, WithoutGil());
+  module.def(
+      "fill_plan",
+      [](const Grid& grid, double cutoff) { return held(plan_of_spec<FillPlan>({grid, cutoff})); },
+      WithoutGil());
+  module.def("wind_spec", [](const Grid& grid) { return WindSpec{grid}.to_json(); });
+}
+
 void bind_splits(py::module_& module) {
   py::class_<Split, std::shared_ptr<Split>>(module, "Split")
       .def_property_readonly("nbytes", [](const Split& split) { return split.bytes(); })
@@ -163,6 +174,7 @@ void bind_plans(py::module_& module) {
   bind_convolution(module);
   bind_attention(module);
   bind_resampling(module);
+  bind_fields(module);
   bind_splits(module);
 }
 

@@ -1,6 +1,7 @@
 #include <discosphere/resample/interpolation.h>
 
 #include <discosphere/basis/spec_json.h>
+#include <discosphere/resample/conservative.h>
 #include <discosphere/support/integer.h>
 #include <discosphere/support/names.h>
 
@@ -11,9 +12,10 @@
 namespace discosphere {
 namespace {
 
-constexpr std::array<detail::Named<ResampleMode>, 2> kModes{{
+constexpr std::array<detail::Named<ResampleMode>, 3> kModes{{
     {"bilinear", ResampleMode::Bilinear},
     {"bilinear-spherical", ResampleMode::BilinearSpherical},
+    {"conservative", ResampleMode::Conservative},
 }};
 
 }  // namespace
@@ -99,7 +101,8 @@ InterpolationSpec InterpolationSpec::from_json(std::string_view json) {
 std::string InterpolationSpec::to_json() const {
   return write_spec(
       kKind,
-      {{"in", grid_to_json(in_grid)}, {"out", grid_to_json(out_grid)}, {"mode", discosphere::name_of(mode)}});
+      {{"in", grid_to_json(in_grid)}, {"out", grid_to_json(out_grid)}, {"mode", discosphere::name_of(mode)}},
+      /*oldest_version=*/mode == ResampleMode::Conservative ? 2 : 1);
 }
 
 bool InterpolationSpec::operator==(const InterpolationSpec& other) const {
@@ -107,9 +110,14 @@ bool InterpolationSpec::operator==(const InterpolationSpec& other) const {
 }
 
 InterpolationPlan::InterpolationPlan(const InterpolationSpec& of_spec)
-    : Plan(of_spec.to_json()), spec(of_spec), angles(spec.mode == ResampleMode::BilinearSpherical) {
+    : Plan(of_spec.to_json()),
+      spec(of_spec),
+      angles(spec.mode == ResampleMode::BilinearSpherical),
+      conserves(spec.mode == ResampleMode::Conservative) {
   if (data_of(spec.in_grid).kind == GridKind::Part) {
     added_poles = poles_within(plan_of_wholes(spec)->added_poles, spec.in_grid);
+  } else if (conserves) {
+    check_has_cells(spec.in_grid, spec.out_grid);
   } else if (is_flat()) {
     added_poles = poles_to_add(spec.in_grid, spec.out_grid, angles);
   } else if (angles) {
@@ -119,13 +127,17 @@ InterpolationPlan::InterpolationPlan(const InterpolationSpec& of_spec)
   }
 }
 
+AxisMap InterpolationPlan::map_of_points() const {
+  const auto& [in, out, mode] = spec;
+  return conserves ? overlaps_by_point(in, out) : interpolate_points(in, out, added_poles);
+}
+
 SeparableMap InterpolationPlan::make_map() const {
   const auto& [in, out, mode] = spec;
-  if (!is_flat()) return between_rings(spec, angles);
-  if (data_of(in).kind != GridKind::Part)
-    return SeparableMap::of_points(interpolate_points(in, out, added_poles));
+  if (!is_flat()) return conserves ? overlaps_by_axis(in, out) : between_rings(spec, angles);
+  if (data_of(in).kind != GridKind::Part) return SeparableMap::of_points(map_of_points());
   const auto whole = plan_of_wholes(spec);
-  return SeparableMap::of_points(map_within(whole->map(/*adjoint=*/false).lat, whole->added_poles, in, out));
+  return SeparableMap::of_points(map_within(whole->map_of_points(), whole->added_poles, in, out));
 }
 
 const SeparableMap& InterpolationPlan::map(bool adjoint) const {
@@ -180,7 +192,7 @@ std::optional<Fingerprint> InterpolationPlan::fingerprint() const {
 
 std::shared_ptr<const InterpolationPlan> interpolation_plan(const InterpolationSpec& spec) {
   auto plan = plan_of_spec<InterpolationPlan>(spec);
-  if (!plan->is_flat()) check_rings_within(spec.in_grid, spec.out_grid);
+  if (!plan->is_flat() && !plan->conserves) check_rings_within(spec.in_grid, spec.out_grid);
   plan->map(/*adjoint=*/false);  // refuses points outside a box now, and not in the first call
   return plan;
 }

@@ -28,6 +28,9 @@ struct InterpolationPlan : Plan {
   GridSize source_size() const;
   GridSize target_size() const;
 
+  // The whole map by points, as a flat layer has it. Split layers take parts of it.
+  AxisMap map_of_points() const;
+
   // The input rings on either side of these output rings, and between them.
   Range source_rings(Range out_rings) const;
 
@@ -36,6 +39,7 @@ struct InterpolationPlan : Plan {
 
   const InterpolationSpec spec;
   const bool angles;
+  const bool conserves;
   // The mean of angles is not linear, so for them the caller adds poles as a first and a last ring, and the
   // map starts from that larger field.
   bool caller_adds_first_ring = false;

@@ -1,5 +1,8 @@
 // Changing resolution: interpolation between any two grids, and average pooling weighted by area.
 // Inputs may have any strides; outputs are in channels-last memory by default.
+//
+// A `mask` is boolean, true where the input is valid, and broadcasts to it. An output is then the mean over
+// the valid points under the usual weights, or 0 if there are none. Hidden values are never read.
 #pragma once
 
 #include <discosphere/basis/grid.h>
@@ -10,6 +13,8 @@
 
 #include <torch/arg.h>
 #include <torch/expanding_array.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any.h>
 #include <torch/nn/pimpl.h>
 
 namespace discosphere {
@@ -31,17 +36,21 @@ const char* changed_resample_option(const ResampleOptions& built, const Resample
 
 // Interpolates the last axes, which have the input grid's shape. That grid needs rings.
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options);
+at::Tensor masked_resample(const at::Tensor& input, const at::Tensor& mask, const ResampleOptions& options);
 
 class ResampleImpl : public detail::SavedModule<ResampleImpl>, public detail::SavedLayer {
  public:
   explicit ResampleImpl(ResampleOptions options);
   ResampleImpl(Grid in_grid, Grid out_grid)
       : ResampleImpl(ResampleOptions(std::move(in_grid), std::move(out_grid))) {}
-  at::Tensor forward(const at::Tensor& input);
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& mask = {});
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
 
   ResampleOptions options;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 
  private:
   detail::LayerDescription description() const override { return {plan_}; }
@@ -78,18 +87,28 @@ at::Tensor avg_pool2d(const at::Tensor& input, const AvgPool2dOptions& options);
 // For (batch, channels, level, lat, lon).
 at::Tensor avg_pool3d(const at::Tensor& input, const AvgPool3dOptions& options);
 
+at::Tensor masked_avg_pool1d(const at::Tensor& input, const at::Tensor& mask,
+                             const AvgPool1dOptions& options);
+at::Tensor masked_avg_pool2d(const at::Tensor& input, const at::Tensor& mask,
+                             const AvgPool2dOptions& options);
+at::Tensor masked_avg_pool3d(const at::Tensor& input, const at::Tensor& mask,
+                             const AvgPool3dOptions& options);
+
 template <size_t D>
 class AvgPoolImpl : public detail::SavedModule<AvgPoolImpl<D>>, public detail::SavedLayer {
  public:
   explicit AvgPoolImpl(AvgPoolOptions<D> options);
   explicit AvgPoolImpl(torch::ExpandingArray<D> kernel_size) : AvgPoolImpl(AvgPoolOptions<D>(kernel_size)) {}
-  at::Tensor forward(const at::Tensor& input);
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& mask = {});
   // Where the output's points lie for an input on this grid: what the next layer needs.
   Grid pooled_grid(const Grid& input) const;
   void reset() override;
   void pretty_print(std::ostream& stream) const override;
 
   AvgPoolOptions<D> options;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(at::Tensor())})
 
  private:
   detail::LayerDescription description() const override { return {plan_}; }

@@ -65,8 +65,8 @@ endif()
 add_library(layer_test_objects OBJECT
   layers/attention_tangent_test.cpp
   layers/attention_test.cpp layers/cases.cpp layers/cases_test.cpp layers/checkpoint_test.cpp
-  layers/conv_test.cpp layers/flat_test.cpp layers/resample_test.cpp layers/bridge_test.cpp layers/support.cpp
-  layers/warnings_test.cpp)
+  layers/conv_test.cpp layers/flat_test.cpp layers/mask_test.cpp layers/resample_test.cpp layers/bridge_test.cpp
+  layers/support.cpp layers/warnings_test.cpp)
 target_compile_options(layer_test_objects PRIVATE -O0)
 target_compile_definitions(layer_test_objects PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases"
   TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}")
@@ -86,7 +86,7 @@ add_test(NAME installed_package COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BI
 add_library(fuzz_target OBJECT fuzz/reader.cpp)
 target_link_libraries(fuzz_target PRIVATE discosphere_basis)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  discosphere_collect(fuzzed_sources sources core support basis bridge disco attention resample checkpoint)
+  discosphere_collect(fuzzed_sources sources core support basis bridge disco attention resample fields checkpoint)
   list(FILTER fuzzed_sources EXCLUDE REGEX "/cpu/[a-z_]+\\.cpp$")
   set(fuzzer -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
   add_executable(fuzz_reader EXCLUDE_FROM_ALL fuzz/reader.cpp ${fuzzed_sources})

@@ -117,7 +117,7 @@ class BackwardTiles {
         gradients_(gradients),
         key_sums_(keys),
         value_sums_(values),
-        stream_(*inputs.plan),
+        stream_(inputs),
         key_width_(inputs.key.channels / inputs.heads),
         value_width_(inputs.value.channels / inputs.heads),
         queries_(inputs.key.channels * kLanes<T>),
@@ -190,7 +190,7 @@ class BackwardTiles {
       };
       total = hn::Add(total, weigh_keys(chunk.keys, peak, chunk.weights, add_to_mean));
     }
-    const Vector<T> inverse = hn::Div(broadcast(T{1}), total);
+    const Vector<T> inverse = inverse_totals<T>(total, inputs_);
     mean = hn::Mul(mean, inverse);
 
     T* const sums = &grad_queries_[head * key_width_ * kLanes<T>];

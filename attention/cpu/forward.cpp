@@ -21,7 +21,7 @@ class ForwardTiles {
       : inputs_(inputs),
         output_(output),
         log_sum_(log_sum),
-        stream_(*inputs.plan),
+        stream_(inputs),
         queries_(inputs.query.channels * kLanes<T>),
         mixed_(output.channels * kLanes<T>),
         peaks_(inputs.heads * kLanes<T>),
@@ -65,7 +65,7 @@ class ForwardTiles {
     T* mixed = mixed_.data();
     const auto log_unit = static_cast<T>(std::log(stream_.area_unit()));
     for (int64_t head = 0; head < heads; ++head) {
-      const Vector<T> inverse = hn::Div(broadcast(T{1}), load(&totals_[head * kLanes<T>]));
+      const Vector<T> inverse = inverse_totals<T>(load(&totals_[head * kLanes<T>]), inputs_);
       for (int64_t c = 0; c < output_.channels / heads; ++c, mixed += kLanes<T>)
         store(hn::Mul(load(mixed), inverse), mixed);
       for (int64_t n = 0; n < tile.count; ++n) {

@@ -2,6 +2,8 @@
 // matrix where they do not apply.
 #include <discosphere/attention/cpu/global.h>
 
+#include <discosphere/attention/torch/key_mask.h>
+
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/constant_pad_nd.h>
@@ -37,7 +39,7 @@ std::tuple<at::Tensor, at::Tensor> attend_globally(const Qkv& inputs, const Atte
   const PaddedHeads heads(inputs, settings.heads);
   const auto [output, log_sum] = at::_scaled_dot_product_flash_attention_for_cpu(
       heads.pad(inputs[0]), heads.pad(inputs[1]), heads.pad(inputs[2]), /*dropout_p=*/0, /*is_causal=*/false,
-      log_weights(plan.spec.in_grid, inputs[0].options()), settings.scale);
+      masked_log_weights(log_weights(plan.spec.in_grid, inputs[0].options()), settings), settings.scale);
   return {heads.unpad(output, inputs[2], plan.spec.out_grid),
           join_heads(log_sum.unsqueeze(3), plan.spec.out_grid)};
 }
@@ -49,7 +51,7 @@ Qkv global_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at:
   const auto [query, key, value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
       heads.pad(grad_output), heads.pad(inputs[0]), heads.pad(inputs[1]), heads.pad(inputs[2]),
       heads.pad(output), log_sum.flatten(2), /*dropout_p=*/0, /*is_causal=*/false,
-      log_weights(plan.spec.in_grid, inputs[0].options()), settings.scale);
+      masked_log_weights(log_weights(plan.spec.in_grid, inputs[0].options()), settings), settings.scale);
   return {heads.unpad(query, inputs[0], plan.spec.out_grid), heads.unpad(key, inputs[1], plan.spec.in_grid),
           heads.unpad(value, inputs[2], plan.spec.in_grid)};
 }

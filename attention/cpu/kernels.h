@@ -14,6 +14,7 @@ struct AttentionInputs {
   ConstField query;
   ConstField key;
   ConstField value;
+  const bool* valid = nullptr;  // [sample][key], if some are hidden
 };
 
 // `log_sum` has one channel per head: log Σ w · exp(score).

@@ -3,6 +3,8 @@
 //
 // The mask gives a pair a weight of 0, which does not cancel a NaN or an infinity. So a tile whose results
 // are not finite is done again with one query at a time, which then meets only its own keys.
+//
+// Keys that the layer's own mask hides are left out of the chunks.
 #if defined(DISCOSPHERE_ATTENTION_KEY_STREAM_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef DISCOSPHERE_ATTENTION_KEY_STREAM_INL_H
 #undef DISCOSPHERE_ATTENTION_KEY_STREAM_INL_H
@@ -48,8 +50,8 @@ struct KeyChunk {
 template <class T>
 class RingKeys {
  public:
-  explicit RingKeys(const AttentionPlan& plan)
-      : footprint_(*plan.footprint), weights_(plan.spec.in_grid.weights()) {}
+  RingKeys(const AttentionPlan& plan, const bool* valid)
+      : footprint_(*plan.footprint), weights_(plan.spec.in_grid.weights()), valid_(valid) {}
 
   void start(const QueryTile& tile) {
     const int64_t phase = tile.first % footprint_.phases();
@@ -67,7 +69,7 @@ class RingKeys {
   // How many the tile has.
   int64_t chunks() const {
     int64_t keys = 0;
-    for (const Span& span : spans_) keys += span.length;
+    for (const Span& span : spans_) keys += valid_ == nullptr ? span.length : valid_keys(span);
     return ceil_div(keys, kChunkKeys);
   }
 
@@ -80,13 +82,15 @@ class RingKeys {
       const Span& span = spans_[span_];
       const int64_t ring_start = (sample_ * nlat + span.ring) * nlon;
       const int64_t stop = std::min(span.length, position_ + kChunkKeys - count);
+      const bool* const valid = valid_;
       int64_t point = wrap(span.first + shift_ + position_, nlon);
-      for (int64_t position = position_; position < stop; ++position, ++count) {
+      for (int64_t position = position_; position < stop; ++position) {
         const Vector<T> here = broadcast(static_cast<T>(position));
         const auto reached = hn::And(hn::Le(load(span.begin), here), hn::Lt(here, load(span.end)));
         store(hn::IfThenZeroElse(reached, never), chunk.mask + count * kLanes<T>);
         chunk.areas[count] = span.area;
         chunk.points[count] = ring_start + point;
+        count += valid == nullptr || valid[ring_start + point] ? 1 : 0;
         point = point + 1 == nlon ? 0 : point + 1;
       }
       position_ = stop == span.length ? 0 : stop;
@@ -106,6 +110,17 @@ class RingKeys {
     T begin[kLanes<T>];  // each query's run, as positions in the span
     T end[kLanes<T>];
   };
+
+  int64_t valid_keys(const Span& span) const {
+    const auto [nlat, nlon] = footprint_.source();
+    const bool* const ring = valid_ + (sample_ * nlat + span.ring) * nlon;
+    int64_t keys = 0;
+    for (int64_t n = 0, point = wrap(span.first + shift_, nlon); n < span.length; ++n) {
+      keys += ring[point] ? 1 : 0;
+      point = point + 1 == nlon ? 0 : point + 1;
+    }
+    return keys;
+  }
 
   void find_spans(int64_t ring, int64_t phase, int64_t count) {
     ring_ = ring;
@@ -133,6 +148,7 @@ class RingKeys {
 
   const Footprint& footprint_;
   const std::vector<double>& weights_;
+  const bool* valid_;
   double area_unit_ = 0;
 
   int64_t ring_ = -1;
@@ -150,8 +166,8 @@ class RingKeys {
 template <class T>
 class ListedKeys {
  public:
-  explicit ListedKeys(const AttentionPlan& plan)
-      : patches_(plan.query_patches(kLanes<T>)), points_(grid_points(plan.spec.in_grid)) {
+  ListedKeys(const AttentionPlan& plan, const bool* valid)
+      : patches_(plan.query_patches(kLanes<T>)), points_(grid_points(plan.spec.in_grid)), valid_(valid) {
     for (int64_t lane = 0; lane < kLanes<T>; ++lane) lane_bits_[lane] = Bits{1} << lane;
   }
 
@@ -165,9 +181,10 @@ class ListedKeys {
   double area_unit() const { return keys_.largest_area; }
 
   int64_t chunks() const {
-    const auto is_met = [&](uint16_t queries) { return (queries & only_) != 0; };
-    return ceil_div(only_ == 0 ? std::ssize(keys_.points) : std::ranges::count_if(keys_.queries, is_met),
-                    kChunkKeys);
+    if (only_ == 0 && valid_ == nullptr) return ceil_div(std::ssize(keys_.points), kChunkKeys);
+    int64_t keys = 0;
+    for (size_t position = 0; position < keys_.points.size(); ++position) keys += is_met(position) ? 1 : 0;
+    return ceil_div(keys, kChunkKeys);
   }
 
   bool next(KeyChunk<T>& chunk) {
@@ -177,9 +194,8 @@ class ListedKeys {
     const double per_unit = 1 / area_unit();
     int64_t count = 0;
     for (; count < kChunkKeys && position_ < keys_.points.size(); ++position_) {
-      Bits queries = keys_.queries[position_];
-      if (only_ != 0 && (queries & only_) == 0) continue;
-      if (only_ != 0) queries = ~Bits{0};
+      if (!is_met(position_)) continue;
+      const Bits queries = only_ != 0 ? ~Bits{0} : keys_.queries[position_];
       const auto reached = hn::TestBit(hn::Set(tag, queries), hn::LoadU(tag, lane_bits_));
       store(hn::IfThenZeroElse(hn::RebindMask(kTag<T>, reached), never), chunk.mask + count * kLanes<T>);
       chunk.areas[count] = static_cast<T>(areas[keys_.points[position_]] * per_unit);
@@ -191,8 +207,14 @@ class ListedKeys {
  private:
   using Bits = hwy::MakeUnsigned<T>;
 
+  bool is_met(size_t position) const {
+    return (only_ == 0 || (keys_.queries[position] & only_) != 0) &&
+           (valid_ == nullptr || valid_[first_point_ + keys_.points[position]]);
+  }
+
   const QueryPatches& patches_;
   const Points& points_;
+  const bool* valid_;
   Bits lane_bits_[kLanes<T>];
   TileKeys keys_{};
   int64_t first_point_ = 0;
@@ -203,11 +225,11 @@ class ListedKeys {
 template <class T>
 class KeyStream {
  public:
-  explicit KeyStream(const AttentionPlan& plan) {
-    if (plan.is_flat()) {
-      listed_.emplace(plan);
+  explicit KeyStream(const AttentionInputs& inputs) {
+    if (inputs.plan->is_flat()) {
+      listed_.emplace(*inputs.plan, inputs.valid);
     } else {
-      rings_.emplace(plan);
+      rings_.emplace(*inputs.plan, inputs.valid);
     }
   }
 

@@ -54,6 +54,13 @@ HWY_INLINE Vector<T> exp_of_nonpositive(Vector<T> x) {
   return hn::IfThenZeroElse(hn::Lt(x, broadcast(T{sizeof(T) == 4 ? -50 : -400})), hn::Mul(series, power));
 }
 
+// Of the sums of weights. A mask can leave a query none, and it then gets 0.
+template <class T>
+HWY_INLINE Vector<T> inverse_totals(Vector<T> totals, const AttentionInputs& inputs) {
+  const Vector<T> inverse = hn::Div(broadcast(T{1}), totals);
+  return inputs.valid == nullptr ? inverse : hn::IfThenZeroElse(hn::Eq(totals, hn::Zero(kTag<T>)), inverse);
+}
+
 template <class T>
 HWY_INLINE bool all_finite(const T* vectors, int64_t count) {
   // x − x is 0 or NaN, and a NaN's bits survive the Or.

@@ -131,7 +131,7 @@ class TangentTile {
   bool finish() {
     T* sums = sums_.data();
     for (int64_t head = 0; head < inputs_.heads; ++head) {
-      const Vector<T> inverse = hn::Div(broadcast(T{1}), load(softmaxes_[head].total));
+      const Vector<T> inverse = inverse_totals<T>(load(softmaxes_[head].total), inputs_);
       for (int64_t c = 0; c < result_.channels / inputs_.heads; ++c, sums += kLanes<T>)
         store(hn::Mul(load(sums), inverse), sums);
     }
@@ -243,7 +243,7 @@ void local_tangent(const AttentionInputs& inputs, const AttentionTangents& tange
   const std::vector<Range> parts = tiles.split(executor.fine_parts());
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
     TangentTile<T> worker(inputs, tangents, result);
-    KeyStream<T> stream(*inputs.plan);
+    KeyStream<T> stream(inputs);
     KeyChunk<T> chunk;
     const auto run = [&](const QueryTile& tile) HWY_ATTR {
       worker.start(tile);
@@ -284,8 +284,9 @@ class CopiedChunk {
       const double weight =
           weights_[(points.begin + chunk_.points[key]) / (grid_.is_regular() ? inputs_.key.nlon : 1)];
       chunk_.areas[key] = static_cast<T>(weight / area_unit_);
-      store(broadcast(key < chunk_.count && weight > 0 ? T{0} : -std::numeric_limits<T>::infinity()),
-            chunk_.mask + key * kLanes<T>);
+      const bool is_read =
+          key < chunk_.count && weight > 0 && (inputs_.valid == nullptr || inputs_.valid[first_ + key]);
+      store(broadcast(is_read ? T{0} : -std::numeric_limits<T>::infinity()), chunk_.mask + key * kLanes<T>);
     }
     return chunk_;
   }

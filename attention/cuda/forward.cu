@@ -35,7 +35,7 @@ struct Attend {
 
     walker.for_each_neighbor(in.key, in.value, [&](const auto& key) {
       const S level = in.level(query.dot(walker.staged(0, key), thread));
-      if (!key.real) return;
+      if (!key.real || !in.is_valid(key.row)) return;
       if (level > peak.level) raise_peak(level);
       const S weight = in.weight(level, peak.level, key.ring);
       total[0] += weight;
@@ -48,7 +48,7 @@ struct Attend {
       total[0] = 1;
       peak.level = 0;
     }
-    walker.finish(sum, 1 / total[0], output);
+    walker.finish(sum, 1 / in.divisor(total[0]), output);
     if (thread.leads() && thread.lane == 0)
       store_one(log_sum + walker.own_row(), in.score(peak.level) + std::log(total[0]));
   }

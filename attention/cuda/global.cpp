@@ -14,6 +14,7 @@
 
 #include <discosphere/attention/cuda/tables.h>
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/bridge/cuda/padding.h>
 #include <discosphere/bridge/cuda/platform.h>
@@ -72,6 +73,7 @@ class GlobalAttention {
     value_layout_ = layout(value);
     rows_ = {heads_of(inputs[0], key_layout_), heads_of(inputs[1], key_layout_),
              heads_of(inputs[2], value_layout_)};
+    log_areas_ = find_log_areas();
     if (flash_) add_area_channels();
   }
 
@@ -80,7 +82,8 @@ class GlobalAttention {
     for (const Piece& piece : pieces()) {
       const Qkv rows = rows_of(piece);
       const at::Tensor state = settings_.dropout > 0 ? piece.of_state(random_state) : at::Tensor();
-      const auto [values, logs] = flash_ ? flash_forward(rows, state) : efficient_forward(rows, state);
+      const auto [values, logs] =
+          flash_ ? flash_forward(rows, state) : efficient_forward(rows, area_bias(piece), state);
       piece.of_queries(split_heads(output, settings_.heads)).copy_(values.narrow(3, 0, value_layout_.width));
       piece.of_queries(split_heads(log_sum, settings_.heads))
           .copy_(logs.narrow(kPointAxis, 0, piece.queries.size()).unsqueeze(3));
@@ -99,7 +102,7 @@ class GlobalAttention {
                         piece.of_queries(split_heads(log_sum, settings_.heads)).squeeze(3),
                         piece.of_state(state)};
       const Qkv shares = flash_ ? flash_backward(piece.of_queries(grad), saved)
-                                : efficient_backward(piece.of_queries(grad), saved);
+                                : efficient_backward(piece.of_queries(grad), area_bias(piece), saved);
       for (size_t i = 0; i < grads.size(); ++i) {
         const at::Tensor whole = split_heads(grads[i], settings_.heads);
         const at::Tensor share = shares[i].narrow(3, 0, whole.size(3));
@@ -147,15 +150,21 @@ class GlobalAttention {
     return pieces;
   }
 
-  // In float32, with zeros after the last point up to a whole vector load.
-  at::Tensor log_areas() const {
+  // (batch or 1, 1, 1, keys) in float32. Each row is aligned, and followed by zeros up to a whole vector
+  // load.
+  at::Tensor find_log_areas() const {
     const AttentionPlan& plan = *settings_.plan;
-    const at::Tensor table =
+    const int64_t keys = rows_[1].size(kPointAxis);
+    const auto padded_rows = [&](const at::Tensor& logs) {
+      return at::constant_pad_nd(logs, {0, round_up(keys, kLogSumMultiple) + kLogSumMultiple - keys});
+    };
+    const at::Tensor& table =
         call_.table(plan, &AttentionTables::padded_log_weights, {}, [&](TableMemory& memory) {
-          return memory.keep(at::constant_pad_nd(log_weights(plan.spec.in_grid, at::kFloat).flatten(),
-                                                 {0, kLogSumMultiple}));
+          return memory.keep(padded_rows(log_weights(plan.spec.in_grid, at::kFloat)));
         });
-    return table.narrow(0, 0, rows_[1].size(kPointAxis));
+    const at::Tensor logs = table.narrow(3, 0, keys);
+    return present(settings_.mask) ? padded_rows(masked_log_weights(logs, settings_)).narrow(3, 0, keys)
+                                   : logs;
   }
 
   // With scale = m · 2^e, the query gets 2^−e, which is exact, and the key log(area) / m. Both are padded
@@ -163,15 +172,16 @@ class GlobalAttention {
   void add_area_channels() const {
     int exponent = 0;
     const double mantissa = std::frexp(settings_.scale, &exponent);
-    const at::Tensor exact = log_areas().div(mantissa);
+    const at::Tensor exact = log_areas_.squeeze(2).div(mantissa);
     const at::Tensor high = exact.to(type_);
     rows_[0].narrow(3, key_layout_.width, kAreaChannels).fill_(std::ldexp(1.0, -exponent));
     rows_[1].select(3, key_layout_.width).copy_(high);
     rows_[1].select(3, key_layout_.width + 1).copy_(exact.sub(high));
   }
 
-  at::Tensor area_bias(const Qkv& rows) const {
-    return log_areas().expand({rows[0].size(0), settings_.heads, rows[0].size(kPointAxis), -1});
+  at::Tensor area_bias(const Piece& piece) const {
+    return piece.of_queries(
+        log_areas_.expand({rows_[0].size(0), settings_.heads, rows_[0].size(kPointAxis), -1}));
   }
 
   // The efficient kernel reads its state on the host, except while a graph is captured.
@@ -199,9 +209,10 @@ class GlobalAttention {
     return {of_query, of_key, of_value};
   }
 
-  std::pair<at::Tensor, at::Tensor> efficient_forward(const Qkv& rows, const at::Tensor& state) const {
+  std::pair<at::Tensor, at::Tensor> efficient_forward(const Qkv& rows, const at::Tensor& bias,
+                                                      const at::Tensor& state) const {
     const auto [output, log_sum, seed, offset] = at::_scaled_dot_product_efficient_attention(
-        rows[0], rows[1], rows[2], area_bias(rows), /*compute_log_sumexp=*/true, settings_.dropout,
+        rows[0], rows[1], rows[2], bias, /*compute_log_sumexp=*/true, settings_.dropout,
         /*is_causal=*/false, settings_.scale);
     if (state.defined()) {
       // Unlike a copy, these do not wait where the two are on the host.
@@ -211,7 +222,7 @@ class GlobalAttention {
     return {output, log_sum};
   }
 
-  Qkv efficient_backward(const at::Tensor& grad, const Saved& saved) const {
+  Qkv efficient_backward(const at::Tensor& grad, const at::Tensor& bias, const Saved& saved) const {
     const auto& [query, key, value] = saved.rows;
     const int64_t queries = query.size(kPointAxis);
     const at::Tensor log_sum =
@@ -219,7 +230,7 @@ class GlobalAttention {
                                std::numeric_limits<double>::infinity());
     log_sum.narrow(kPointAxis, 0, queries).copy_(saved.log_sum);
     const auto [of_query, of_key, of_value, of_bias] = at::_scaled_dot_product_efficient_attention_backward(
-        grad, query, key, value, area_bias(saved.rows), saved.output, log_sum, saved.state[0], saved.state[1],
+        grad, query, key, value, bias, saved.output, log_sum, saved.state[0], saved.state[1],
         settings_.dropout, {true, true, true, false}, /*is_causal=*/false, settings_.scale);
     return {of_query, of_key, of_value};
   }
@@ -232,6 +243,7 @@ class GlobalAttention {
   PaddedChannels key_layout_{};
   PaddedChannels value_layout_{};
   Qkv rows_;
+  at::Tensor log_areas_;
 };
 
 }  // namespace

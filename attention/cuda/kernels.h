@@ -20,6 +20,7 @@ struct AttentionArguments {
   ConstField query;
   ConstField key;
   ConstField value;
+  const bool* valid = nullptr;  // [sample][key][head], if some keys are hidden
 
   int64_t head_width() const {
     return (key.channels > value.channels ? key.channels : value.channels) / heads;

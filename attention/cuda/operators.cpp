@@ -6,12 +6,14 @@
 #include <discosphere/attention/cuda/tables.h>
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/conditioning.h>
+#include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/printed_plan.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/attention/torch/tangent.h>
 #include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/bridge/cuda/call.h>
 #include <discosphere/bridge/cuda/platform.h>
+#include <discosphere/bridge/masked_operators.h>
 
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
@@ -83,8 +85,9 @@ class LocalAttention {
       : call_(call),
         plan_(*settings.plan),
         inputs_{as_field(inputs[0]), as_field(inputs[1]), as_field(inputs[2])},
-        arguments_{settings.heads,       settings.scale,       ring_log_weights(),
-                   field_of(inputs_[0]), field_of(inputs_[1]), field_of(inputs_[2])},
+        valid_(dense_key_mask(settings, settings.heads)),
+        arguments_{settings.heads,       settings.scale,       ring_log_weights(),   field_of(inputs_[0]),
+                   field_of(inputs_[1]), field_of(inputs_[2]), flags_or_null(valid_)},
         kernels_(plan_attention(
             call.gpu(), plan_,
             {settings.heads, inputs[1].size(1) / settings.heads, inputs[2].size(1) / settings.heads},
@@ -195,15 +198,16 @@ class LocalAttention {
   const Call& call_;
   const AttentionPlan& plan_;
   Qkv inputs_;
+  at::Tensor valid_;
   AttentionArguments arguments_;
   AttentionKernels kernels_;
 };
 
-TensorPair attention_gpu(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                         std::string_view spec, int64_t heads, double scale, double dropout,
-                         const OptionalTensor& seed) {
+TensorPair attention_gpu(const OptionalTensor& mask, const at::Tensor& query, const at::Tensor& key,
+                         const at::Tensor& value, std::string_view spec, int64_t heads, double scale,
+                         double dropout, const OptionalTensor& seed) {
   const Qkv inputs{query, key, value};
-  const AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, seed);
+  const AttentionSettings settings = checked_settings(mask, inputs, spec, heads, scale, dropout, seed);
   if (query.numel() == 0) return empty_results(inputs, heads);
   const Call call(query);
   if (has_local_kernels(inputs, settings)) return LocalAttention(call, inputs, settings).forward();
@@ -213,14 +217,14 @@ TensorPair attention_gpu(const at::Tensor& query, const at::Tensor& key, const a
   return {as_field(output, query.scalar_type()), as_field(log_sum)};
 }
 
-TensorTriple attention_with_dropout_gpu(const at::Tensor& query, const at::Tensor& key,
-                                        const at::Tensor& value, std::string_view spec, int64_t heads,
-                                        double scale, double dropout, const at::Tensor& seed) {
+TensorTriple attention_with_dropout_gpu(const OptionalTensor& mask, const at::Tensor& query,
+                                        const at::Tensor& key, const at::Tensor& value, std::string_view spec,
+                                        int64_t heads, double scale, double dropout, const at::Tensor& seed) {
   const Qkv inputs{query, key, value};
-  const AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, seed);
+  const AttentionSettings settings = checked_settings(mask, inputs, spec, heads, scale, dropout, seed);
   const Call call(query);
   if (query.numel() == 0 || !has_global_kernels(inputs, settings)) {
-    const auto [output, log_sum] = attention_gpu(query, key, value, spec, heads, scale, dropout, seed);
+    const auto [output, log_sum] = attention_gpu(mask, query, key, value, spec, heads, scale, dropout, seed);
     return {output, log_sum, hashed_random_state(query, settings)};
   }
   const at::Tensor state = empty_random_state(query, settings).zero_();
@@ -228,11 +232,13 @@ TensorTriple attention_with_dropout_gpu(const at::Tensor& query, const at::Tenso
   return {output, log_sum, state};
 }
 
-TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorList list, std::string_view spec,
-                                    int64_t heads, double scale, double dropout, const OptionalTensor& seed) {
+TensorTriple attention_backward_gpu(const OptionalTensor& mask, const at::Tensor& grad_output,
+                                    at::TensorList list, std::string_view spec, int64_t heads, double scale,
+                                    double dropout, const OptionalTensor& seed) {
   const SavedAttention saved = checked_saved(grad_output, list, heads);
   const Qkv& inputs = saved.inputs;
-  const AttentionSettings settings = checked_backward_settings(inputs, spec, heads, scale, dropout, seed);
+  const AttentionSettings settings =
+      checked_backward_settings(mask, inputs, spec, heads, scale, dropout, seed);
   if (grad_output.numel() == 0) return as_results(empty_gradients(inputs, saved.value_is_key), saved);
   const Call call(grad_output);
   const at::Tensor& output = saved.output;
@@ -257,13 +263,13 @@ TensorTriple attention_backward_gpu(const at::Tensor& grad_output, at::TensorLis
   return as_results(grads, saved);
 }
 
-at::Tensor attention_tangent_gpu(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                                 const at::Tensor& query_tangent, const at::Tensor& key_tangent,
-                                 const at::Tensor& value_tangent, std::string_view spec, int64_t heads,
-                                 double scale) {
+at::Tensor attention_tangent_gpu(const OptionalTensor& mask, const at::Tensor& query, const at::Tensor& key,
+                                 const at::Tensor& value, const at::Tensor& query_tangent,
+                                 const at::Tensor& key_tangent, const at::Tensor& value_tangent,
+                                 std::string_view spec, int64_t heads, double scale) {
   const Qkv inputs{query, key, value};
   const Qkv tangents{query_tangent, key_tangent, value_tangent};
-  const AttentionSettings settings = checked_tangent_settings(inputs, tangents, spec, heads, scale);
+  const AttentionSettings settings = checked_tangent_settings(mask, inputs, tangents, spec, heads, scale);
   TORCH_CHECK(heads_fit_a_warp(inputs, settings), "a head has ", std::max(key.size(1), value.size(1)) / heads,
               " channels; attention_tangent takes at most ", kMaxHeadWidth, " on a GPU, so use more heads");
   if (query.numel() == 0) return empty_output_tangent(inputs);
@@ -292,10 +298,10 @@ std::optional<std::string> plan_text(const Placement& place, const AttentionPlan
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   gpu_attention_plan = {plan_text};
-  library.impl("attention", dispatch_key(), attention_gpu);
-  library.impl("attention_with_dropout", dispatch_key(), attention_with_dropout_gpu);
-  library.impl("attention_backward", dispatch_key(), attention_backward_gpu);
-  library.impl("attention_tangent", dispatch_key(), attention_tangent_gpu);
+  implement_with_mask<attention_gpu>(library, "attention", dispatch_key());
+  implement_with_mask<attention_with_dropout_gpu>(library, "attention_with_dropout", dispatch_key());
+  implement_with_mask<attention_backward_gpu>(library, "attention_backward", dispatch_key());
+  implement_with_mask<attention_tangent_gpu>(library, "attention_tangent", dispatch_key());
   library.impl("points_with_area", dispatch_key(), points_with_area_gpu);
 }
 

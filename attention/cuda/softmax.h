@@ -15,9 +15,16 @@ template <class S>
 struct Scoring {
   S scale;
   const S* log_weights;
+  const bool* valid;
 
   explicit Scoring(const AttentionArguments& arguments)
-      : scale(static_cast<S>(arguments.scale)), log_weights(static_cast<const S*>(arguments.log_weights)) {}
+      : scale(static_cast<S>(arguments.scale)),
+        log_weights(static_cast<const S*>(arguments.log_weights)),
+        valid(arguments.valid) {}
+
+  DISCOSPHERE_DEVICE bool is_valid(int64_t key_row) const { return valid == nullptr || valid[key_row]; }
+  // What to divide by. A mask can leave a query no weights, and it then gets 0.
+  DISCOSPHERE_DEVICE S divisor(S total) const { return valid != nullptr && total == 0 ? 1 : total; }
 
   DISCOSPHERE_DEVICE S level(S dot) const { return scale < 0 ? -dot : dot; }
   DISCOSPHERE_DEVICE S score(S level) const { return std::abs(scale) * level; }

@@ -20,7 +20,7 @@ struct AttentionTables {
   // The logarithms of the keys' areas.
   DeviceTable<at::ScalarType, const void*> ring_log_weights;  // [ring], or [point] if a grid is flat
   DeviceTable<at::ScalarType, at::Tensor> point_log_weights;  // (1, 1, 1, points)
-  DeviceTable<NoKey, at::Tensor> padded_log_weights;          // (points + padding), in float32
+  DeviceTable<NoKey, at::Tensor> padded_log_weights;          // (1, 1, 1, points + padding), in float32
 };
 
 }  // namespace discosphere::detail::gpu

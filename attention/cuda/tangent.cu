@@ -70,7 +70,7 @@ struct AttendTangent {
       const Row k = walker.staged(0, key);
       const S level = in.level(q.dot(k, thread));
       const S change = sum_over_lanes(dq.own_dot(k) + q.own_dot(walker.staged(1, key)), thread.lanes);
-      if (!key.real) return;
+      if (!key.real || !in.is_valid(key.row)) return;
       if (level > peak.level) moments.shrink(peak.raise(level, in));
       const S weight = in.weight(level, peak.level, key.ring);
       moments.add(weight, in.scale * change, walker.staged(2, key));
@@ -81,7 +81,7 @@ struct AttendTangent {
     // The covariance between the slices' means joins those within them. The second centring takes off what
     // the first has rounded.
     moments.shrink(peak.raise(thread.max_of_slices(peak.level), in));
-    const S total = sum_in_all_slices(moments.total, thread) + (walker.has_neighbors() ? 0 : 1);
+    const S total = in.divisor(sum_in_all_slices(moments.total, thread) + (walker.has_neighbors() ? 0 : 1));
     S excess = moments.mean_change;
     for (int round = 0; round < 2; ++round)
       excess -= sum_in_all_slices(moments.total / total * excess, thread);

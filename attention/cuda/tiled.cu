@@ -64,7 +64,7 @@ struct TiledAttend {
       RowPeaks rows;
       Values<float, 2> totals{};
       WeightedSums<T> sums = walker.sums_of_second();
-      walker.for_each_square(nullptr, [&](const PairSquare& pairs) {
+      walker.for_each_square_of_keys(in, [&](const PairSquare& pairs) {
         const Square weights =
             rows.weights(walker.first_products(pairs), pairs, in, [&](int half, float factor) {
               totals[half] *= factor;
@@ -79,7 +79,7 @@ struct TiledAttend {
       DISCOSPHERE_UNROLL
       for (int half = 0; half < 2; ++half) {
         const float total = row_sum(totals[half]);
-        sums.scale_row(half, 1 / total);
+        sums.scale_row(half, 1 / in.divisor(total));
         if (walker.own_row(half) >= 0 && walker.slice() == 0 && lane_index() % 4 == 0)
           store_one(log_sum + walker.own_row(half), in.score(rows.peaks[half].level) + std::log(total));
       }
@@ -107,7 +107,7 @@ struct TiledQueryGradients {
     const Values<Softmax<float>, 2> own = find_softmaxes(walker);
     keeping_bad_values_in_disks([&](bool pair_by_pair) {
       WeightedSums<T> sums = walker.sums_of_first();
-      walker.for_each_square(nullptr, [&](const PairSquare& pairs) {
+      walker.for_each_square_of_keys(in, [&](const PairSquare& pairs) {
         const Square dots = walker.first_products(pairs);
         const Square products = walker.second_products(pairs);
         Square weights{};
@@ -128,7 +128,7 @@ struct TiledQueryGradients {
     const Values<float, 2> means{mean_of(walker.own_row(0)), mean_of(walker.own_row(1))};
     RowPeaks rows;
     Values<Values<float, 2>, 2> sums{};  // of the weights, and of the weighted differences from the mean
-    walker.for_each_square(nullptr, [&](const PairSquare& pairs) {
+    walker.for_each_square_of_keys(in, [&](const PairSquare& pairs) {
       const Square weights =
           rows.weights(walker.first_products(pairs), pairs, in,
                        [&](int half, float factor) { sums[half] = sums[half].times(factor); });
@@ -180,7 +180,7 @@ struct TiledKeyGradients {
     keeping_bad_values_in_disks([&](bool pair_by_pair) {
       WeightedSums<T> key_sums = walker.sums_of_first();
       WeightedSums<T> value_sums = walker.sums_of_second();
-      walker.for_each_square(softmaxes, [&](const PairSquare& pairs) {
+      walker.for_each_square_of_queries(in, softmaxes, [&](const PairSquare& pairs) {
         const Square dots = walker.first_products(pairs);
         const Square products = walker.second_products(pairs);
         Square shares{};

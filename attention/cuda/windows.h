@@ -278,10 +278,23 @@ class WindowWalker {
     return with_bits_of<Softmax<float>>(load_128(staged_softmaxes() + pairs.row + Square::column(i)));
   }
 
-  // Calls visit(pairs) in each warp for its squares. Every thread of the block calls this. `softmaxes`, if
-  // not null, are staged with the window.
+  // These call visit(pairs) in each warp for its squares, without the pairs whose key is hidden. Every thread
+  // of the block calls them. The queries' softmaxes are staged with their window.
   template <class Visit>
-  DISCOSPHERE_DEVICE void for_each_square(const Softmax<float>* softmaxes, const Visit& visit) const {
+  DISCOSPHERE_DEVICE void for_each_square_of_keys(const Scoring<float>& scoring, const Visit& visit) const {
+    for_each_square</*OwnKeys=*/false>(scoring, nullptr, visit);
+  }
+  template <class Visit>
+  DISCOSPHERE_DEVICE void for_each_square_of_queries(const Scoring<float>& scoring,
+                                                     const Softmax<float>* softmaxes,
+                                                     const Visit& visit) const {
+    for_each_square</*OwnKeys=*/true>(scoring, softmaxes, visit);
+  }
+
+ private:
+  template <bool OwnKeys, class Visit>
+  DISCOSPHERE_DEVICE void for_each_square(const Scoring<float>& scoring, const Softmax<float>* softmaxes,
+                                          const Visit& visit) const {
     const Tiling& tiling = layout_.tiling;
     const auto nlon = static_cast<int>(tiling.source.nlon);
     const auto run_of = [&](int arc, int point) {
@@ -298,14 +311,15 @@ class WindowWalker {
       DISCOSPHERE_UNROLL
       for (int half = 0; half < 2; ++half) {
         const int point = first_point() + Square::row(half);
-        if (point < tile_.points) runs[half] = run_of(arc, point);
+        if (point < tile_.points && (!OwnKeys || scoring.is_valid(own_row(half))))
+          runs[half] = run_of(arc, point);
       }
       // Even an empty window waits, for the own rows.
       for (int begin = first.first; begin == first.first || begin < end; begin += layout_.capacity) {
         const int size = smaller(layout_.capacity, end - begin);
         const auto row_of = [&](int row) { return row_at(tiling.source, first.ring, (begin + row) % nlon); };
         window_.stage(size, row_of);
-        if (softmaxes != nullptr && thread_index() < size)
+        if (OwnKeys && thread_index() < size)
           copy_async(staged_softmaxes() + thread_index(), softmaxes + row_of(thread_index()), true);
         wait_for_copies();
         barrier();
@@ -319,6 +333,13 @@ class WindowWalker {
             const int along = begin + row + Square::column(i) - run.first;
             if (along >= 0 && along < run.length) pairs.mask |= 1U << i;
           }
+          if (!OwnKeys && scoring.valid != nullptr) {
+            DISCOSPHERE_KEEP_ROLLED
+            for (int column = 0; column < Square::kSize / 2; ++column) {
+              const int i = column / 2 * 4 + column % 2;  // in the upper row; the lower one has i + 2
+              if (!scoring.is_valid(row_of(row + Square::column(i)))) pairs.mask &= ~(5U << i);
+            }
+          }
           visit(pairs);
         }
         barrier();
@@ -326,7 +347,6 @@ class WindowWalker {
     }
   }
 
- private:
   static DISCOSPHERE_DEVICE int first_point() { return warp_index() * kSquareSide; }
 
   DISCOSPHERE_DEVICE int64_t row_at(GridSize grid, int ring, int point) const {

@@ -1,6 +1,7 @@
 #include <discosphere/attention/torch/arguments.h>
 
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/bridge/masks.h>
 
 #include <ATen/ops/empty.h>
 
@@ -17,8 +18,8 @@ at::TensorOptions sum_options(const at::Tensor& tensor) {
 
 }  // namespace
 
-AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int64_t heads, double scale,
-                                   double dropout, const OptionalTensor& seed) {
+AttentionSettings checked_settings(const OptionalTensor& mask, const Qkv& inputs, std::string_view spec,
+                                   int64_t heads, double scale, double dropout, const OptionalTensor& seed) {
   const auto plan = attention_plan(spec);
   const auto& [query, key, value] = inputs;
   const GridSize in = size_of(plan->spec.in_grid);
@@ -44,14 +45,22 @@ AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int
                     seed->sym_numel() > 0 && query.sym_size(0) % seed->sym_numel() == 0,
                 "dropout is ", dropout, " without a valid seed; pass an int64 scalar tensor");
   }
-  return {plan, heads, scale, dropout, seed};
+  if (present(mask)) {
+    check_mask(*mask, key, "key");
+    const std::vector<c10::SymInt> shape = shape_with_channels(key, 1);
+    TORCH_CHECK(mask->sym_sizes() == c10::SymIntArrayRef(shape), "mask has shape ", mask->sym_sizes(),
+                "; expected ", c10::SymIntArrayRef(shape));
+  }
+  return {plan, heads, scale, dropout, seed, mask};
 }
 
-AttentionSettings checked_backward_settings(const Qkv& inputs, std::string_view spec, int64_t heads,
-                                            double scale, double dropout, const OptionalTensor& seed) {
-  if (!is_random_state(seed)) return checked_settings(inputs, spec, heads, scale, dropout, seed);
+AttentionSettings checked_backward_settings(const OptionalTensor& mask, const Qkv& inputs,
+                                            std::string_view spec, int64_t heads, double scale,
+                                            double dropout, const OptionalTensor& seed) {
+  if (!is_random_state(seed)) return checked_settings(mask, inputs, spec, heads, scale, dropout, seed);
   const at::Tensor state = seed.value_or(at::Tensor());
-  AttentionSettings settings = checked_settings(inputs, spec, heads, scale, dropout, state.new_empty({}));
+  AttentionSettings settings =
+      checked_settings(mask, inputs, spec, heads, scale, dropout, state.new_empty({}));
   const std::vector<c10::SymInt> shape = random_state_shape(inputs[0], settings);
   TORCH_CHECK(state.sym_sizes() == c10::SymIntArrayRef(shape) && state.device() == inputs[0].device(),
               "seed has shape ", state.sym_sizes(), " on ", state.device(), "; expected a scalar, or the ",
@@ -76,8 +85,8 @@ std::vector<at::Tensor> SavedAttention::listed() const {
 
 TensorTriple attention_gradients(const at::Tensor& grad_output, const SavedAttention& saved,
                                  const AttentionSettings& settings) {
-  return attention_backward_operator(grad_output, saved.listed(), settings.plan->json, settings.heads,
-                                     settings.scale, settings.dropout, settings.seed);
+  return attention_backward_operator(settings.mask, grad_output, saved.listed(), settings.plan->json,
+                                     settings.heads, settings.scale, settings.dropout, settings.seed);
 }
 
 TensorTriple as_results(const Qkv& grads, const SavedAttention& saved) {

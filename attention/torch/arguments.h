@@ -5,11 +5,12 @@
 
 namespace discosphere::detail {
 
-AttentionSettings checked_settings(const Qkv& inputs, std::string_view spec, int64_t heads, double scale,
-                                   double dropout, const OptionalTensor& seed);
+AttentionSettings checked_settings(const OptionalTensor& mask, const Qkv& inputs, std::string_view spec,
+                                   int64_t heads, double scale, double dropout, const OptionalTensor& seed);
 // The same, except that `seed` may be a random state.
-AttentionSettings checked_backward_settings(const Qkv& inputs, std::string_view spec, int64_t heads,
-                                            double scale, double dropout, const OptionalTensor& seed);
+AttentionSettings checked_backward_settings(const OptionalTensor& mask, const Qkv& inputs,
+                                            std::string_view spec, int64_t heads, double scale,
+                                            double dropout, const OptionalTensor& seed);
 
 // What the backward pass needs of the forward one. The operator takes it as the list `saved`.
 struct SavedAttention {

@@ -1,5 +1,6 @@
 #include <discosphere/attention/torch/blocks.h>
 
+#include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/transforms.h>
@@ -157,6 +158,16 @@ Block flat_block(const AttentionPlan& plan, Range points, const at::TensorOption
           std::ranges::count(keep, 0) > 0 ? constant(keep).view({-1, 1}).to(options) : at::Tensor()};
 }
 
+// Hides keys from a local block. Here too, a query that is left with none meets them all, and keeps none.
+Block under_mask(Block block, const at::Tensor& mask) {
+  constexpr double kNever = -std::numeric_limits<double>::infinity();
+  block.bias = block.bias.where(block.of_keys(mask.flatten(2)).unsqueeze(2), kNever);
+  const at::Tensor has_keys = block.bias.gt(kNever).any(-1, /*keepdim=*/true);
+  block.bias = block.bias.where(has_keys, 0);
+  block.keep = block.dropped(has_keys.to(block.bias.scalar_type()));
+  return block;
+}
+
 // The rows that a computation reads.
 struct Operands {
   std::vector<at::Tensor> of_queries;
@@ -205,11 +216,16 @@ void for_each_block(const AttentionSettings& settings, const GlobalBlocks& globa
               "attention's third derivatives, and the tangent of its tangent, cannot be traced; run them "
               "outside torch.compile, or detach the parameters if they need no gradient");
   if (like.size(0) == 0) return;
-  if (plan.is_local()) return for_each_local_block(plan, operands, visit);
+  if (plan.is_local()) {
+    return for_each_local_block(plan, operands, [&](const Block& block) {
+      visit(present(settings.mask) ? under_mask(block, *settings.mask) : block);
+    });
+  }
   Block block;
-  block.bias =
-      global.log_weights.defined() ? global.log_weights : log_weights(plan.spec.in_grid, like.options());
-  const int64_t keys = block.bias.numel();
+  block.bias = masked_log_weights(
+      global.log_weights.defined() ? global.log_weights : log_weights(plan.spec.in_grid, like.options()),
+      settings);
+  const int64_t keys = block.bias.size(-1);
   const int64_t step = std::max<int64_t>(global.scores / (like.size(0) * settings.heads * keys), 1);
   for (int64_t q = 0; q < out.points(); q += step) {
     block.queries = {q, std::min(q + step, out.points())};
@@ -297,6 +313,7 @@ std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const Att
     if (scores.size(-1) == 0) return;
     block.of_queries(log_sum).copy_(scores.amax(-1, /*keepdim=*/true) -
                                     weights.amax(-1, /*keepdim=*/true).log());
+    if (present(settings.mask) && settings.plan->is_local()) block.of_queries(log_sum).add_(block.keep.log());
   });
   const Grid& grid = settings.plan->spec.out_grid;
   return {join_heads(output, grid), join_heads(log_sum, grid)};

@@ -18,7 +18,8 @@ struct AttentionSettings {
   int64_t heads;
   double scale;
   double dropout;
-  OptionalTensor seed;  // in a backward pass, this may be a random state (random_state.h)
+  OptionalTensor seed;                 // in a backward pass, this may be a random state (random_state.h)
+  OptionalTensor mask = std::nullopt;  // see key_mask.h
   // Some of PyTorch's releases, 2.11 among them, number the weights of a launch of the efficient kernel in 32
   // bits, which wrap differently forward and backward. With dropout that would be a wrong gradient.
   int64_t max_weights_per_launch = std::numeric_limits<int32_t>::max();

@@ -57,11 +57,15 @@ CentredField centred(const at::Tensor& field) {
   return {rest, centre};
 }
 
-bool is_known_to_have_large_mean(const at::Tensor& field) {
+bool is_known_to_have_large_mean(const at::Tensor& field, const OptionalTensor& mask) {
   constexpr double kLargestMeanOverSpread = 2;
   if (!field.is_cpu() || !has_values(unwrapped(field))) return false;
   const at::Tensor points = some_points(field.detach());
-  const at::Tensor mean = points.mean(2, /*keepdim=*/true).expand_as(points);
+  at::Tensor mean = points.mean(2, /*keepdim=*/true).expand_as(points);
+  if (present(mask)) {
+    const at::Tensor valid = some_points(*mask).to(points.scalar_type());  // the other points are zeros
+    mean = mean * valid / valid.mean(2, /*keepdim=*/true);
+  }
   return is_known_to_have_any(mean.norm(2, {1, 2}) >
                               kLargestMeanOverSpread * (points - mean).norm(2, {1, 2}));
 }

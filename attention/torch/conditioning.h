@@ -15,8 +15,9 @@ struct CentredField {
 // nothing, and taking one off all values takes it off the output.
 CentredField centred(const at::Tensor& field);
 
-// Whether some sample's mean is larger than its variation. A GPU is not asked, since the host would wait.
-bool is_known_to_have_large_mean(const at::Tensor& field);
+// Whether some sample's mean is larger than its variation, on the points that `mask` leaves. A GPU is not
+// asked, since the host would wait.
+bool is_known_to_have_large_mean(const at::Tensor& field, const OptionalTensor& mask);
 
 // Whether the fused backward pass is too coarse for fields of this type, as a flag on log_sum's device.
 at::Tensor has_large_scores(const at::Tensor& log_sum, at::ScalarType type);

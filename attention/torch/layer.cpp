@@ -1,10 +1,12 @@
 #include <discosphere/attention/torch/layer.h>
 
 #include <discosphere/attention/torch/conditioning.h>
+#include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/project.h>
 #include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/grid_axes.h>
+#include <discosphere/bridge/masks.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/transforms.h>
 
@@ -99,7 +101,9 @@ at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const Attent
 bool can_merge(const Qkv& inputs, const AttentionParameters& parameters, const AttentionSettings& settings) {
   const auto widens = [](const at::Tensor& weight) { return weight.sym_size(1) <= weight.sym_size(0); };
   const auto has_mean = [&](size_t i) {
-    return (i == 0 || !inputs[i].is_same(inputs[i - 1])) && is_known_to_have_large_mean(inputs[i]);
+    const bool is_hidden = settings.plan->is_local() && (i > 0 || inputs[0].is_same(inputs[1]));
+    return (i == 0 || !inputs[i].is_same(inputs[i - 1])) &&
+           is_known_to_have_large_mean(inputs[i], is_hidden ? settings.mask : std::nullopt);
   };
   return settings.heads == 1 && at::elementSize(computing_type(parameters.weights[0])) > 2 &&
          settings.dropout == 0 && !settings.plan->allows_empty_disks() && !present(parameters.query_gain) &&
@@ -125,38 +129,86 @@ OptionalTensor zeros_for_key_bias(const OptionalTensor& bias, const c10::SymInt&
   return present(bias) ? OptionalTensor((bias->sum() * 0).expand_symint({count})) : std::nullopt;
 }
 
-at::Tensor merged_layer(Projection query, const Projection& key, Projection value, const Projection& output,
-                        const OptionalTensor& scale, const AttentionSettings& settings) {
-  compose(query, key.weight.flatten(1).t(), zeros_for_key_bias(key.bias, key.weight.sym_size(1)));
-  compose(value, output.weight.flatten(1), output.bias);
-  const at::Tensor probe = project({query})[0];
-  value.field = attend_projected(
-      {present(scale) ? scaled(probe, *scale, settings) : probe, key.field, value.field}, settings);
-  return project({value})[0];
-}
-
-at::Tensor attend_and_drop(const Qkv& projected, const AttentionSettings& settings) {
-  const auto& [query, key, value] = projected;
-  const std::string& spec = settings.plan->json;
-  if (settings.dropout == 0)
-    return std::get<0>(
-        attention_operator(query, key, value, spec, settings.heads, settings.scale, 0, std::nullopt));
-  const at::Tensor seed = at::randint(int64_t{1} << 62, {}, query.options().dtype(at::kLong));
-  // What a fused kernel draws, only its own backward pass can repeat.
-  if (in_transform() || has_tangent(projected)) {
-    return std::get<0>(
-        attention_operator(query, key, value, spec, settings.heads, settings.scale, settings.dropout, seed));
-  }
-  return std::get<0>(attention_with_dropout_operator(query, key, value, spec, settings.heads, settings.scale,
-                                                     settings.dropout, seed));
-}
-
 void check_fields(const Qkv& inputs, const AttentionPlan& plan) {
   const GridSize in = size_of(plan.spec.in_grid);
   const GridSize out = size_of(plan.spec.out_grid);
   check_field(inputs[0], "query", out.nlat, out.nlon);
   check_field(inputs[1], "key (by default the query)", in.nlat, in.nlon);
   check_field(inputs[2], "value (by default the query)", in.nlat, in.nlon);
+}
+
+// (output, log_sum)
+std::tuple<at::Tensor, at::Tensor> attend_and_drop(const Qkv& projected, const AttentionSettings& settings) {
+  const auto& [query, key, value] = projected;
+  const std::string& spec = settings.plan->json;
+  if (settings.dropout == 0)
+    return attention_operator(settings.mask, query, key, value, spec, settings.heads, settings.scale, 0,
+                              std::nullopt);
+  const at::Tensor seed = at::randint(int64_t{1} << 62, {}, query.options().dtype(at::kLong));
+  // What a fused kernel draws, only its own backward pass can repeat.
+  if (in_transform() || has_tangent(projected))
+    return attention_operator(settings.mask, query, key, value, spec, settings.heads, settings.scale,
+                              settings.dropout, seed);
+  const auto [output, log_sum, state] = attention_with_dropout_operator(
+      settings.mask, query, key, value, spec, settings.heads, settings.scale, settings.dropout, seed);
+  return {output, log_sum};
+}
+
+at::Tensor attend_centred(const Qkv& projected, const AttentionSettings& settings) {
+  const auto& [query, key, value] = projected;
+  if (settings.dropout > 0) return std::get<0>(attend_and_drop({query, centred(key).rest, value}, settings));
+  const CentredField keys = centred(key);
+  const CentredField values = value.is_same(key) ? keys : centred(value);
+  const at::Tensor output = std::get<0>(attend_and_drop({query, keys.rest, values.rest}, settings));
+  return (output + values.centre).to(output.scalar_type());
+}
+
+struct Attended {
+  at::Tensor output;
+  at::Tensor has_keys;  // under a mask: for each query, or each sample
+};
+
+Attended attend_under_mask(const Qkv& projected, AttentionSettings settings) {
+  check_fields(projected, *settings.plan);
+  const Qkv fields = keeping_layout(projected);
+  const at::Tensor mask = or_undefined(settings.mask);
+  if (settings.plan->is_local()) {
+    const auto [output, log_sum] = attend_and_drop(fields, settings);
+    return {output, mask.defined() ? log_sum.ne(-std::numeric_limits<double>::infinity()) : at::Tensor()};
+  }
+  if (!mask.defined()) return {attend_centred(fields, settings), {}};
+  // A sample without a valid key meets them all, and keeps nothing.
+  const at::Tensor has_keys = mask.flatten(2).any(2, /*keepdim=*/true).unsqueeze(3);
+  settings.mask = mask.logical_or(has_keys.logical_not());
+  return {hidden(attend_centred(fields, settings), has_keys), has_keys};
+}
+
+// Adds `offset`, one number per channel, at the flagged points. As a matrix product, its gradient needs no
+// field of its own.
+at::Tensor add_where(const at::Tensor& field, const at::Tensor& flags, const at::Tensor& offset) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::Tensor rows = field.permute({0, 2, 3, 1});
+  const at::Tensor column = flags.expand_as(field.narrow(1, 0, 1)).flatten().unsqueeze(1);
+  return rows.flatten(0, 2)
+      .addmm(column.to(field.scalar_type()), offset.unsqueeze(0))
+      .view_as(rows)
+      .permute({0, 3, 1, 2});
+}
+
+at::Tensor merged_layer(Projection query, const Projection& key, Projection value, const Projection& output,
+                        const OptionalTensor& scale, const AttentionSettings& settings) {
+  const bool masked = present(settings.mask);
+  compose(query, key.weight.flatten(1).t(), zeros_for_key_bias(key.bias, key.weight.sym_size(1)));
+  compose(value, output.weight.flatten(1), masked ? std::nullopt : output.bias);
+  const at::Tensor probe = project({query})[0];
+  const Attended attended = attend_under_mask(
+      {present(scale) ? scaled(probe, *scale, settings) : probe, key.field, value.field}, settings);
+  value.field = attended.output;
+  if (!masked) return project({value})[0];
+  // Only a query with a key gets P c.
+  const OptionalTensor offset = std::exchange(value.bias, output.bias);
+  const at::Tensor result = project({value})[0];
+  return present(offset) ? add_where(result, attended.has_keys, *offset) : result;
 }
 
 // An input that is not channels last is copied once, however often it is used.
@@ -178,14 +230,24 @@ AttentionParameters keeping_layouts(AttentionParameters parameters) {
   return parameters;
 }
 
+at::Tensor masked_layer_operator(const OptionalTensor& mask, bool hides_query, at::TensorList inputs,
+                                 at::TensorList weights, const c10::List<OptionalTensor>& biases,
+                                 const OptionalTensor& query_gain, const OptionalTensor& key_gain,
+                                 const OptionalTensor& learned_scale, std::string_view spec, int64_t heads,
+                                 double scale, double dropout) {
+  TORCH_CHECK(inputs.size() == 3, "there are ", inputs.size(), " inputs; expected query, key and value");
+  AttentionSettings settings{attention_plan(spec), heads, scale, dropout, std::nullopt};
+  const Qkv fields = apply_key_mask(unpack<3>(inputs), mask, hides_query, settings);
+  return attention_layer(fields, listed_parameters(weights, biases, query_gain, key_gain, learned_scale),
+                         settings);
+}
+
 at::Tensor attention_layer_operator(at::TensorList inputs, at::TensorList weights,
                                     const c10::List<OptionalTensor>& biases, const OptionalTensor& query_gain,
                                     const OptionalTensor& key_gain, const OptionalTensor& learned_scale,
                                     std::string_view spec, int64_t heads, double scale, double dropout) {
-  TORCH_CHECK(inputs.size() == 3, "there are ", inputs.size(), " inputs; expected query, key and value");
-  return attention_layer({inputs[0], inputs[1], inputs[2]},
-                         listed_parameters(weights, biases, query_gain, key_gain, learned_scale),
-                         {attention_plan(spec), heads, scale, dropout, std::nullopt});
+  return masked_layer_operator(std::nullopt, /*hides_query=*/false, inputs, weights, biases, query_gain,
+                               key_gain, learned_scale, spec, heads, scale, dropout);
 }
 
 }  // namespace
@@ -217,14 +279,7 @@ Qkv with_two_axes(const Qkv& fields, const AttentionPlan& plan) {
 }
 
 at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings) {
-  check_fields(projected, *settings.plan);
-  const auto [query, key, value] = keeping_layout(projected);
-  if (settings.plan->is_local()) return attend_and_drop({query, key, value}, settings);
-  if (settings.dropout > 0) return attend_and_drop({query, centred(key).rest, value}, settings);
-  const CentredField keys = centred(key);
-  const CentredField values = value.is_same(key) ? keys : centred(value);
-  const at::Tensor output = attend_and_drop({query, keys.rest, values.rest}, settings);
-  return (output + values.centre).to(output.scalar_type());
+  return attend_under_mask(projected, settings).output;
 }
 
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
@@ -232,8 +287,7 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
   const auto [weights, biases, query_gain, key_gain, learned_scale] = keeping_layouts(parameters);
   TORCH_CHECK(settings.heads >= 1, "heads is ", settings.heads, "; expected at least 1");
   const bool early = settings.plan->early_scaling;
-  const Qkv inputs =
-      without_unread_points(checked_inputs(fields, *settings.plan), *settings.plan, weights[0]);
+  const Qkv inputs = without_unread_points(checked_inputs(fields, *settings.plan), settings, weights[0]);
 
   const auto& [query_field, key_field, value_field] = inputs;
   const auto& [query_weight, key_weight, value_weight, output_weight] = weights;
@@ -274,13 +328,16 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
 }
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
-  library.def(
-      "attention_layer(Tensor[] inputs, Tensor[] weights, Tensor?[] biases, Tensor? query_gain, Tensor? "
-      "key_gain, "
-      "Tensor? learned_scale, str spec, int heads, float scale, float dropout) -> Tensor",
-      {at::Tag::pt2_compliant_tag});
-  library.impl("attention_layer", c10::DispatchKey::CompositeImplicitAutograd, attention_layer_operator);
-  library.impl("attention_layer", kBeforeTransforms, attention_layer_operator);
+  const std::string arguments =
+      "Tensor[] inputs, Tensor[] weights, Tensor?[] biases, Tensor? query_gain, Tensor? key_gain, "
+      "Tensor? learned_scale, str spec, int heads, float scale, float dropout) -> Tensor";
+  library.def(("attention_layer(" + arguments).c_str(), {at::Tag::pt2_compliant_tag});
+  library.def(("masked_attention_layer(Tensor? mask, bool hides_query, " + arguments).c_str(),
+              {at::Tag::pt2_compliant_tag});
+  for (const auto key : {c10::DispatchKey::CompositeImplicitAutograd, kBeforeTransforms}) {
+    library.impl("attention_layer", key, attention_layer_operator);
+    library.impl("masked_attention_layer", key, masked_layer_operator);
+  }
 }
 
 }  // namespace discosphere::detail

@@ -28,7 +28,8 @@ inline Qkv with_defaults(const at::Tensor& query, const at::Tensor& key, const a
 // As the two below take them. Fields that are one tensor stay so.
 Qkv with_two_axes(const Qkv& fields, const AttentionPlan& plan);
 
-// Both draw the dropout seed themselves.
+// Both draw the dropout seed themselves. If the settings have a mask, the fields have been through
+// apply_key_mask.
 at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings);
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
                            AttentionSettings settings);

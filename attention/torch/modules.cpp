@@ -1,10 +1,12 @@
 #include <discosphere/attention/attention.h>
 
 #include <discosphere/attention/description.h>
+#include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/layer.h>
 #include <discosphere/attention/torch/printed_plan.h>
 #include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/basis/warnings.h>
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/support/require.h>
@@ -29,7 +31,8 @@ std::shared_ptr<const AttentionPlan> plan_of(const Options& options, bool local,
   return attention_plan({options.in_grid(), options.out_grid(), std::nullopt, convention});
 }
 
-at::Tensor attend_functional(const Qkv& fields, const AttentionFuncOptions& options, bool local) {
+at::Tensor attend_functional(const Qkv& fields, const at::Tensor& mask, const AttentionFuncOptions& options,
+                             bool local) {
   const auto plan = plan_of(options, local, kDefaultConvention);
   if (plan->is_first_to_warn()) warn(cutoff_warning(plan->spec.cutoff.value_or(0)));
   const Qkv projected = with_two_axes(fields, *plan);
@@ -41,9 +44,10 @@ at::Tensor attend_functional(const Qkv& fields, const AttentionFuncOptions& opti
   const int64_t width = projected[0].size(1);
   check_attention_widths(width, width, projected[2].size(1), options.num_heads());
   const double scale = options.scale().value_or(plan->default_scale(width, options.num_heads()));
-  const at::Tensor output =
-      attend_projected(without_unread_points(projected, *plan, projected[0]),
-                       {plan, options.num_heads(), scale, options.dropout(), std::nullopt});
+  AttentionSettings settings{plan, options.num_heads(), scale, options.dropout(), std::nullopt};
+  const Qkv masked = apply_key_mask(projected, if_defined(mask), /*hides_query=*/false, settings);
+  const Qkv read = without_unread_points(masked, settings, projected[0]);
+  const at::Tensor output = attend_projected(read, settings);
   return laid_out(with_grid_axes(output, options.out_grid()), options.memory_format(), fields[0]);
 }
 
@@ -109,9 +113,11 @@ AttentionSettings AttentionCore::settings(bool training) const {
 }
 
 at::Tensor AttentionCore::attend(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                                 bool training) const {
-  const at::Tensor output = attention_layer(with_two_axes(with_defaults(query, key, value), *plan_),
-                                            parameter_set(), settings(training));
+                                 const at::Tensor& mask, bool training) const {
+  AttentionSettings all = settings(training);
+  const Qkv fields = apply_key_mask(with_two_axes(with_defaults(query, key, value), *plan_), if_defined(mask),
+                                    /*hides_query=*/!key.defined(), all);
+  const at::Tensor output = attention_layer(fields, parameter_set(), all);
   return laid_out(with_grid_axes(output, plan_->spec.out_grid), options.memory_format(), query);
 }
 
@@ -160,12 +166,23 @@ void AttentionCore::print_gpu_plan(std::ostream& stream) const {
 
 at::Tensor neighborhood_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                                   const AttentionFuncOptions& options) {
-  return detail::attend_functional({query, key, value}, options, /*local=*/true);
+  return detail::attend_functional({query, key, value}, /*mask=*/{}, options, /*local=*/true);
 }
 
 at::Tensor attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const AttentionFuncOptions& options) {
-  return detail::attend_functional({query, key, value}, options, /*local=*/false);
+  return detail::attend_functional({query, key, value}, /*mask=*/{}, options, /*local=*/false);
+}
+
+at::Tensor masked_neighborhood_attention(const at::Tensor& query, const at::Tensor& key,
+                                         const at::Tensor& value, const at::Tensor& mask,
+                                         const AttentionFuncOptions& options) {
+  return detail::attend_functional({query, key, value}, mask, options, /*local=*/true);
+}
+
+at::Tensor masked_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                            const at::Tensor& mask, const AttentionFuncOptions& options) {
+  return detail::attend_functional({query, key, value}, mask, options, /*local=*/false);
 }
 
 NeighborhoodAttentionImpl::NeighborhoodAttentionImpl(AttentionOptions options)

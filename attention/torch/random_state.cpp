@@ -127,9 +127,9 @@ at::Tensor recover_kept_weights(const Qkv& inputs, const AttentionSettings& sett
     const int64_t count = std::min(width, block.queries - first);
     const at::Tensor grad = zeros_like(output);
     split_heads(grad, heads).narrow(2, block.first_query + first, count).diagonal(0, 2, 3).fill_(1);
-    const at::Tensor of_value =
-        std::get<2>(attention_backward_operator(grad, saved.listed(), settings.plan->json, heads,
-                                                /*scale=*/1, settings.dropout, settings.seed));
+    const at::Tensor of_value = std::get<2>(
+        attention_backward_operator(/*mask=*/std::nullopt, grad, saved.listed(), settings.plan->json, heads,
+                                    /*scale=*/1, settings.dropout, settings.seed));
     rows.push_back(split_heads(of_value, heads).narrow(3, 0, count).mT().ne(0));
   }
   return at::cat(rows, 2).to(at::kFloat);

@@ -29,14 +29,15 @@ SecondDerivatives second_derivatives(const at::Tensor& grad_output, const Qkv& i
   for (size_t i = 0; i < given.size(); ++i)
     given[i] = tangents[i].defined() ? tangents[i] : at::zeros_like(inputs[i]);
   const auto [query, key, value, grad] =
-      unpack<4>(handle.call(grad_output, inputs, given, settings.plan->json, settings.heads, settings.scale,
-                            settings.dropout, settings.seed));
+      unpack<4>(handle.call(settings.mask, grad_output, inputs, given, settings.plan->json, settings.heads,
+                            settings.scale, settings.dropout, settings.seed));
   return {query, key, value, grad};
 }
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.def(
-      "_attention_second_derivatives(Tensor grad_output, Tensor[] inputs, Tensor[] tangents, str spec, "
+      "_attention_second_derivatives(Tensor? mask, Tensor grad_output, Tensor[] inputs, Tensor[] tangents, "
+      "str spec, "
       "int heads, float scale, float dropout, Tensor? seed) -> Tensor[]",
       {at::Tag::pt2_compliant_tag});
   library.impl("_attention_second_derivatives", c10::kMeta,

@@ -12,12 +12,13 @@ SecondDerivatives second_derivatives(const at::Tensor& grad_output, const Qkv& i
 
 // A function like that one as a kernel of the operator.
 template <decltype(second_derivatives) Function>
-Tensors second_derivatives_kernel(const at::Tensor& grad_output, at::TensorList inputs,
-                                  at::TensorList tangents, std::string_view spec, int64_t heads, double scale,
-                                  double dropout, const OptionalTensor& seed) {
+Tensors second_derivatives_kernel(const OptionalTensor& mask, const at::Tensor& grad_output,
+                                  at::TensorList inputs, at::TensorList tangents, std::string_view spec,
+                                  int64_t heads, double scale, double dropout, const OptionalTensor& seed) {
   const Qkv fields = unpack<3>(inputs);
-  const SecondDerivatives of = Function(grad_output, fields, unpack<3>(tangents),
-                                        checked_backward_settings(fields, spec, heads, scale, dropout, seed));
+  const SecondDerivatives of =
+      Function(grad_output, fields, unpack<3>(tangents),
+               checked_backward_settings(mask, fields, spec, heads, scale, dropout, seed));
   return {of.query, of.key, of.value, of.grad_output};
 }
 

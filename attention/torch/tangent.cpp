@@ -3,6 +3,8 @@
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/attention/cuda/kernels.h>
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/bridge/masked_operators.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/threads.h>
 
@@ -11,22 +13,22 @@
 namespace discosphere::detail {
 namespace {
 
-at::Tensor attention_tangent_meta(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                                  const at::Tensor& query_tangent, const at::Tensor& key_tangent,
-                                  const at::Tensor& value_tangent, std::string_view spec, int64_t heads,
-                                  double scale) {
-  checked_tangent_settings({query, key, value}, {query_tangent, key_tangent, value_tangent}, spec, heads,
-                           scale);
+at::Tensor attention_tangent_meta(const OptionalTensor& mask, const at::Tensor& query, const at::Tensor& key,
+                                  const at::Tensor& value, const at::Tensor& query_tangent,
+                                  const at::Tensor& key_tangent, const at::Tensor& value_tangent,
+                                  std::string_view spec, int64_t heads, double scale) {
+  checked_tangent_settings(mask, {query, key, value}, {query_tangent, key_tangent, value_tangent}, spec,
+                           heads, scale);
   return empty_output_tangent({query, key, value});
 }
 
-at::Tensor attention_tangent_cpu(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                                 const at::Tensor& query_tangent, const at::Tensor& key_tangent,
-                                 const at::Tensor& value_tangent, std::string_view spec, int64_t heads,
-                                 double scale) {
+at::Tensor attention_tangent_cpu(const OptionalTensor& mask, const at::Tensor& query, const at::Tensor& key,
+                                 const at::Tensor& value, const at::Tensor& query_tangent,
+                                 const at::Tensor& key_tangent, const at::Tensor& value_tangent,
+                                 std::string_view spec, int64_t heads, double scale) {
   Qkv inputs{query, key, value};
   Qkv tangents{query_tangent, key_tangent, value_tangent};
-  const AttentionSettings settings = checked_tangent_settings(inputs, tangents, spec, heads, scale);
+  const AttentionSettings settings = checked_tangent_settings(mask, inputs, tangents, spec, heads, scale);
   if (query.numel() == 0) return empty_output_tangent(inputs);
   const auto summable = [](const at::Tensor& field) {
     return as_field(field, sum_type(field.scalar_type()));
@@ -34,10 +36,11 @@ at::Tensor attention_tangent_cpu(const at::Tensor& query, const at::Tensor& key,
   inputs = map_distinct(inputs, summable);
   tangents = map_distinct(tangents, summable);
   const at::Tensor result = empty_output_tangent(inputs);
-  attend_tangent(
-      {settings.plan.get(), heads, scale, field_of(inputs[0]), field_of(inputs[1]), field_of(inputs[2])},
-      {field_of(tangents[0]), field_of(tangents[1]), field_of(tangents[2])}, mutable_field_of(result),
-      torch_executor());
+  const at::Tensor valid = dense_key_mask(settings);
+  attend_tangent({settings.plan.get(), heads, scale, field_of(inputs[0]), field_of(inputs[1]),
+                  field_of(inputs[2]), flags_or_null(valid)},
+                 {field_of(tangents[0]), field_of(tangents[1]), field_of(tangents[2])},
+                 mutable_field_of(result), torch_executor());
   return as_field(result, query.scalar_type());
 }
 
@@ -46,16 +49,17 @@ at::Tensor blocks_meta(const Qkv& inputs, const Qkv& /*tangents*/, const Attenti
 }
 
 at::Tensor blocks_on_any_device(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings) {
-  checked_backward_settings(inputs, settings.plan->json, settings.heads, settings.scale, settings.dropout,
-                            settings.seed);
+  checked_backward_settings(settings.mask, inputs, settings.plan->json, settings.heads, settings.scale,
+                            settings.dropout, settings.seed);
   return as_field(tangent_in_blocks(inputs, tangents, settings));
 }
 
 }  // namespace
 
-AttentionSettings checked_tangent_settings(const Qkv& inputs, const Qkv& tangents, std::string_view spec,
-                                           int64_t heads, double scale) {
-  AttentionSettings settings = checked_settings(inputs, spec, heads, scale, /*dropout=*/0, std::nullopt);
+AttentionSettings checked_tangent_settings(const OptionalTensor& mask, const Qkv& inputs, const Qkv& tangents,
+                                           std::string_view spec, int64_t heads, double scale) {
+  AttentionSettings settings =
+      checked_settings(mask, inputs, spec, heads, scale, /*dropout=*/0, std::nullopt);
   const auto check = [](const at::Tensor& tangent, const char* name, const at::Tensor& field,
                         const char* field_name) {
     check_floating(tangent, name);
@@ -75,14 +79,14 @@ at::Tensor empty_output_tangent(const Qkv& inputs) {
                      query.options());
 }
 
-at::Tensor attention_tangent_operator(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+at::Tensor attention_tangent_operator(const OptionalTensor& mask, const at::Tensor& query,
+                                      const at::Tensor& key, const at::Tensor& value,
                                       const at::Tensor& query_tangent, const at::Tensor& key_tangent,
                                       const at::Tensor& value_tangent, std::string_view spec, int64_t heads,
                                       double scale) {
-  static const auto handle =
-      find_operator<decltype(attention_tangent_operator)>("discosphere::attention_tangent");
+  static const OperatorWithMask<decltype(attention_tangent_operator)> handle("attention_tangent");
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  return handle.call(query, key, value, query_tangent, key_tangent, value_tangent, spec, heads, scale);
+  return handle.call(mask, query, key, value, query_tangent, key_tangent, value_tangent, spec, heads, scale);
 }
 
 at::Tensor attention_tangent(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings) {
@@ -94,28 +98,29 @@ at::Tensor attention_tangent(const Qkv& inputs, const Qkv& tangents, const Atten
   const bool fits =
       !query.is_cuda() || key.sym_size(1).max(value.sym_size(1)) <= gpu::kMaxHeadWidth * settings.heads;
   if (settings.dropout == 0 && fits) {
-    return attention_tangent_operator(query, key, value, query_tangent, key_tangent, value_tangent, spec,
-                                      settings.heads, settings.scale);
+    return attention_tangent_operator(settings.mask, query, key, value, query_tangent, key_tangent,
+                                      value_tangent, spec, settings.heads, settings.scale);
   }
-  return in_blocks.call(query, key, value, query_tangent, key_tangent, value_tangent, spec, settings.heads,
-                        settings.scale, settings.dropout, settings.seed);
+  return in_blocks.call(settings.mask, query, key, value, query_tangent, key_tangent, value_tangent, spec,
+                        settings.heads, settings.scale, settings.dropout, settings.seed);
 }
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.def(
-      "_attention_tangent_in_blocks(Tensor query, Tensor key, Tensor value, Tensor query_tangent, "
+      "_attention_tangent_in_blocks(Tensor? mask, Tensor query, Tensor key, Tensor value, Tensor "
+      "query_tangent, "
       "Tensor key_tangent, Tensor value_tangent, str spec, int heads, float scale, float dropout, "
       "Tensor? seed) -> Tensor",
       {at::Tag::pt2_compliant_tag});
   library.impl("_attention_tangent_in_blocks", c10::kMeta, TangentKernels<blocks_meta>::in_blocks);
   library.impl("_attention_tangent_in_blocks", c10::DispatchKey::CompositeExplicitAutograd,
                TangentKernels<blocks_on_any_device>::in_blocks);
-  library.def(
+  define_with_mask(
+      library,
       "attention_tangent(Tensor query, Tensor key, Tensor value, Tensor query_tangent, Tensor key_tangent, "
-      "Tensor value_tangent, str spec, int heads, float scale) -> Tensor",
-      {at::Tag::pt2_compliant_tag});
-  library.impl("attention_tangent", c10::kMeta, attention_tangent_meta);
-  library.impl("attention_tangent", c10::kCPU, attention_tangent_cpu);
+      "Tensor value_tangent, str spec, int heads, float scale) -> Tensor");
+  implement_with_mask<attention_tangent_meta>(library, "attention_tangent", c10::DispatchKey::Meta);
+  implement_with_mask<attention_tangent_cpu>(library, "attention_tangent", c10::DispatchKey::CPU);
 }
 
 }  // namespace discosphere::detail

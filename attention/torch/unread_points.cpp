@@ -1,5 +1,6 @@
 #include <discosphere/attention/torch/unread_points.h>
 
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/transforms.h>
 #include <discosphere/support/bad_values.h>
 
@@ -37,7 +38,8 @@ at::Tensor flags_of_area(const AttentionPlan& plan, bool of_keys) {
   return flags;
 }
 
-Qkv without_unread_points(const Qkv& fields, const AttentionPlan& plan, const at::Tensor& after) {
+Qkv without_unread_points(const Qkv& fields, AttentionSettings& settings, const at::Tensor& after) {
+  const AttentionPlan& plan = *settings.plan;
   // With the channels last, so that the results have them last.
   const auto chosen = [](const at::Tensor& keeps, const at::Tensor& field, const auto& otherwise) {
     return field.movedim(1, -1).where(keeps.movedim(1, -1), otherwise).movedim(-1, 1);
@@ -48,11 +50,16 @@ Qkv without_unread_points(const Qkv& fields, const AttentionPlan& plan, const at
     const at::Tensor is_good = query.detach().abs().lt(kLargestGoodValue);
     query = chosen(is_good.logical_or(points_with_area(after, plan.json, /*of_keys=*/false)), query, 0);
   }
+  at::Tensor is_read = only_if(!plan.is_local(), or_undefined(settings.mask));
   if (may_have_zero_areas(plan.spec.in_grid)) {
-    const at::Tensor has_area = points_with_area(after, plan.json, /*of_keys=*/true);
-    const at::Tensor first = has_area.flatten().to(at::kByte).argmax(0, /*keepdim=*/true);
+    is_read = points_with_area(after, plan.json, /*of_keys=*/true);
+    if (present(settings.mask)) settings.mask = is_read = is_read.logical_and(*settings.mask);
+  }
+  if (is_read.defined()) {
+    const at::Tensor first = is_read.flatten(2).to(at::kByte).argmax(2, /*keepdim=*/true);
     const auto filled = [&](const at::Tensor& field) {
-      return chosen(has_area, field, field.detach().flatten(2).index_select(2, first).mT().unsqueeze(1));
+      const at::Tensor index = first.expand_symint({field.sym_size(0), field.sym_size(1), 1});
+      return chosen(is_read, field, field.detach().flatten(2).gather(2, index).mT().unsqueeze(1));
     };
     key = filled(fields[1]);
     value = fields[2].is_same(fields[1]) ? key : filled(fields[2]);

@@ -3,6 +3,7 @@
 #include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/bridge/grid_axes.h>
+#include <discosphere/bridge/masks.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/disco/description.h>
 #include <discosphere/disco/torch/operators.h>
@@ -33,19 +34,20 @@ OptionalTensor stored_values(const std::shared_ptr<const ConvPlan>& plan) {
       const_cast<double*>(values.data()), {std::ssize(values)}, [plan](void*) {}, at::kDouble);
 }
 
-at::Tensor call_operator(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
-                         const DiscoConvOptions& options, const std::shared_ptr<const ConvPlan>& plan) {
+at::Tensor call_operator(const at::Tensor& input, const at::Tensor& mask, const at::Tensor& weight,
+                         const at::Tensor& bias, const DiscoConvOptions& options,
+                         const std::shared_ptr<const ConvPlan>& plan) {
   check_floating(input, "input");
   check_floating(weight, "weight");
-  const at::Tensor field = with_two_axes(input, "input", plan->spec.options.in_grid);
+  const at::Tensor field = with_two_axes(hidden(input, mask), "input", plan->spec.options.in_grid);
   const at::Tensor output =
       conv_operator(field, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, plan->json,
                     stored_values(plan), options.groups(), name_of(options.algorithm()));
   return laid_out(with_grid_axes(output, plan->spec.options.out_grid), options.memory_format(), input);
 }
 
-at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
-                               const DiscoConvOptions& options, bool transposed) {
+at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& mask, const at::Tensor& weight,
+                               const at::Tensor& bias, const DiscoConvOptions& options, bool transposed) {
   const std::array expected{options.out_channels(), mixing_of(options).sources, options.basis().size()};
   check_floating(weight, "weight");
   TORCH_CHECK(weight.sizes() == at::IntArrayRef(expected), "weight has shape ", weight.sizes(), "; expected ",
@@ -55,7 +57,7 @@ at::Tensor convolve_functional(const at::Tensor& input, const at::Tensor& weight
   // Refuses too large a table, before the warnings compute its rings.
   plan->prepare(mixing_of(options), options.algorithm());
   if (plan->is_first_to_warn()) std::ranges::for_each(table_warnings(resolved), warn);
-  return call_operator(input, weight, bias, options, plan);
+  return call_operator(input, mask, weight, bias, options, plan);
 }
 
 bool same_basis(const FilterBasis& first, const FilterBasis& second) {
@@ -97,9 +99,9 @@ double DiscoConvCore::cutoff() const { return plan_->spec.options.cutoff; }
 
 OptionalTensor DiscoConvCore::stored_table() const { return stored_values(plan_); }
 
-at::Tensor DiscoConvCore::convolve(const at::Tensor& input) const {
+at::Tensor DiscoConvCore::convolve(const at::Tensor& input, const at::Tensor& mask) const {
   check_fixed_options();
-  return call_operator(input, weight, bias, options, plan_);
+  return call_operator(input, mask, weight, bias, options, plan_);
 }
 
 LayerDescription DiscoConvCore::description() const {
@@ -158,12 +160,23 @@ std::string printed_plan(const Placement& place, const ConvPlan& plan, const Mix
 
 at::Tensor disco_conv(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
                       const DiscoConvOptions& options) {
-  return detail::convolve_functional(input, weight, bias, options, /*transposed=*/false);
+  return detail::convolve_functional(input, /*mask=*/{}, weight, bias, options, /*transposed=*/false);
 }
 
 at::Tensor disco_conv_transpose(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
                                 const DiscoConvOptions& options) {
-  return detail::convolve_functional(input, weight, bias, options, /*transposed=*/true);
+  return detail::convolve_functional(input, /*mask=*/{}, weight, bias, options, /*transposed=*/true);
+}
+
+at::Tensor masked_disco_conv(const at::Tensor& input, const at::Tensor& mask, const at::Tensor& weight,
+                             const at::Tensor& bias, const DiscoConvOptions& options) {
+  return detail::convolve_functional(input, mask, weight, bias, options, /*transposed=*/false);
+}
+
+at::Tensor masked_disco_conv_transpose(const at::Tensor& input, const at::Tensor& mask,
+                                       const at::Tensor& weight, const at::Tensor& bias,
+                                       const DiscoConvOptions& options) {
+  return detail::convolve_functional(input, mask, weight, bias, options, /*transposed=*/true);
 }
 
 DiscoConvImpl::DiscoConvImpl(DiscoConvOptions options)

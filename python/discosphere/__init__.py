@@ -1,13 +1,14 @@
 """DISCO convolution and attention on the sphere, with the names and parameters of torch-harmonics."""
 
 from . import _library  # isort: skip  (first: it checks PyTorch's version before anything is loaded)
-from . import _flops, attention, disco, distributed, filter_basis, quadrature, resample  # noqa: F401
+from . import _flops, attention, disco, distributed, fields, filter_basis, quadrature, resample  # noqa: F401
 from ._checkpoint import LayerRecord, load, migrate, save
 from ._convert import convert
 from ._layer import clear_cache
 from ._patch import patch, unpatch
 from .attention import AttentionS2, NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2
+from .fields import FillS2, from_cartesian, to_cartesian
 from .filter_basis import FilterBasis
 from .quadrature import Grid
 from .resample import AvgPool1dS2, AvgPool2dS2, AvgPool3dS2, ResampleS2
@@ -21,6 +22,7 @@ __all__ = [
     "AvgPool3dS2",
     "DiscreteContinuousConvS2",
     "DiscreteContinuousConvTransposeS2",
+    "FillS2",
     "FilterBasis",
     "Grid",
     "LayerRecord",
@@ -31,12 +33,15 @@ __all__ = [
     "convert",
     "disco",
     "distributed",
+    "fields",
     "filter_basis",
+    "from_cartesian",
     "load",
     "migrate",
     "patch",
     "quadrature",
     "resample",
     "save",
+    "to_cartesian",
     "unpatch",
 ]

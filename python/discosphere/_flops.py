@@ -6,6 +6,7 @@ Each function gets its operator's arguments, with shapes in place of tensors.
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +16,22 @@ from . import _native
 
 _operators = torch.ops.discosphere
 _Shape = torch.Size
+
+
+def _with_and_without_mask(*names: str) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Registers a formula for these operators and their masked twins. Hidden pairs count like any other."""
+
+    def register(formula: Callable[..., int]) -> Callable[..., int]:
+        for name in names:
+            register_flop_formula(getattr(_operators, name))(formula)
+            register_flop_formula(getattr(_operators, f"masked_{name}"))(_after_mask(formula))
+        return formula
+
+    return register
+
+
+def _after_mask(formula: Callable[..., int]) -> Callable[..., int]:
+    return lambda mask, *arguments, out_shape: formula(*arguments, out_shape=out_shape)
 
 
 def _points(field: _Shape) -> int:
@@ -46,28 +63,31 @@ def _conv_backward(
     return gradients and gradients * _convolution(x or out_shape[0], weight or out_shape[1], grad, spec)
 
 
-@register_flop_formula([_operators.attention, _operators.attention_with_dropout])
+@_with_and_without_mask("attention", "attention_with_dropout")
 def _attention(query: _Shape, key: _Shape, value: _Shape, spec: str, *_: Any, out_shape: Any) -> int:
     return _per_pair(query, spec, key[1] + value[1])
 
 
-@register_flop_formula(_operators.attention_backward)
+@_with_and_without_mask("attention_backward")
 def _attention_backward(grad: _Shape, saved: list[_Shape], spec: str, *_: Any, out_shape: Any) -> int:
     """With the scores, which are computed again."""
     query, *_others = saved
     return _per_pair(query, spec, 3 * query[1] + 2 * grad[1])
 
 
-@register_flop_formula([_operators.attention_tangent, _operators._attention_tangent_in_blocks])
+@_with_and_without_mask("attention_tangent")
 def _attention_tangent(
     query: _Shape, key: _Shape, value: _Shape, dq: Any, dk: Any, dv: Any, spec: str, *_: Any, out_shape: Any
 ) -> int:
     return _per_pair(query, spec, 3 * key[1] + 2 * value[1])
 
 
+register_flop_formula(_operators._attention_tangent_in_blocks)(_after_mask(_attention_tangent))
+
+
 @register_flop_formula(_operators._attention_second_derivatives)
 def _attention_second_derivatives(
-    grad: _Shape, inputs: list[_Shape], tangents: Any, spec: str, *_: Any, out_shape: Any
+    mask: Any, grad: _Shape, inputs: list[_Shape], tangents: Any, spec: str, *_: Any, out_shape: Any
 ) -> int:
     query, *_others = inputs
     return _per_pair(query, spec, 7 * query[1] + 5 * grad[1])

@@ -46,6 +46,15 @@ def placement(layer: torch.nn.Module) -> tuple[str, str]:
     return str(parameter.device), str(parameter.dtype).removeprefix("torch.")
 
 
+def after_loading_points(
+    tensor: torch.Tensor, points: torch.Tensor | None, spec: str, side: str
+) -> torch.Tensor:
+    """An exported program outlives its grids, and so has to bring the user's points along."""
+    if points is not None and (torch.compiler.is_exporting() or torch.jit.is_tracing()):  # type: ignore[attr-defined, no-untyped-call]
+        tensor = tensor * torch.ops.discosphere.load_points(points, spec, side)
+    return tensor
+
+
 def _initialize(tensor: torch.Tensor, spec: _native.ParameterSpec) -> None:
     with drawing, torch.no_grad():
         if spec.start == "normal":
@@ -181,11 +190,8 @@ class GridLayer(Layer):
         return {name: value for name, value in state.items() if name not in ("_in_points", "_out_points")}
 
     def _after_loading_points(self, tensor: torch.Tensor) -> torch.Tensor:
-        """An exported program outlives the layer, and so has to bring the user's points along."""
-        for side, points in (("in", self._in_points), ("out", self._out_points)):
-            if points is not None and (torch.compiler.is_exporting() or torch.jit.is_tracing()):  # type: ignore[attr-defined, no-untyped-call]
-                tensor = tensor * torch.ops.discosphere.load_points(points, self._spec, side)
-        return tensor
+        tensor = after_loading_points(tensor, self._in_points, self._spec, "in")
+        return after_loading_points(tensor, self._out_points, self._spec, "out")
 
     @staticmethod
     def _with_two_axes(field: torch.Tensor, name: str, length: int) -> torch.Tensor:

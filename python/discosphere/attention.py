@@ -10,6 +10,7 @@ from ._arguments import Integers, convention_name, integer, number, optional_num
 from ._grid_first import grid_first
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
+from ._masks import checked
 from ._warnings import warn_the_caller
 from .quadrature import Grid
 
@@ -131,12 +132,22 @@ class _Attention(LearnedLayer):
         return super()._implied_options() | {"use_qknorm": self._parameters.get("q_norm_weights") is not None}
 
     def forward(
-        self, query: torch.Tensor, key: torch.Tensor | None = None, value: torch.Tensor | None = None
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor | None = None,
+        value: torch.Tensor | None = None,
+        mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """The query lies on the output grid, key and value on the input grid. A missing one is the query."""
+        """The query lies on the output grid, key and value on the input grid. A missing one is the query.
+
+        The boolean `mask` is true for the valid keys, and broadcasts to (batch, 1, *in_shape). The others are
+        never read. If the key is missing, the hidden queries count as 0.
+        """
         scale = self._default_scale if self.scale is None else self.scale
         return self._laid_out(
             self._attend(
+                checked(mask),
+                key is None,
                 [query, query if key is None else key, query if value is None else value],
                 self._weights(),
                 self._biases(),
@@ -151,7 +162,12 @@ class _Attention(LearnedLayer):
         )
 
     def _attend(
-        self, fields: list[torch.Tensor], weights: list[torch.Tensor], *arguments: object
+        self,
+        mask: torch.Tensor | None,
+        hides_query: bool,
+        fields: list[torch.Tensor],
+        weights: list[torch.Tensor],
+        *arguments: object,
     ) -> torch.Tensor:
         # Fields that are one tensor stay so, and are projected together.
         query = self._with_two_axes(fields[0], "query", self._out_length)
@@ -166,8 +182,14 @@ class _Attention(LearnedLayer):
 
         weights = [self._after_loading_points(weights[0]), *weights[1:]]
         dropout = self.drop_rate if self.training else 0.0
+        if mask is None:
+            return self._with_grid_axes(
+                torch.ops.discosphere.attention_layer(shaped, weights, *arguments, dropout)
+            )
         return self._with_grid_axes(
-            torch.ops.discosphere.attention_layer(shaped, weights, *arguments, dropout)
+            torch.ops.discosphere.masked_attention_layer(
+                mask, hides_query, shaped, weights, *arguments, dropout
+            )
         )
 
     def extra_repr(self) -> str:

@@ -9,6 +9,7 @@ from ._arguments import Integers, convention_name, integer, optional_number, tex
 from ._grid_first import grid_first
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
+from ._masks import hidden
 from ._warnings import warn_the_caller
 from .filter_basis import FilterBasis, get_filter_basis
 from .quadrature import Grid
@@ -107,14 +108,19 @@ class _Convolution(LearnedLayer):
 
         self._add_parameters(self._describe(bool(bias)).parameters)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        """Where the boolean `mask`, which broadcasts to `x`, is false, `x` counts as 0 and is never read."""
         return self._laid_out(
-            self._convolve(x, self.weight, self.bias, self._spec, self._values, self.groups, self.algorithm),
+            self._convolve(
+                mask, x, self.weight, self.bias, self._spec, self._values, self.groups, self.algorithm
+            ),
             x,
         )
 
-    def _convolve(self, x: torch.Tensor, weight: torch.Tensor, *arguments: object) -> torch.Tensor:
-        field = self._with_two_axes(x, "input", self._in_length)
+    def _convolve(
+        self, mask: torch.Tensor | None, x: torch.Tensor, weight: torch.Tensor, *arguments: object
+    ) -> torch.Tensor:
+        field = self._with_two_axes(hidden(x, mask), "input", self._in_length)
         return self._with_grid_axes(
             torch.ops.discosphere.disco_conv(field, self._after_loading_points(weight), *arguments)
         )

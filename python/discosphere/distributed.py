@@ -1,6 +1,6 @@
 """Layers whose sphere is split across processes, with the contract of torch_harmonics.distributed.
 
-Constructors take the whole grids' shapes. Each rank passes and gets its own block.
+Constructors take the whole grids' shapes. Each rank passes and gets its own block, and a mask for that.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,14 +13,17 @@ import torch.distributed as dist
 from . import _native
 from ._arguments import integer
 from ._layer import GridLayer
+from ._masks import checked
 from .attention import NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2, _Convolution
+from .fields import FillS2
 from .quadrature import Grid
 from .resample import ResampleS2
 
 __all__ = [
     "DistributedDiscreteContinuousConvS2",
     "DistributedDiscreteContinuousConvTransposeS2",
+    "DistributedFillS2",
     "DistributedNeighborhoodAttentionS2",
     "DistributedResampleS2",
     "azimuth_group",
@@ -211,8 +214,8 @@ class _SplitConvolution(_Split, _Convolution):
     def _schedule(self, device: str, dtype: str) -> str:
         return f"plan: {self._share}"
 
-    def _convolve(self, *arguments: object) -> torch.Tensor:
-        return self._call(torch.ops.discosphere._split_conv, *arguments)
+    def _convolve(self, mask: torch.Tensor | None, *arguments: object) -> torch.Tensor:
+        return self._call(torch.ops.discosphere._split_conv, checked(mask), *arguments)
 
 
 class DistributedDiscreteContinuousConvS2(_SplitConvolution, DiscreteContinuousConvS2):
@@ -231,16 +234,29 @@ class DistributedDiscreteContinuousConvTransposeS2(_SplitConvolution, DiscreteCo
 
 
 class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
-    def _attend(self, fields: list[torch.Tensor], *arguments: object) -> torch.Tensor:
-        return self._call(torch.ops.discosphere._split_attention, *fields, *arguments)
+    def _attend(
+        self, mask: torch.Tensor | None, hides_query: bool, fields: list[torch.Tensor], *arguments: object
+    ) -> torch.Tensor:
+        return self._call(torch.ops.discosphere._split_attention, mask, hides_query, *fields, *arguments)
 
     def _printed_plan(self) -> str:
         return str(self._share)
 
 
 class DistributedResampleS2(_Split, ResampleS2):
-    def _interpolate(self, field: torch.Tensor) -> torch.Tensor:
-        return self._call(torch.ops.discosphere._split_resample, field, self._spec)
+    def _interpolate(self, mask: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
+        return self._call(torch.ops.discosphere._split_resample, mask, x, self._spec)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}\n{self._share}"
+
+
+class DistributedFillS2(_Split, FillS2):
+    def _fill(self, x: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        return self._call(torch.ops.discosphere._split_fill, x, mask, self._spec)
+
+    def _build_table(self, plan: _native.FillPlan) -> None:
+        """Its share has the part that it needs."""
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}\n{self._share}"

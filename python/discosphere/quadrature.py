@@ -1,6 +1,5 @@
 """Grids: where a field's points lie, and how much of the sphere each stands for."""
 
-import functools
 import json
 import math
 from collections.abc import Iterable
@@ -34,8 +33,15 @@ class Grid:
 
     def __init__(self, name: str, nlat: int, nlon: int) -> None:
         """A named grid: equiangular, legendre-gauss, lobatto, (equiangular-)trapezoidal or equidistant."""
-        self._native = _named(text("grid", name), nlat, nlon)
+        self._hold(_named(text("grid", name), nlat, nlon))
         self._native.compute()
+
+    def _hold(self, native: _native.Grid) -> None:
+        self._native = native
+        # torch.compile cannot ask the library for these two.
+        self._wind_spec = _native.wind_spec(native)
+        # What a spec names only by a digest. All layers on this grid share it.
+        self._user_points = self._listed() if self.name == "points" else None
 
     @staticmethod
     def from_rings(
@@ -204,11 +210,6 @@ class Grid:
         with torch.inference_mode(False), unset_fake_temporarily():
             return torch.frombuffer(self._native.points(), dtype=torch.float64).view(3, -1)
 
-    @functools.cached_property
-    def _user_points(self) -> torch.Tensor | None:
-        """What a spec names only by a digest. All layers on this grid share it."""
-        return self._listed() if self.name == "points" else None
-
     def __reduce__(self) -> tuple[Any, ...]:
         if self._is_plainly_named():
             return Grid, (self.name, *self.shape)
@@ -232,7 +233,7 @@ def _named(name: str, nlat: int, nlon: int) -> _native.Grid:
 
 def _wrap(native: _native.Grid) -> Grid:
     grid = Grid.__new__(Grid)
-    grid._native = native
+    grid._hold(native)
     return grid
 
 
@@ -265,6 +266,12 @@ def _own_grid(value: Any) -> Any:
         )
     points = Grid.from_points(*(numbers.reshape(shape) for numbers in (*coords.unbind(-1), areas)))
     return _wrap(points._native.recognized())
+
+
+def _required_grid(value: Any) -> Grid:
+    if not isinstance(grid := _own_grid(value), Grid):
+        raise TypeError(f'grid is {grid!r}; expected a Grid, such as Grid("equiangular", nlat, nlon)')
+    return grid
 
 
 def _layer_grid(side: str, grid: str | Grid, shape: Integers) -> Grid:

@@ -8,7 +8,8 @@ from . import _native
 from ._arguments import Integers, integer, integers, text
 from ._grid_first import grid_first
 from ._layer import GridLayer, Layer
-from .quadrature import Grid, _own_grid, _wrap
+from ._masks import checked
+from .quadrature import Grid, _own_grid, _required_grid, _wrap
 
 __all__ = ["AvgPool1dS2", "AvgPool2dS2", "AvgPool3dS2", "ResampleS2"]
 
@@ -20,7 +21,8 @@ def _shape(grid: str | Grid, nlat: int, nlon: int) -> tuple[int, ...]:
 class ResampleS2(GridLayer):
     """Interpolates the last axes, from a grid with rings to any.
 
-    Mode "bilinear-spherical" is for fields of angles. Also built grid first: (grid_in, grid_out, mode).
+    Mode "bilinear-spherical" is for fields of angles. Mode "conservative" keeps the integral, and needs rings
+    on both grids. Also built grid first: (grid_in, grid_out, mode).
     """
 
     _fixed = (*GridLayer._fixed, "mode")
@@ -46,11 +48,18 @@ class ResampleS2(GridLayer):
         self.mode = text("mode", mode)
         self._hold(_native.interpolation_plan(self._in._native, self._out._native, self.mode))
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._laid_out(self._interpolate(x), x)
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        """With a boolean `mask`, which broadcasts to `x`: the mean over the valid points, or else 0."""
+        return self._laid_out(self._interpolate(checked(mask), x), x)
 
-    def _interpolate(self, field: torch.Tensor) -> torch.Tensor:
-        output: torch.Tensor = torch.ops.discosphere.resample(self._after_loading_points(field), self._spec)
+    def _interpolate(self, mask: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
+        field = self._after_loading_points(x)
+        operators = torch.ops.discosphere
+        output: torch.Tensor = (
+            operators.resample(field, self._spec)
+            if mask is None
+            else operators.masked_resample(mask, field, self._spec)
+        )
         return output
 
     def extra_repr(self) -> str:
@@ -85,14 +94,15 @@ class _AvgPool(Layer):
         )
         self._hold(plan)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._laid_out(torch.ops.discosphere.avg_pool(x, self._spec), x)
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        """With a boolean `mask`, which broadcasts to `x`: the mean over the valid points, or else 0."""
+        if mask is None:
+            return self._laid_out(torch.ops.discosphere.avg_pool(x, self._spec), x)
+        return self._laid_out(torch.ops.discosphere.masked_avg_pool(checked(mask), x, self._spec), x)
 
     def pooled_grid(self, grid: Grid) -> Grid:
         """Where the output's points lie for an input on `grid`: what the next layer needs."""
-        if not isinstance(grid := _own_grid(grid), Grid):
-            raise TypeError(f'grid is {grid!r}; expected a Grid, such as Grid("equiangular", nlat, nlon)')
-        return _wrap(self._plan.pooled_grid(grid._native))
+        return _wrap(self._plan.pooled_grid(_required_grid(grid)._native))
 
     def extra_repr(self) -> str:
         weights = f", grid={self.grid!r}" if self._dimensions > 1 else ""

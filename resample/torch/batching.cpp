@@ -18,8 +18,6 @@ at::Tensor batched(const at::Tensor& input, Options... options) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
-  library.impl("resample", kBeforeTransforms, resample_layer);
-  library.impl("avg_pool", kBeforeTransforms, avg_pool_layer);
   library.impl("interpolate", c10::DispatchKey::FuncTorchBatched,
                batched<interpolate_operator, std::string_view, bool, bool>);
   library.impl("pool", c10::DispatchKey::FuncTorchBatched,

@@ -3,7 +3,7 @@
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
-#include <discosphere/resample/torch/operators.h>
+#include <discosphere/resample/torch/masked.h>
 
 namespace discosphere {
 namespace {
@@ -20,12 +20,16 @@ auto plan_of(const AvgPoolOptions<D>& options) {
 }
 
 template <size_t D>
-at::Tensor pooled(const at::Tensor& input, const detail::Plan& plan, const AvgPoolOptions<D>& options) {
-  return detail::laid_out(detail::avg_pool_layer(input, plan.json), options.memory_format(), input);
+at::Tensor pooled(const at::Tensor& input, const at::Tensor& mask, const detail::Plan& plan,
+                  const AvgPoolOptions<D>& options) {
+  return detail::laid_out(detail::masked_avg_pool_layer(mask, input, plan.json), options.memory_format(),
+                          input);
 }
 
-at::Tensor resampled(const at::Tensor& input, const detail::Plan& plan, const ResampleOptions& options) {
-  return detail::laid_out(detail::resample_layer(input, plan.json), options.memory_format(), input);
+at::Tensor resampled(const at::Tensor& input, const at::Tensor& mask, const detail::Plan& plan,
+                     const ResampleOptions& options) {
+  return detail::laid_out(detail::masked_resample_layer(mask, input, plan.json), options.memory_format(),
+                          input);
 }
 
 template <size_t D>
@@ -45,14 +49,18 @@ const char* detail::changed_resample_option(const ResampleOptions& built, const 
 }
 
 at::Tensor resample(const at::Tensor& input, const ResampleOptions& options) {
-  return resampled(input, *plan_of(options), options);
+  return resampled(input, /*mask=*/{}, *plan_of(options), options);
+}
+
+at::Tensor masked_resample(const at::Tensor& input, const at::Tensor& mask, const ResampleOptions& options) {
+  return resampled(input, mask, *plan_of(options), options);
 }
 
 ResampleImpl::ResampleImpl(ResampleOptions options) : options(std::move(options)) { ResampleImpl::reset(); }
 
-at::Tensor ResampleImpl::forward(const at::Tensor& input) {
+at::Tensor ResampleImpl::forward(const at::Tensor& input, const at::Tensor& mask) {
   fixed_.check(options);
-  return resampled(input, *plan_, options);
+  return resampled(input, mask, *plan_, options);
 }
 
 void ResampleImpl::reset() {
@@ -66,15 +74,30 @@ void ResampleImpl::pretty_print(std::ostream& stream) const {
 }
 
 at::Tensor avg_pool1d(const at::Tensor& input, const AvgPool1dOptions& options) {
-  return pooled(input, *plan_of(options), options);
+  return pooled(input, /*mask=*/{}, *plan_of(options), options);
 }
 
 at::Tensor avg_pool2d(const at::Tensor& input, const AvgPool2dOptions& options) {
-  return pooled(input, *plan_of(options), options);
+  return pooled(input, /*mask=*/{}, *plan_of(options), options);
 }
 
 at::Tensor avg_pool3d(const at::Tensor& input, const AvgPool3dOptions& options) {
-  return pooled(input, *plan_of(options), options);
+  return pooled(input, /*mask=*/{}, *plan_of(options), options);
+}
+
+at::Tensor masked_avg_pool1d(const at::Tensor& input, const at::Tensor& mask,
+                             const AvgPool1dOptions& options) {
+  return pooled(input, mask, *plan_of(options), options);
+}
+
+at::Tensor masked_avg_pool2d(const at::Tensor& input, const at::Tensor& mask,
+                             const AvgPool2dOptions& options) {
+  return pooled(input, mask, *plan_of(options), options);
+}
+
+at::Tensor masked_avg_pool3d(const at::Tensor& input, const at::Tensor& mask,
+                             const AvgPool3dOptions& options) {
+  return pooled(input, mask, *plan_of(options), options);
 }
 
 template <size_t D>
@@ -83,9 +106,9 @@ AvgPoolImpl<D>::AvgPoolImpl(AvgPoolOptions<D> options) : options(std::move(optio
 }
 
 template <size_t D>
-at::Tensor AvgPoolImpl<D>::forward(const at::Tensor& input) {
+at::Tensor AvgPoolImpl<D>::forward(const at::Tensor& input, const at::Tensor& mask) {
   fixed_.check(options);
-  return pooled(input, *plan_, options);
+  return pooled(input, mask, *plan_, options);
 }
 
 template <size_t D>

@@ -70,25 +70,26 @@ at::Tensor pool_cpu(const at::Tensor& input, std::string_view spec, bool adjoint
   return mapped(pool_plan(spec)->map(pool_extents(extents), adjoint), /*angles=*/false, input, output);
 }
 
-// A ring that holds the direction of the mean of the unit vectors of `ring`'s angles.
-at::Tensor circular_mean(const at::Tensor& ring) {
-  const at::Tensor angles = ring.to(sum_type(ring.scalar_type()));
-  const at::Tensor mean = angles.sin().sum(2, /*keepdim=*/true).atan2(angles.cos().sum(2, /*keepdim=*/true));
+// A ring that holds the mean of `ring`. That of angles is the direction of the mean of their unit vectors.
+at::Tensor ring_mean(const at::Tensor& ring, bool angles) {
+  if (!angles) return ring.mean(2, /*keepdim=*/true).expand_as(ring);
+  const at::Tensor wide = ring.to(sum_type(ring.scalar_type()));
+  const at::Tensor mean = wide.sin().sum(2, /*keepdim=*/true).atan2(wide.cos().sum(2, /*keepdim=*/true));
   return mean.to(ring.scalar_type()).expand_as(ring);
 }
 
-at::Tensor with_polar_rings(const at::Tensor& input, const InterpolationPlan& plan) {
+at::Tensor with_polar_rings(const at::Tensor& input, const InterpolationPlan& plan, bool angles) {
   if (!plan.caller_adds_first_ring && !plan.caller_adds_last_ring) return input;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor rings = keeping_layout(input).permute({0, 2, 3, 1});
   std::vector<at::Tensor> parts{rings};
-  if (plan.caller_adds_first_ring) parts.insert(parts.begin(), circular_mean(rings.slice(1, 0, 1)));
-  if (plan.caller_adds_last_ring) parts.push_back(circular_mean(rings.slice(1, -1)));
+  if (plan.caller_adds_first_ring) parts.insert(parts.begin(), ring_mean(rings.slice(1, 0, 1), angles));
+  if (plan.caller_adds_last_ring) parts.push_back(ring_mean(rings.slice(1, -1), angles));
   return at::cat(parts, 1).permute({0, 3, 1, 2});
 }
 
 // `points` is (batch, channels, points).
-at::Tensor with_poles(const at::Tensor& points, const InterpolationPlan& plan) {
+at::Tensor with_poles(const at::Tensor& points, const InterpolationPlan& plan, bool angles) {
   if (plan.added_poles.count() == 0) return points;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor rows = points.mT();
@@ -98,18 +99,17 @@ at::Tensor with_poles(const at::Tensor& points, const InterpolationPlan& plan) {
     std::vector<at::Tensor> pieces;
     for (const Range range : ranges) pieces.push_back(rows.slice(1, range.begin, range.end));
     const at::Tensor ring = at::cat(pieces, 1);
-    parts.push_back(plan.angles ? circular_mean(ring.unsqueeze(1)).select(2, 0)
-                                : ring.mean(1, /*keepdim=*/true));
+    parts.push_back(ring_mean(ring.unsqueeze(1), angles).select(2, 0));
   }
   return at::cat(parts, 1).mT();
 }
 
-at::Tensor interpolate_field(const at::Tensor& field, const InterpolationPlan& plan) {
+at::Tensor interpolate_field(const at::Tensor& field, const InterpolationPlan& plan, bool angles) {
   const auto interpolated = [&](const at::Tensor& source) {
-    return interpolate_operator(source, plan.json, /*adjoint=*/false, plan.angles);
+    return interpolate_operator(source, plan.json, /*adjoint=*/false, angles);
   };
-  if (!plan.is_flat()) return interpolated(with_polar_rings(field, plan));
-  const at::Tensor column = with_poles(keeping_layout(field).flatten(2), plan).unsqueeze(3);
+  if (!plan.is_flat()) return interpolated(with_polar_rings(field, plan, angles));
+  const at::Tensor column = with_poles(keeping_layout(field).flatten(2), plan, angles).unsqueeze(3);
   return interpolated(column).squeeze(3).unflatten(2, plan.spec.out_grid.shape());
 }
 
@@ -128,15 +128,15 @@ at::Tensor on_last_axes(const at::Tensor& stack, int64_t axes,
   return result.reshape_symint(shape);
 }
 
+at::Tensor resample_stack(const at::Tensor& stack, const InterpolationPlan& plan, bool angles) {
+  return on_last_axes(stack, std::ssize(plan.spec.in_grid.shape()),
+                      [&](const at::Tensor& field) { return interpolate_field(field, plan, angles); });
+}
+
 at::Tensor resample_layer(const at::Tensor& input, std::string_view spec) {
   const auto plan = interpolation_plan(spec);
-  const std::vector<int64_t>& shape = plan->spec.in_grid.shape();
-  const int64_t axes = std::ssize(shape);
-  check_floating(input, "input");
-  TORCH_CHECK(
-      input.dim() >= axes && input.sym_size(-axes) == shape.front() && input.sym_size(-1) == shape.back(),
-      "input has shape ", input.sym_sizes(), "; expected (..., ", c10::Join(", ", shape), ")");
-  return on_last_axes(input, axes, [&](const at::Tensor& field) { return interpolate_field(field, *plan); });
+  check_ends_in_grid(input, "input", plan->spec.in_grid);
+  return resample_stack(input, *plan, plan->angles);
 }
 
 at::Tensor avg_pool_layer(const at::Tensor& input, std::string_view spec) {
@@ -167,14 +167,10 @@ at::Tensor pool_operator(const at::Tensor& input, std::string_view spec, bool ad
 }
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
-  library.def("resample(Tensor input, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
-  library.def("avg_pool(Tensor input, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
   library.def("interpolate(Tensor input, str spec, bool adjoint, bool angles) -> Tensor",
               {at::Tag::pt2_compliant_tag});
   library.def("pool(Tensor input, str spec, bool adjoint, SymInt[] extents) -> Tensor",
               {at::Tag::pt2_compliant_tag});
-  library.impl("resample", c10::DispatchKey::CompositeImplicitAutograd, resample_layer);
-  library.impl("avg_pool", c10::DispatchKey::CompositeImplicitAutograd, avg_pool_layer);
   library.impl("interpolate", c10::kMeta, interpolate_meta);
   library.impl("interpolate", c10::kCPU, interpolate_cpu);
   library.impl("pool", c10::kMeta, pool_meta);

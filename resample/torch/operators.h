@@ -10,9 +10,14 @@
 
 namespace discosphere::detail {
 
+struct InterpolationPlan;
+
 // The layers. They reshape their input for one of the two maps below.
 at::Tensor resample_layer(const at::Tensor& input, std::string_view spec);
 at::Tensor avg_pool_layer(const at::Tensor& input, std::string_view spec);
+
+// The first, on a checked input. With `angles` false it is linear, whatever the mode.
+at::Tensor resample_stack(const at::Tensor& stack, const InterpolationPlan& plan, bool angles);
 
 // With `angles` false, and for the adjoint, the map is linear whatever the spec's mode.
 at::Tensor interpolate_operator(const at::Tensor& input, std::string_view spec, bool adjoint, bool angles);

@@ -12,9 +12,9 @@ function(discosphere_add_gpu_runs name program too_slow)
   set(left_out "Threads.*:Checkpoint*:*.AStepHolds*:*.MemoryDoesNotGrow*:*.HoldsNoSquareMatrix*${too_slow}")
   # This compares two runs bitwise, which atomics do not allow.
   set(bitwise "Conv.AutocastRuns*")
-  set(upsampling "RecordedCases.*:GpuConv.*:GpuAttention.*:GpuGlobalAttention.*:Conv.Matches*:Conv.Odd*:Attention.Matches*:Attention.Half*:Flat.*")
+  set(upsampling "RecordedCases.*:GpuConv.*:GpuAttention.*:GpuGlobalAttention.*:Conv.Matches*:Conv.Odd*:Attention.Matches*:Attention.Half*:Flat.*:Masks.Attention*")
   set(convolutions "RecordedCases.*:GpuConv.*:Conv.*:GpuOffsets.Conv*:Device.*")
-  set(fused "${convolutions}:GpuAttention.*:Attention.*:GpuOffsets.Attention*")
+  set(fused "${convolutions}:GpuAttention.*:Attention.*:GpuOffsets.Attention*:Masks.Attention*")
   foreach(run "vector;vector;default;-${left_out}:${bitwise}" "scalar;scalar;default;${upsampling}"
       "gather;gather;default;${upsampling}:${bitwise}" "fused;vector;fused;${fused}-${left_out}"
       "fused_folded;vector;folded;${convolutions}-${left_out}"

@@ -194,8 +194,8 @@ TEST_F(Simulated, TheDropoutKernelDropsWhatTheCpuDoes) {
   const ds::detail::AttentionSettings settings{
       ds::detail::attention_plan({grid, grid, std::nullopt, ds::kDefaultConvention}), 1, 0.5, 0.4,
       torch::scalar_tensor(17, at::kLong)};
-  const auto [actual, log_sum] =
-      ds::detail::attention_operator(field, field, field, settings.plan->json, 1, 0.5, 0.4, settings.seed);
+  const auto [actual, log_sum] = ds::detail::attention_operator(
+      std::nullopt, field, field, field, settings.plan->json, 1, 0.5, 0.4, settings.seed);
   EXPECT_GT(simulator::record().launches, 1);
   EXPECT_TRUE(near(actual, std::get<0>(attend_in_blocks({field, field, field}, settings)), 1e-13));
 }

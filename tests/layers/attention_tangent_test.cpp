@@ -26,8 +26,8 @@ struct TangentCall {
 
   Tensor ours(const Tensors& t) const {
     const auto plan = ds::detail::attention_plan({in, out, cutoff, ds::kDefaultConvention});
-    return ds::detail::attention_tangent_operator(t[0], t[1], t[2], t[3], t[4], t[5], plan->json, heads,
-                                                  scale);
+    return ds::detail::attention_tangent_operator(std::nullopt, t[0], t[1], t[2], t[3], t[4], t[5],
+                                                  plan->json, heads, scale);
   }
 
   // (queries, keys)

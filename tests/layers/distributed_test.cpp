@@ -107,6 +107,39 @@ TEST(Split, ConvolutionsEqualTheSerialOnes) {
   }
 }
 
+TEST(Split, MaskedLayersEqualTheSerialOnes) {
+  const Tensor mask = random_field(2, 1, coarse_grid()) > 0;
+  const Tensor input = random_field(2, 2, coarse_grid()).masked_fill(~mask, NAN);
+  const auto expect_equal = [&]<class Serial, class Split>(const auto& options, const auto& call) {
+    Serial serial(options);
+    serial->to(at::kDouble);
+    const Tensor expected = call(serial, input, mask);
+    for (const auto& [polar, azimuth] : kMeshes) {
+      on_mesh(polar, azimuth, [&](const dd::Mesh& mesh) {
+        Split layer(options, mesh);
+        layer->to(at::kDouble);
+        for (const auto& item : layer->named_parameters())
+          item.value().detach().copy_(serial->named_parameters()[item.key()].detach());
+        EXPECT_TRUE(
+            near(call(layer, block_of(input, mesh), block_of(mask, mesh)), block_of(expected, mesh), 1e-11))
+            << *layer;
+      });
+    }
+  };
+  const auto call = [](auto& layer, const Tensor& x, const Tensor& valid) { return layer(x, valid); };
+  const auto attend = [](auto& layer, const Tensor& x, const Tensor& valid) {
+    return layer(x, Tensor(), Tensor(), valid);
+  };
+  const Grid grid = coarse_grid();
+  expect_equal.operator()<ds::DiscoConv, dd::DiscoConv>(ds::DiscoConvOptions(2, 3, grid, fine_grid()), call);
+  expect_equal.operator()<ds::NeighborhoodAttention, dd::NeighborhoodAttention>(
+      ds::AttentionOptions(2, grid, grid), attend);
+  expect_equal.operator()<ds::Fill, dd::Fill>(ds::FillOptions(grid, 0.5), call);
+  for (const auto mode : {ds::ResampleMode::Bilinear, ds::ResampleMode::Conservative})
+    expect_equal.operator()<ds::Resample, dd::Resample>(ds::ResampleOptions(grid, fine_grid()).mode(mode),
+                                                        call);
+}
+
 TEST(Split, FlatGridsEqualTheSerialLayers) {
   const Grid nested = Grid::healpix(4, ds::HealpixOrder::Nested);
   const Grid stations = oracle::scattered({47});

@@ -58,3 +58,15 @@ def layers_on_new_grids():
             ds.AvgPool2dS2(2, grid=nested),
         ]
     )
+
+
+def layers_for_real_fields():
+    regular, nested = ds.Grid("equiangular", 9, 12), ds.Grid.healpix(2, "nested")
+    return torch.nn.ModuleList(
+        [
+            ds.FillS2(regular, 0.6),
+            ds.FillS2(nested, 0.7),
+            ds.ResampleS2(regular, ds.Grid("legendre-gauss", 4, 5), "conservative"),
+            ds.ResampleS2(nested, ds.Grid.octahedral(2), "conservative"),
+        ]
+    )

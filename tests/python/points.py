@@ -99,8 +99,8 @@ def disco(psi, params, x, groups=1):
     return y + params["bias"][:, None] if "bias" in params else y
 
 
-def attention(source, target, params, query, key, value, heads=1, cutoff=None):
-    """Global without a cutoff."""
+def attention(source, target, params, query, key, value, heads=1, cutoff=None, mask=None):
+    """Global without a cutoff. `mask` is (N or 1, 1, points)."""
 
     def project(name, t):
         t = torch.einsum("oc,bcn->bno", params[f"{name}_weights"][:, :, 0, 0], t) + params.get(
@@ -108,8 +108,9 @@ def attention(source, target, params, query, key, value, heads=1, cutoff=None):
         )
         return t.unflatten(2, (heads, -1)).transpose(1, 2)
 
-    q, k, v = project("q", query), project("k", key), project("v", value)
+    q, k, v = project("q", query), project("k", hidden(key, mask)), project("v", hidden(value, mask))
     measure = torch.from_numpy(source.area * (disk(target, source)[0] <= 1.001 * (cutoff or 4)))
+    measure = measure if mask is None else measure * mask[:, :, None]
     scores = q @ k.mT * q.shape[-1] ** -0.5
     e = measure * (scores - scores.detach().amax(-1, keepdim=True)).exp()
     mixed = (ratio(e @ v, e.sum(-1, keepdim=True))).transpose(1, 2).flatten(2)
@@ -144,3 +145,36 @@ def resample_matrix(source, target):
             for e, row in zip(np.eye(len(thetas)), rows, strict=True)
         )
     )
+
+
+def hidden(x, mask):
+    return x if mask is None else torch.where(mask, x, 0)
+
+
+def masked_mean(matrix, x, mask):
+    """Pooling or interpolation, given as matrix[output point, input point], over the valid points."""
+    return ratio(hidden(x, mask) @ matrix.T, mask.double() @ matrix.T)
+
+
+def fill(grid, cutoff, x, mask):
+    measure = torch.from_numpy(grid.area * (disk(grid, grid)[0] <= 1.001 * cutoff))
+    return torch.where(mask, x, masked_mean(measure, x, mask))
+
+
+def conservative_matrix(source, target):
+    """Both lie on rings that cover the sphere."""
+
+    def cells(grid):
+        north_of = grid.theta[None, :] < grid.theta[:, None] - 1e-9
+        on_ring = abs(grid.theta[None, :] - grid.theta[:, None]) <= 1e-9
+        top, half = north_of @ grid.area, np.pi / on_ring.sum(1)
+        return (top, top + on_ring @ grid.area), np.stack([-half, half]) + grid.lon % (2 * np.pi)
+
+    def overlap(rows, columns):
+        return np.maximum(np.minimum.outer(rows[1], columns[1]) - np.maximum.outer(rows[0], columns[0]), 0)
+
+    (bands_in, columns_in), (bands_out, columns_out) = cells(source), cells(target)
+    shared = overlap(bands_out, bands_in) * sum(
+        overlap(columns_out, columns_in + 2 * np.pi * n) for n in (-1, 0, 1)
+    )
+    return torch.from_numpy(shared / shared.sum(1, keepdims=True))

@@ -162,6 +162,41 @@ def equal_serial(_folder, layers=LAYERS):
         dist.barrier()
 
 
+def masked(_folder):
+    """Land hides half of the first sample, and with it all of some ranks' blocks."""
+    layers = [
+        *(LAYERS[n] for n in (0, 1, 3, 4, 5, 7, 8)),
+        *(LAYERS_ON_NEW_GRIDS[n] for n in (0, 5, 6, 8, 9)),
+        ("FillS2", (ds.Grid("equiangular", *TALL), 0.11), {}),
+        ("FillS2", (STATIONS, 0.6), {}),
+        ("ResampleS2", (*FINE, *COARSE), {"mode": "conservative"}),
+        ("ResampleS2", (SOUTH_FIRST, NESTED, "conservative"), {}),
+    ]
+    for mesh in ((3, 1), (2, 2)):
+        for layer in layers if join(*mesh) else ():
+            serial, split, inputs = pair(*layer)
+            mask = torch.rand_like(inputs[-1][:, : 1 if "Attention" in layer[0] else 4]) < 0.7
+            mask[0].flatten(1)[:, : serial._in.npoints // 2] = False
+            inputs[-2:] = [field.masked_fill(~mask, torch.nan) for field in inputs[-2:]]
+            masks = {serial: mask, split: block(mask)}
+            expect_like_serial(
+                serial, split, inputs, lambda layer, masks=masks: partial(layer, mask=masks[layer]), 1e-5
+            )
+        dist.barrier()
+
+    odd = dist.get_rank() == 3
+    for layer in (LAYERS[1], LAYERS[4], LAYERS[7]):
+        _, split, (x,) = pair(*layer)
+        good = block(x)[:, :1] > 0
+        for mask, message in (
+            (None, "ranks disagree"),
+            (good.float(), "mask has type Float"),
+            (good[..., 1:], "mask has shape"),
+        ):
+            with pytest.raises(RuntimeError, match=message):
+                split(block(x), mask=mask if odd else good)
+
+
 def modules(folder):
     path = folder / "model.safetensors"
     join(2, 2)
@@ -273,6 +308,7 @@ if __name__ == "__main__":
     scenarios = {
         "equal serial": equal_serial,
         "new grids": partial(equal_serial, layers=LAYERS_ON_NEW_GRIDS),
+        "masked": masked,
         "modules": modules,
         "disagree": disagree,
         "killed": partial(lose_a_rank, fate=signal.SIGKILL),

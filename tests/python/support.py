@@ -61,6 +61,16 @@ LAYERS = {
 }
 
 
+# The same for layers that are called with a mask.
+MASKED_LAYERS = LAYERS | {
+    "fill": lambda: ds.FillS2(ds.Grid("equiangular", *FINE), 0.6),
+    "flat fill": lambda: ds.FillS2(SCATTERED, 0.6),
+    "conservative": lambda: ds.ResampleS2(*FINE, *COARSE, mode="conservative"),
+    "angles": lambda: ds.ResampleS2(*FINE, 6, 10, grid_in="legendre-gauss", mode="bilinear-spherical"),
+    "one-head global attention": lambda: ds.AttentionS2(4, 1, FINE, FINE),
+}
+
+
 def dropping_attention():
     return ds.AttentionS2(4, 2, FINE, FINE, drop_rate=0.3)
 

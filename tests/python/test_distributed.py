@@ -41,7 +41,7 @@ def started(scenario, count, folder):
             process.wait()
 
 
-@pytest.mark.parametrize("scenario", ["equal serial", "new grids", "modules", "disagree"])
+@pytest.mark.parametrize("scenario", ["equal serial", "new grids", "masked", "modules", "disagree"])
 def test_four_processes(scenario, tmp_path):
     with started(scenario, 4, tmp_path) as (ranks, logs):
         statuses = [process.wait(600) for process in ranks]

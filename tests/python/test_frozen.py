@@ -39,6 +39,15 @@ def test_the_layers_on_new_grids_give_their_outputs(device):
         assert_close(layer(saved[f"input.{i}"].to(device)).cpu(), saved[f"output.{i}"], 2e-5)
 
 
+def test_the_layers_for_real_fields_give_their_outputs(device):
+    layers = frozen.layers_for_real_fields()
+    ds.load(layers, frozen.FOLDER / "real-fields.safetensors")
+    saved = load_file(frozen.FOLDER / "real-fields-activations.safetensors")
+    for i, layer in enumerate(layers):
+        x = saved[f"input.{i}"].to(device)
+        assert_close(layer(x, x.isfinite()), saved[f"output.{i}"], 2e-5)
+
+
 def test_the_list_command_names_each_new_grid(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["discosphere", "list", str(frozen.FOLDER / "new-grids.safetensors")])
     assert main() == 0
@@ -55,8 +64,9 @@ def test_the_network_gives_its_outputs(algorithm, device):
     assert_frozen_outputs(model, device)
 
 
-def test_the_network_uses_every_layer():
-    assert {entry["layer"] for entry in frozen.layer_list()} == {
+def test_every_layer_is_frozen():
+    newer = {type(layer).__name__ for layer in frozen.layers_for_real_fields()}
+    assert {entry["layer"] for entry in frozen.layer_list()} | newer == {
         name for name in ds.__all__ if name.endswith("S2")
     }
 

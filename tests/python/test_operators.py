@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 import discosphere as ds
-from support import LAYERS, SCATTERED, dropping_attention, field, step
+from support import FINE, LAYERS, MASKED_LAYERS, SCATTERED, dropping_attention, field, step
 
 REFUSALS = (RuntimeError, ValueError, IndexError)
 
@@ -28,7 +28,30 @@ class AsExported(ds.NeighborhoodAttentionS2):
         return super().forward(x * torch.ops.discosphere.load_points(self._in_points, self._spec, "in"))
 
 
-ALL_LAYERS = LAYERS | {"attention with dropout": dropping_attention, "as exported": AsExported}
+class Masked(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer, self.mask = layer, torch.rand(FINE) < 0.7
+
+    def forward(self, x):
+        return self.layer(x, mask=self.mask)
+
+
+class Winds(torch.nn.Module):
+    def forward(self, x):
+        return sum(ds.from_cartesian(*ds.to_cartesian(x, x.sin(), SCATTERED), SCATTERED))
+
+
+ALL_LAYERS = LAYERS | {
+    "attention with dropout": dropping_attention,
+    "as exported": AsExported,
+    "winds": Winds,
+    "masked dropout": lambda: Masked(dropping_attention()),
+    **{
+        f"masked {name}": lambda name=name: Masked(MASKED_LAYERS[name]())
+        for name in ("one-head attention", "fill", "conservative", "pool 1d")
+    },
+}
 
 
 class Recorder(TorchDispatchMode):

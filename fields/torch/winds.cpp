@@ -1,0 +1,104 @@
+// At colatitude θ and longitude λ, east is (−sin λ, cos λ, 0) and north is (−cos θ cos λ, −cos θ sin λ, sin
+// θ). Both have the same horizontal factor, "outward" from the axis: (cos λ, sin λ, 0).
+#include <discosphere/fields/winds.h>
+
+#include <discosphere/bridge/derivatives.h>
+#include <discosphere/bridge/grid_axes.h>
+#include <discosphere/bridge/transforms.h>
+#include <discosphere/fields/torch/operators.h>
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <torch/library.h>
+
+namespace discosphere {
+namespace detail {
+namespace {
+
+std::vector<int64_t> table_shape(const WindPlan& plan) {
+  std::vector<int64_t> shape = plan.spec.grid.shape();
+  shape.insert(shape.begin(), WindPlan::kAngleFunctions);
+  return shape;
+}
+
+at::Tensor angle_functions_meta(const at::Tensor& like, std::string_view spec) {
+  return at::empty(table_shape(*plan_of_json<WindPlan>(spec)),
+                   like.options().dtype(sum_type(like.scalar_type())));
+}
+
+at::Tensor angle_functions_cpu(const at::Tensor& like, std::string_view spec) {
+  return angle_function_tensor(*plan_of_json<WindPlan>(spec), sum_type(like.scalar_type()));
+}
+
+using Components = std::initializer_list<std::pair<const char*, const at::Tensor&>>;
+
+// On the components' device and in the type of their sums, so that each result is rounded once.
+std::array<at::Tensor, WindPlan::kAngleFunctions> angle_functions_for(Components components,
+                                                                      std::string_view spec) {
+  static const auto handle = find_operator<decltype(angle_functions_cpu)>("discosphere::angle_functions");
+  const auto plan = plan_of_json<WindPlan>(spec);
+  const auto& [first_name, first] = *components.begin();
+  check_ends_in_grid(first, first_name, plan->spec.grid);
+  for (const auto& [name, component] : components) {
+    check_same_type_and_device(component, name, first, first_name);
+    TORCH_CHECK(component.sym_sizes() == first.sym_sizes(), name, " has shape ", component.sym_sizes(),
+                "; expected ", first.sym_sizes(), ", as ", first_name, " has");
+  }
+  return unpack<WindPlan::kAngleFunctions>(handle.call(unwrapped(first).detach(), spec).unbind());
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> to_cartesian_layer(const at::Tensor& u, const at::Tensor& v,
+                                                                  std::string_view spec) {
+  const auto [sin_theta, cos_theta, sin_lon, cos_lon] = angle_functions_for({{"u", u}, {"v", v}}, spec);
+  const at::ScalarType type = u.scalar_type();
+  const at::Tensor outward = v * -cos_theta;
+  return {(outward * cos_lon - u * sin_lon).to(type), (outward * sin_lon + u * cos_lon).to(type),
+          (v * sin_theta).to(type)};
+}
+
+std::tuple<at::Tensor, at::Tensor> from_cartesian_layer(const at::Tensor& x, const at::Tensor& y,
+                                                        const at::Tensor& z, std::string_view spec) {
+  const auto [sin_theta, cos_theta, sin_lon, cos_lon] =
+      angle_functions_for({{"x", x}, {"y", y}, {"z", z}}, spec);
+  const at::ScalarType type = x.scalar_type();
+  const at::Tensor outward = x * cos_lon + y * sin_lon;
+  return {(y * cos_lon - x * sin_lon).to(type), (z * sin_theta - outward * cos_theta).to(type)};
+}
+
+}  // namespace
+
+at::Tensor angle_function_tensor(const WindPlan& plan, at::ScalarType type) {
+  return at::from_blob(const_cast<double*>(plan.angle_functions().data()), table_shape(plan), at::kDouble)
+      .to(type, /*non_blocking=*/false, /*copy=*/true);
+}
+
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.def("angle_functions(Tensor like, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
+  library.impl("angle_functions", c10::kMeta, angle_functions_meta);
+  library.impl("angle_functions", c10::kCPU, angle_functions_cpu);
+  library.impl("angle_functions", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+
+  library.def("to_cartesian(Tensor u, Tensor v, str spec) -> (Tensor, Tensor, Tensor)",
+              {at::Tag::pt2_compliant_tag});
+  library.def("from_cartesian(Tensor x, Tensor y, Tensor z, str spec) -> (Tensor, Tensor)",
+              {at::Tag::pt2_compliant_tag});
+  for (const auto key : {c10::DispatchKey::CompositeImplicitAutograd, kBeforeTransforms}) {
+    library.impl("to_cartesian", key, to_cartesian_layer);
+    library.impl("from_cartesian", key, from_cartesian_layer);
+  }
+}
+
+}  // namespace detail
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> to_cartesian(const at::Tensor& u, const at::Tensor& v,
+                                                            const Grid& grid) {
+  return detail::to_cartesian_layer(u, v, detail::plan_of_spec<detail::WindPlan>({grid})->json);
+}
+
+std::tuple<at::Tensor, at::Tensor> from_cartesian(const at::Tensor& x, const at::Tensor& y,
+                                                  const at::Tensor& z, const Grid& grid) {
+  return detail::from_cartesian_layer(x, y, z, detail::plan_of_spec<detail::WindPlan>({grid})->json);
+}
+
+}  // namespace discosphere
