@@ -169,7 +169,9 @@ class Worker:
         (field,) = self.inputs
         ocean = ~torch.from_numpy(np.load(land)).to(self.device)
         depths = torch.stack([ocean & ocean.roll(channel // 8, 1) for channel in range(field.shape[1])])
-        masks = {"mask": ocean} | ({} if "Attention" in self.workload["layer"] else {"mask by channel": depths})
+        masks = {"mask": ocean} | (
+            {} if "Attention" in self.workload["layer"] else {"mask by channel": depths}
+        )
         for variant, mask in masks.items():
             holed = field.detach().clone().masked_fill_(~mask, math.nan).requires_grad_()
             layer: Any = partial(self.layer, mask=mask)

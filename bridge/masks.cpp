@@ -20,12 +20,11 @@ at::Tensor hide_operator(const at::Tensor& input, const at::Tensor& mask) {
   return handle.call(input, mask);
 }
 
-// One line of (output, input, mask), with steps in bytes. Bits is an integer as wide as a number.
+// One line of numbers, with the steps of output, input and mask in bytes. Bits is an integer as wide as one.
 template <class Bits>
-void hide_line(char** data, const int64_t* steps, int64_t count) {
+void hide_line(char* to, const char* from, const char* mask, const int64_t* steps, int64_t count) {
   constexpr int64_t kSize = sizeof(Bits);
-  const auto select = [to = data[0], from = data[1], mask = data[2], count](
-                          int64_t to_step, int64_t from_step, int64_t mask_step) {
+  const auto select = [=](int64_t to_step, int64_t from_step, int64_t mask_step) {
     for (int64_t i = 0; i < count; ++i) {
       Bits bits = 0;
       std::memcpy(&bits, from + i * from_step, kSize);
@@ -33,32 +32,48 @@ void hide_line(char** data, const int64_t* steps, int64_t count) {
       std::memcpy(to + i * to_step, &bits, kSize);
     }
   };
-  if (steps[0] != kSize || steps[1] != kSize || steps[2] != 0) return select(steps[0], steps[1], steps[2]);
-  if (*data[2] != 0) {
-    std::memcpy(data[0], data[1], count * kSize);
-  } else {
-    std::memset(data[0], 0, count * kSize);
+  if (steps[0] != kSize || steps[1] != kSize || steps[2] != 0) {
+    select(steps[0], steps[1], steps[2]);
+  } else if (*mask == 0) {
+    std::memset(to, 0, count * kSize);
+  } else if (to != from) {
+    std::memcpy(to, from, count * kSize);
   }
 }
 
 // LibTorch's `where` takes a number at a time. In channels-last memory, most masks keep or hide a point
-// whole.
-at::Tensor hide_cpu(const at::Tensor& input, const at::Tensor& mask) {
-  at::Tensor output = hide_meta(input, mask);
-  advise_huge_pages(output.mutable_data_ptr(), output.nbytes());
+// whole. The output may be the input.
+at::Tensor hide_into(const at::Tensor& output, const at::Tensor& input, const at::Tensor& mask) {
   const int64_t size = input.element_size();
+  const auto line = size == 2 ? hide_line<uint16_t> : size == 4 ? hide_line<uint32_t> : hide_line<uint64_t>;
   at::TensorIteratorConfig()
       .check_all_same_dtype(false)
       .add_output(output)
       .add_const_input(input)
       .add_const_input(mask)
       .build()
-      .for_each([line = size == 2   ? hide_line<uint16_t>
-                        : size == 4 ? hide_line<uint32_t>
-                                    : hide_line<uint64_t>](char** data, const int64_t* steps, int64_t count) {
-        line(data, steps, count);
+      .for_each([line](char** data, const int64_t* steps, int64_t count, int64_t lines) {
+        for (int64_t n = 0; n < lines; ++n)
+          line(data[0] + n * steps[3], data[1] + n * steps[4], data[2] + n * steps[5], steps, count);
       });
   return output;
+}
+
+at::Tensor hide_cpu(const at::Tensor& input, const at::Tensor& mask) {
+  const at::Tensor output = hide_meta(input, mask);
+  advise_huge_pages(output.mutable_data_ptr(), output.nbytes());
+  return hide_into(output, input, mask);
+}
+
+// A new field costs more in page faults than the work. So a gradient that nobody else holds or records is
+// changed in place, as autograd does when it adds two.
+at::Tensor hidden_gradient(const at::Tensor& grad, const at::Tensor& mask) {
+  const bool is_plain = grad.is_cpu() && has_values(grad) && has_values(mask) &&
+                        !at::GradMode::is_enabled() && !has_tangent(grad) && grad.has_storage() &&
+                        grad.is_non_overlapping_and_dense();
+  const bool is_ours =
+      is_plain && grad.use_count() == 1 && grad.storage().use_count() == 1 && grad.storage().resizable();
+  return is_ours ? hide_into(grad, grad, mask) : hide_operator(grad, mask);
 }
 
 // The operator is linear, and its own adjoint.
@@ -66,7 +81,7 @@ at::Tensor hide_autograd(const at::Tensor& input, const at::Tensor& mask) {
   at::Tensor output = below_autograd([&] { return hide_operator(input, mask); });
   if (needs_gradient(input)) {
     set_backward({"HideBackward", {input}, {output}, {mask}}, [](const Backward& call) -> Tensors {
-      return {hide_operator(call.grads.front(), call.saved.front())};
+      return {hidden_gradient(call.grads.front(), call.saved.front())};
     });
   }
   if (has_tangent(input)) set_tangent(output, hide_operator(dual_of(input).tangent, mask));

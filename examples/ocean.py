@@ -20,7 +20,9 @@ class Fronts(torch.nn.Module):
         super().__init__()
         cutoff = CUTOFF_IN_CELLS * grid.node_spacing
         self.fill = ds.FillS2(grid, cutoff) if fills else None
-        self.slopes = ds.DiscreteContinuousConvS2(grid, grid, 1, 16, 2, "zernike", "modal", theta_cutoff=cutoff)
+        self.slopes = ds.DiscreteContinuousConvS2(
+            grid, grid, 1, 16, 2, "zernike", "modal", theta_cutoff=cutoff
+        )
         self.mix = torch.nn.Sequential(
             torch.nn.GELU(), torch.nn.Conv2d(16, 16, 1), torch.nn.GELU(), torch.nn.Conv2d(16, 1, 1)
         )
@@ -38,7 +40,9 @@ def made_up_land(nlat: int) -> torch.Tensor:
 
 
 def cell_centres(nlat: int, nlon: int) -> ds.Grid:
-    return ds.Grid.from_latlon(90 - (np.arange(nlat) + 0.5) * 180 / nlat, (np.arange(nlon) + 0.5) * 360 / nlon)
+    return ds.Grid.from_latlon(
+        90 - (np.arange(nlat) + 0.5) * 180 / nlat, (np.arange(nlon) + 0.5) * 360 / nlon
+    )
 
 
 def temperatures_and_slopes(grid: ds.Grid, count: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -53,7 +57,9 @@ def temperatures_and_slopes(grid: ds.Grid, count: int) -> tuple[torch.Tensor, to
     return celsius.detach().view(count, 1, *grid.shape), slope.view(count, 1, *grid.shape)
 
 
-def train(model: Fronts, inputs: torch.Tensor, targets: torch.Tensor, ocean: torch.Tensor, steps: int) -> None:
+def train(
+    model: Fronts, inputs: torch.Tensor, targets: torch.Tensor, ocean: torch.Tensor, steps: int
+) -> None:
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.03, total_steps=steps)
     for step in range(steps):
@@ -68,7 +74,9 @@ def train(model: Fronts, inputs: torch.Tensor, targets: torch.Tensor, ocean: tor
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--land", help="a .npy file of (nlat, nlon) cells, north first, that are true on land")
+    parser.add_argument(
+        "--land", help="a .npy file of (nlat, nlon) cells, north first, that are true on land"
+    )
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--picture", default="ocean.png")
     options = parser.parse_args()

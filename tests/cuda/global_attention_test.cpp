@@ -158,6 +158,7 @@ TEST(GpuGlobalAttention, DropoutInSeveralLaunches) {
         layer.scale,
         layer.dropout,
         std::nullopt,
+        std::nullopt,
         queries_per_launch * per_query};
     const Tensor state = ds::detail::empty_random_state(inputs[0], settings).fill_(-1);
     settings.seed = state;

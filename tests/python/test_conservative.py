@@ -1,6 +1,5 @@
 """Conservative resampling, against overlaps found pair by pair."""
 
-import itertools
 import json
 
 import numpy as np
@@ -23,7 +22,8 @@ def integral(field, grid):
     return field.double().flatten(2) @ grid.areas
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.product(WITH_RINGS, WITH_RINGS))
+@pytest.mark.parametrize("source", WITH_RINGS)
+@pytest.mark.parametrize("target", WITH_RINGS)
 def test_between_any_two_grids_with_rings(source, target, device):
     (grid_in, points_in), (grid_out, points_out) = GRIDS[source], GRIDS[target]
     layer, matrix = conservative(grid_in, grid_out), points.conservative_matrix(points_in, points_out)

@@ -24,6 +24,7 @@ def assert_frozen_outputs(model, device="cpu"):
     [
         (["network.safetensors", "activations.safetensors", "network.json"], "31fb33f08730cb84"),
         (["new-grids.safetensors", "new-grids-activations.safetensors"], "7af604106d19f734"),
+        (["real-fields.safetensors", "real-fields-activations.safetensors"], "d744d8ebf53c1f0b"),
     ],
 )
 def test_the_files_are_the_ones_that_were_frozen(names, digest):

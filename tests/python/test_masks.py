@@ -55,7 +55,7 @@ def expect_like_oracle(layer, oracle, inputs, mask, device, tolerance=None):
 @pytest.mark.parametrize("name", SOME_GRIDS)
 @pytest.mark.parametrize("transposed", [False, True])
 def test_convolution(name, transposed, device):
-    (grid, source), (out, target) = GRIDS[name], GRIDS["gaussian"]
+    (grid, source), (out, target) = GRIDS[name], GRIDS["xy"]
     make = ds.DiscreteContinuousConvTransposeS2 if transposed else ds.DiscreteContinuousConvS2
     psi = points.disco_matrix(source, target, "zernike", (2,), 0.7, transposed=transposed)
     for channels, dtype in ((1, torch.float64), (4, torch.float32), (4, torch.bfloat16)):
@@ -203,6 +203,18 @@ def test_what_is_hidden_changes_no_bit(layer):
             lambda x: layer(x, mask=mask), layer, x.detach().masked_fill(~mask, fill).requires_grad_()
         )
         assert all(map(torch.equal, found, expected))
+
+
+def test_a_gradient_that_somebody_else_holds_is_left_alone():
+    x, mask = field_and_mask()
+    output, held = torch.ops.discosphere.hide(x, mask), [torch.ones_like(x)]
+    torch.autograd.grad(output, x, held[0], retain_graph=True)
+    for keep in (lambda grad: grad, torch.Tensor.detach, torch.Tensor.numpy):
+        with output.register_hook(lambda grad, keep=keep: held.append(keep(grad))):
+            assert torch.equal(
+                torch.autograd.grad((output * 1).sum(), x, retain_graph=True)[0], mask.expand_as(x).float()
+            )
+    assert [bool((grad == 1).all()) for grad in held] == [True] * 4
 
 
 def test_a_mask_may_hide_nothing_or_everything(layer):
