@@ -70,7 +70,7 @@ at::Tensor hide_cpu(const at::Tensor& input, const at::Tensor& mask) {
 at::Tensor hidden_gradient(const at::Tensor& grad, const at::Tensor& mask) {
   const bool is_plain = grad.is_cpu() && has_values(grad) && has_values(mask) &&
                         !at::GradMode::is_enabled() && !has_tangent(grad) && grad.has_storage() &&
-                        grad.is_non_overlapping_and_dense();
+                        !grad._is_zerotensor() && grad.is_non_overlapping_and_dense();
   const bool is_ours =
       is_plain && grad.use_count() == 1 && grad.storage().use_count() == 1 && grad.storage().resizable();
   return is_ours ? hide_into(grad, grad, mask) : hide_operator(grad, mask);
@@ -134,15 +134,16 @@ at::Tensor spread_over_points(const at::Tensor& mask, const at::Tensor& field, i
   return aligned.expand_symint(shape);
 }
 
-ValidMean::ValidMean(const at::Tensor& mask, const at::Tensor& like, int64_t axes, Map map)
-    : mask_(mask), map_(map) {
-  check_mask(mask, like);
-  const at::Tensor weight = map(spread_over_points(mask, like, axes).to(sum_type(like.scalar_type())));
-  divisor_ = weight.masked_fill(weight.eq(0), 1);
-}
-
-at::Tensor ValidMean::operator()(const at::Tensor& field) const {
-  return map_(hidden(field, mask_).to(divisor_.scalar_type())).div(divisor_);
+// The field goes first, so that an error shows its shape and not the mask's.
+at::Tensor ValidMean::operator()(const at::Tensor& field) {
+  const at::Tensor valid = hidden(field, mask_);
+  const at::ScalarType type = sum_type(field.scalar_type());
+  const at::Tensor sums = map_(valid.to(type));
+  if (!divisor_.defined()) {
+    const at::Tensor weight = map_(spread_over_points(mask_, field, axes_).to(type));
+    divisor_ = weight.masked_fill(weight.eq(0), 1);
+  }
+  return sums.div(divisor_);
 }
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {

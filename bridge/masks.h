@@ -26,13 +26,15 @@ class ValidMean {
  public:
   using Map = c10::function_ref<at::Tensor(const at::Tensor&)>;
 
-  ValidMean(const at::Tensor& mask, const at::Tensor& like, int64_t axes, Map map);
+  ValidMean(at::Tensor mask, int64_t axes, Map map) : mask_(std::move(mask)), axes_(axes), map_(map) {}
 
-  // In the type of the sums, since a small weight could underflow in 16 bits.
-  at::Tensor operator()(const at::Tensor& field) const;
+  // In the type of the sums, since a small weight could underflow in 16 bits. All calls take fields of one
+  // shape.
+  at::Tensor operator()(const at::Tensor& field);
 
  private:
   at::Tensor mask_;
+  int64_t axes_;
   Map map_;
   at::Tensor divisor_;
 };

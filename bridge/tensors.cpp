@@ -46,7 +46,8 @@ void check_floating(const at::Tensor& tensor, const char* name) {
               "; expected a dense tensor, so call to_dense()");
   const at::ScalarType type = tensor.scalar_type();
   TORCH_CHECK(type == at::kFloat || type == at::kDouble || type == at::kBFloat16 || type == at::kHalf, name,
-              " has type ", type, "; expected float32, float64, bfloat16 or float16");
+              " has type ", type, "; expected float32, float64, bfloat16 or float16",
+              type == at::kBool ? ". If it is a mask, pass it as the argument mask" : "");
 }
 
 void check_field(const at::Tensor& tensor, const char* name, int64_t nlat, int64_t nlon) {

@@ -52,7 +52,7 @@ void CallNotes::note_block(const std::string& name, const at::Tensor& block, Sid
 
 void CallNotes::note_mask(const OptionalTensor& mask, const at::Tensor& block, bool of_keys) {
   if (!present(mask)) return;
-  note("mask", "given");
+  note("a mask", "given");  // sorts first, so that an error names it and not what follows from it
   check_plain_autograd(*mask);
   try {
     of_keys ? void(checked_key_mask(*mask, block)) : check_mask(*mask, block);

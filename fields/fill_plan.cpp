@@ -2,6 +2,8 @@
 
 #include <discosphere/basis/spec_json.h>
 
+#include <cmath>
+
 namespace discosphere::detail {
 namespace {
 
@@ -9,6 +11,8 @@ constexpr std::string_view kKind = "fill";
 
 // Zernike's first polynomial is the constant.
 StencilOptions constant_filter(const FillSpec& spec) {
+  require(std::isfinite(spec.cutoff) && spec.cutoff > 0, "theta_cutoff is ", spec.cutoff,
+          "; expected a positive angle in radians, such as that of the convolution that follows");
   return resolve_stencil_options(spec.grid, spec.grid, FilterBasis::zernike(1), spec.cutoff,
                                  Normalization::Nodal, ZeroSupport::Legacy, kDefaultConvention,
                                  /*transposed=*/false);

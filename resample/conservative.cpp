@@ -15,6 +15,10 @@ using Terms = std::vector<AxisMap::Term>;
 
 // A thinner overlap is the rounding of two edges that coincide. It would let a NaN into the next cell.
 constexpr double kSliver = 1e-13;
+// The edges of a band or a box keep the rounding of its file's float32 axes. In radians.
+constexpr double kRegionalSliver = 2 * kFloat32Slack;
+// But a sliver is at most this share of either cell.
+constexpr double kSliverShare = 0.01;
 
 struct Interval {
   double begin;
@@ -22,21 +26,22 @@ struct Interval {
 };
 
 // Appends the overlaps of `target` with `sources`, which increase.
-void add_overlaps(const std::vector<Interval>& sources, Interval target, Terms& terms) {
+void add_overlaps(const std::vector<Interval>& sources, Interval target, double sliver, Terms& terms) {
   for (auto source = std::ranges::upper_bound(sources, target.begin, {}, &Interval::end);
        source != sources.end() && source->begin < target.end; ++source) {
     const double length = std::min(source->end, target.end) - std::max(source->begin, target.begin);
-    if (length > std::min(kSliver, (target.end - target.begin) / 4))
+    const double narrower = std::min(source->end - source->begin, target.end - target.begin);
+    if (length > std::min(sliver, kSliverShare * narrower))
       terms.push_back({source - sources.begin(), length});
   }
 }
 
 // The same round a circle, in radians.
-Terms overlaps_in_longitude(const std::vector<Interval>& sources, Interval target) {
+Terms overlaps_in_longitude(const std::vector<Interval>& sources, Interval target, double sliver) {
   const double turns = std::floor((target.begin - sources.front().begin) / (2 * pi));
   Terms terms;
   for (const double shift : {2 * pi * turns, 2 * pi * (turns + 1)})
-    add_overlaps(sources, {target.begin - shift, target.end - shift}, terms);
+    add_overlaps(sources, {target.begin - shift, target.end - shift}, sliver, terms);
   return terms;
 }
 
@@ -58,7 +63,7 @@ class Cells {
       std::ranges::reverse(weights);
     }
     const double total = std::reduce(weights.begin(), weights.end());
-    const bool is_regional = (is_band(grid) || !has_whole_rings(grid)) && total < 2 - kFloat32Slack;
+    is_regional = (is_band(grid) || !has_whole_rings(grid)) && total < 2 - kFloat32Slack;
     double edge = is_regional ? northern_edge(colatitudes, weights.front()) : 0;
     for (const double weight : weights) {
       bands.push_back({edge, edge + (is_regional ? weight : weight * 2 / total)});
@@ -93,6 +98,7 @@ class Cells {
                                   : row(ring) * grid_.nlon() + column;
   }
 
+  bool is_regional;
   std::vector<Interval> bands;  // of 1 − cos(colatitude), which measures area
 
  private:
@@ -112,7 +118,9 @@ class Cells {
 Terms overlapping_rings(const Cells& source, const Cells& target, int64_t ring, const Grid& in,
                         const Grid& out) {
   Terms terms;
-  add_overlaps(source.bands, target.bands[ring], terms);
+  const double width = std::sin(out.colatitudes()[target.row(ring)]);  // the area per radian
+  const bool is_rounded = source.is_regional || target.is_regional;
+  add_overlaps(source.bands, target.bands[ring], kSliver + (is_rounded ? kRegionalSliver * width : 0), terms);
   require(!terms.empty(), "the ring of ", out, " at latitude ",
           90 - out.colatitudes()[target.row(ring)] * 180 / pi, " lies outside ", in,
           "; resample to cells that overlap it");
@@ -140,7 +148,7 @@ SeparableMap overlaps_by_axis(const Grid& in, const Grid& out) {
   }
   const std::vector<Interval> columns = source.columns(0);
   for (const Interval column : target.columns(0))
-    map.lon.add_target(as_mean(overlaps_in_longitude(columns, column)));
+    map.lon.add_target(as_mean(overlaps_in_longitude(columns, column, kSliver)));
   return map;
 }
 
@@ -148,6 +156,7 @@ AxisMap overlaps_by_point(const Grid& in, const Grid& out) {
   for (const Grid& grid : {in, out}) check_listable(grid);
   const Cells source(in);
   const Cells target(out);
+  const double sliver = has_whole_rings(in) && has_whole_rings(out) ? kSliver : kRegionalSliver;
   AxisMap by_ring(in.npoints());
   std::vector<int64_t> places(out.npoints());  // of each point there
   for (int64_t ring = 0; ring < out.nlat(); ++ring) {
@@ -157,7 +166,7 @@ AxisMap overlaps_by_point(const Grid& in, const Grid& out) {
       check_interrupt();
       const std::vector<Interval> source_columns = source.columns(source_ring);
       for (size_t n = 0; n < columns.size(); ++n) {
-        for (const auto [column, width] : overlaps_in_longitude(source_columns, columns[n]))
+        for (const auto [column, width] : overlaps_in_longitude(source_columns, columns[n], sliver))
           cells[n].push_back({source.point(source_ring, column), depth * width});
       }
     }

@@ -43,7 +43,8 @@ at::Tensor fill_holes(const at::Tensor& input, const at::Tensor& mask,
   const auto over_disks = [&](const at::Tensor& field) {
     return convolve(field, at::ones_symint({field.sym_size(1), 1, 1}, field.options()));
   };
-  const at::Tensor means = ValidMean(mask, input, input.dim() - 2, over_disks)(input);
+  check_mask(mask, input);
+  const at::Tensor means = ValidMean(mask, input.dim() - 2, over_disks)(input);
   return hidden(means.to(input.scalar_type()), mask.logical_not()).add(hidden(input, mask));
 }
 

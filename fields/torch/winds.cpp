@@ -41,7 +41,11 @@ std::array<at::Tensor, WindPlan::kAngleFunctions> angle_functions_for(Components
   const auto& [first_name, first] = *components.begin();
   check_ends_in_grid(first, first_name, plan->spec.grid);
   for (const auto& [name, component] : components) {
-    check_same_type_and_device(component, name, first, first_name);
+    check_floating(component, name);
+    TORCH_CHECK(component.dtype() == first.dtype() && component.device() == first.device(), name, " is ",
+                component.scalar_type(), " on ", component.device(), " and ", first_name, " is ",
+                first.scalar_type(), " on ", first.device(),
+                "; expected one type and device, so convert one of them");
     TORCH_CHECK(component.sym_sizes() == first.sym_sizes(), name, " has shape ", component.sym_sizes(),
                 "; expected ", first.sym_sizes(), ", as ", first_name, " has");
   }

@@ -55,6 +55,12 @@ class FillS2(GridLayer):
         return f"{self.grid}, theta_cutoff={self.theta_cutoff:g}"
 
 
+def _check_components(**components: torch.Tensor) -> None:
+    for name, component in components.items():
+        if not isinstance(component, torch.Tensor | torch.fx.Proxy):
+            raise TypeError(f"{name} is a {type(component).__name__}; expected a tensor. The grid comes last")
+
+
 def to_cartesian(
     u: torch.Tensor, v: torch.Tensor, grid: Grid
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -62,6 +68,7 @@ def to_cartesian(
 
     Unlike u and v, these are smooth across the poles. x points to 0°N 0°E, and z to the north pole.
     """
+    _check_components(u=u, v=v)
     grid = _required_grid(grid)
     u = after_loading_points(u, grid._user_points, grid._wind_spec, "in")
     x, y, z = torch.ops.discosphere.to_cartesian(u, v, grid._wind_spec)
@@ -72,6 +79,7 @@ def from_cartesian(
     x: torch.Tensor, y: torch.Tensor, z: torch.Tensor, grid: Grid
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """(u, v): the inverse of `to_cartesian`. The part of the vector that points up is dropped."""
+    _check_components(x=x, y=y, z=z)
     grid = _required_grid(grid)
     x = after_loading_points(x, grid._user_points, grid._wind_spec, "in")
     u, v = torch.ops.discosphere.from_cartesian(x, y, z, grid._wind_spec)

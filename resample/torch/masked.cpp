@@ -16,11 +16,14 @@ namespace {
 // The circle is cut at 0 or at π, whichever lies further from the angles' circular mean. That goes the
 // shorter way for all angles within a quarter turn of it. Of the equal results, this is the nearest to the
 // plain mean.
-at::Tensor mean_of_angles(const at::Tensor& angles, const ValidMean& mean) {
+at::Tensor mean_of_angles(const at::Tensor& angles, ValidMean& mean) {
   constexpr double kTurn = 2 * std::numbers::pi;
   const at::Tensor values = angles.detach().to(sum_type(angles.scalar_type()));
   const at::Tensor turns = values / kTurn;
-  const at::Tensor excess = mean((turns + 0.5).floor()).where(mean(values.cos()).ge(0), mean(turns.floor()));
+  // In turn, since on a split layer each is a collective call.
+  const at::Tensor cut_at_pi = mean((turns + 0.5).floor());
+  const at::Tensor cut_at_zero = mean(turns.floor());
+  const at::Tensor excess = cut_at_pi.where(mean(values.cos()).ge(0), cut_at_zero);
   return mean(angles) - (excess - excess.round()) * kTurn;
 }
 
@@ -30,7 +33,7 @@ at::Tensor resample_valid(const at::Tensor& input, const at::Tensor& mask, const
                           c10::function_ref<at::Tensor(const at::Tensor&, bool angles)> resample) {
   const int64_t axes = std::ssize(plan.spec.in_grid.shape());
   const auto linear = [&](const at::Tensor& field) { return resample(field, /*angles=*/false); };
-  const ValidMean mean(mask, input, axes, linear);
+  ValidMean mean(mask, axes, linear);
   if (!plan.angles) return mean(input).to(input.scalar_type());
 
   const at::Tensor holes = spread_over_points(mask.logical_not(), input, axes);
@@ -43,6 +46,7 @@ at::Tensor masked_resample_layer(const OptionalTensor& mask, const at::Tensor& i
   if (!present(mask)) return resample_layer(input, spec);
   const auto plan = interpolation_plan(spec);
   check_ends_in_grid(input, "input", plan->spec.in_grid);
+  check_mask(*mask, input);
   return resample_valid(input, *mask, *plan, [&](const at::Tensor& stack, bool angles) {
     return resample_stack(stack, *plan, angles);
   });
@@ -52,7 +56,7 @@ at::Tensor masked_avg_pool_layer(const OptionalTensor& mask, const at::Tensor& i
   if (!present(mask)) return avg_pool_layer(input, spec);
   check_mask(*mask, input);
   const auto pool = [&](const at::Tensor& field) { return avg_pool_layer(field, spec); };
-  return ValidMean(*mask, input, input.dim() - 2, pool)(input).to(input.scalar_type());
+  return ValidMean(*mask, input.dim() - 2, pool)(input).to(input.scalar_type());
 }
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {

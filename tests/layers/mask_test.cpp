@@ -38,10 +38,13 @@ Tensor dense_mean(const Tensor& matrix, const Tensor& field, const Tensor& mask,
 TEST(Masks, ConvolutionCountsHiddenValuesAsZero) {
   for (const Grid& in : {Grid::equiangular(7, 12), Grid::healpix(2)}) {
     for (const bool transposed : {false, true}) {
-      const oracle::Filter filter{in,       Grid::lobatto(5, 6), "zernike", {2}, 0.8, "nodal",
-                                  "legacy", transposed};
-      const auto options =
-          ds::DiscoConvOptions(4, 3, in, filter.out).basis(ds::FilterBasis::zernike(2)).cutoff(0.8);
+      // Not "nodal": a pole lies due north of every centre, so an odd function there is rounding over 1e-9.
+      const oracle::Filter filter{in,  Grid::lobatto(5, 6), "zernike", {2},
+                                  0.8, "support",           "legacy",  transposed};
+      const auto options = ds::DiscoConvOptions(4, 3, in, filter.out)
+                               .basis(ds::FilterBasis::zernike(2))
+                               .cutoff(0.8)
+                               .normalization(ds::Normalization::Support);
       const Tensor psi = dense_matrix(in, filter.out, oracle::psi(filter));
       const Tensor mask = random_mask(transposed ? 1 : 4, in);
       const auto layer = transposed ? ds::masked_disco_conv_transpose : ds::masked_disco_conv;

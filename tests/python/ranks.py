@@ -189,7 +189,7 @@ def masked(_folder):
         _, split, (x,) = pair(*layer)
         good = block(x)[:, :1] > 0
         for mask, message in (
-            (None, "ranks disagree"),
+            (None, "ranks disagree: a mask is"),
             (good.float(), "mask has type Float"),
             (good[..., 1:], "mask has shape"),
         ):

@@ -65,6 +65,19 @@ def test_cells_that_share_their_edges_are_averaged_in_blocks(region):
     torch.testing.assert_close(conservative(fine, coarse)(x), expected, equal_nan=True, rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize(("south", "west"), [(40, 10), (-80, 350), (83, -179)])
+def test_float32_axes_leave_the_coast_where_it_is(south, west):
+    def box(step, count):
+        centres = step * (np.arange(count) + 0.5)
+        return G.from_latlon((south + centres).astype("float32"), (west + centres).astype("float32"))
+
+    sea = torch.rand(20, 20) < 0.5
+    x = torch.where(sea, 288, torch.nan).repeat_interleave(3, 0).repeat_interleave(3, 1)
+    layer = conservative(box(0.1, 60), box(0.3, 20))
+    assert torch.equal(layer(x).isfinite(), sea)
+    assert torch.equal(layer(x, x.isfinite()) > 0, sea)
+
+
 def test_a_region_is_cut_out_of_the_globe_and_never_extended():
     globe, box, band = cells(-90, 90, 0, 360, 10), cells(20, 60, -30, 50, 10), cells(-30, 40, 0, 360, 10)
     x = torch.randn(1, 1, *globe.shape, dtype=torch.float64)

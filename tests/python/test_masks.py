@@ -261,6 +261,17 @@ def test_derivatives_of_every_kind(layer, device):
     assert torch.autograd.gradgradcheck(call, values, check_fwd_over_rev=True, **options)
 
 
+def test_a_gradient_that_is_zero_and_has_no_memory(layer):
+    """The derivative of a sign gives one, and so does the second derivative of an L1 loss."""
+    x, mask = field_and_mask()
+    assert not torch.autograd.grad(layer(x, mask=mask).sgn().sum(), x)[0].any()
+
+
+def test_an_error_shows_the_shape_of_the_input_and_not_of_its_mask(layer):
+    with pytest.raises(RuntimeError, match=r"has shape \[2, 3, 4, 9, 11\]"):
+        layer(torch.ones(2, 3, 4, 9, 11), mask=torch.tensor(True))
+
+
 def test_vmap_maps_the_field_or_the_mask_or_both(layer, device):
     layer.to(device, torch.float64)
     fields = torch.randn(2, 3, 4, *FINE, dtype=torch.float64, device=device)

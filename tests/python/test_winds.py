@@ -98,10 +98,12 @@ def test_components_that_do_not_fit_are_refused():
     for wind, message in (
         ((u.mT, u.mT), r"u has shape \[2, 8, 5\]; expected \(..., 5, 8\)"),
         ((u, u[0]), r"v has shape \[5, 8\]; expected \[2, 5, 8\], as u has"),
-        ((u, u.double()), "v has type Double and u has Float"),
+        ((u, u.double()), "v is Double on cpu and u is Float on cpu"),
         ((u.long(), u.long()), "u has type Long"),
     ):
         with pytest.raises(RuntimeError, match=message):
             ds.to_cartesian(*wind, grid)
+    with pytest.raises(TypeError, match="v is a ndarray; expected a tensor"):
+        ds.to_cartesian(u, u.numpy(), grid)
     with pytest.raises(TypeError, match="expected a Grid"):
         ds.from_cartesian(u, u, u, "equiangular")
