@@ -36,7 +36,7 @@ class Grid:
         self._hold(_named(text("grid", name), nlat, nlon))
         self._native.compute()
 
-    def _hold(self, native: _native.Grid) -> None:
+    def _hold(self, native: Any) -> None:
         self._native = native
         # torch.compile cannot ask the library for these two.
         self._wind_spec = _native.wind_spec(native)

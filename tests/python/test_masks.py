@@ -19,7 +19,7 @@ SOME_GRIDS = ["regular", "south first", "nested", "reduced", "scattered", "mesh"
 
 
 def random_mask(channels, shape):
-    """Of three samples: the first has scattered holes, the second also lacks a half, and the third is empty."""
+    """Three samples: the first has scattered holes, the second also lacks a half, and the third is empty."""
     mask = torch.rand(3, channels, *shape) < 0.7
     mask[1].flatten(1)[:, : mask[0, 0].numel() // 2] = False
     mask[2] = False
@@ -95,7 +95,7 @@ def test_attention(name, heads, cutoff, device):
 
 @pytest.mark.parametrize("cutoff", [0.7, None])
 def test_attention_on_temperatures_is_as_accurate_as_without_holes(cutoff):
-    """One head merges its projections unless the input has a mean, which zeros over land must not disguise."""
+    """One head merges its projections unless the input has a mean, which zeros over land must not hide."""
     grid, source = GRIDS["regular"]
     layer, x = attention(grid, grid, 1, cutoff), 280 + torch.randn(1, 4, *grid.shape)
     for name in "qkv":
