@@ -74,30 +74,7 @@ class RingKeys {
   }
 
   // False once the tile's keys are used up.
-  bool next(KeyChunk<T>& chunk) {
-    const auto [nlat, nlon] = footprint_.source();
-    const Vector<T> never = broadcast(-std::numeric_limits<T>::infinity());
-    int64_t count = 0;
-    while (count < kChunkKeys && span_ < spans_.size()) {
-      const Span& span = spans_[span_];
-      const int64_t ring_start = (sample_ * nlat + span.ring) * nlon;
-      const int64_t stop = std::min(span.length, position_ + kChunkKeys - count);
-      const bool* const valid = valid_;
-      int64_t point = wrap(span.first + shift_ + position_, nlon);
-      for (int64_t position = position_; position < stop; ++position) {
-        const Vector<T> here = broadcast(static_cast<T>(position));
-        const auto reached = hn::And(hn::Le(load(span.begin), here), hn::Lt(here, load(span.end)));
-        store(hn::IfThenZeroElse(reached, never), chunk.mask + count * kLanes<T>);
-        chunk.areas[count] = span.area;
-        chunk.points[count] = ring_start + point;
-        count += valid == nullptr || valid[ring_start + point] ? 1 : 0;
-        point = point + 1 == nlon ? 0 : point + 1;
-      }
-      position_ = stop == span.length ? 0 : stop;
-      span_ += stop == span.length ? 1 : 0;
-    }
-    return chunk.close_at(count);
-  }
+  bool next(KeyChunk<T>& chunk) { return valid_ == nullptr ? fill<false>(chunk) : fill<true>(chunk); }
 
  private:
   // The union of the tile's runs on one ring. Near a pole it goes round more than once; each query
@@ -110,6 +87,31 @@ class RingKeys {
     T begin[kLanes<T>];  // each query's run, as positions in the span
     T end[kLanes<T>];
   };
+
+  template <bool Masked>
+  bool fill(KeyChunk<T>& chunk) {
+    const auto [nlat, nlon] = footprint_.source();
+    const Vector<T> never = broadcast(-std::numeric_limits<T>::infinity());
+    int64_t count = 0;
+    while (count < kChunkKeys && span_ < spans_.size()) {
+      const Span& span = spans_[span_];
+      const int64_t ring_start = (sample_ * nlat + span.ring) * nlon;
+      const int64_t stop = std::min(span.length, position_ + kChunkKeys - count);
+      int64_t point = wrap(span.first + shift_ + position_, nlon);
+      for (int64_t position = position_; position < stop; ++position) {
+        const Vector<T> here = broadcast(static_cast<T>(position));
+        const auto reached = hn::And(hn::Le(load(span.begin), here), hn::Lt(here, load(span.end)));
+        store(hn::IfThenZeroElse(reached, never), chunk.mask + count * kLanes<T>);
+        chunk.areas[count] = span.area;
+        chunk.points[count] = ring_start + point;
+        count += !Masked || valid_[ring_start + point] ? 1 : 0;
+        point = point + 1 == nlon ? 0 : point + 1;
+      }
+      position_ = stop == span.length ? 0 : stop;
+      span_ += stop == span.length ? 1 : 0;
+    }
+    return chunk.close_at(count);
+  }
 
   int64_t valid_keys(const Span& span) const {
     const auto [nlat, nlon] = footprint_.source();
