@@ -67,7 +67,10 @@ TEST_F(Simulated, OnlyAtomicsDependOnTheOrderOfThreads) {
   for (const Step& step : training_steps()) {
     for (const std::string_view mode : {"gather", "vector"}) {
       choose_sums(mode);
-      const bool same = std::ranges::equal(step.run(), step.run(), &Tensor::equal);
+      // Two runs may happen to get orders that round alike.
+      const Tensors first = step.run();
+      bool same = true;
+      for (int run = 0; run < 3 && same; ++run) same = std::ranges::equal(first, step.run(), &Tensor::equal);
       EXPECT_EQ(same, mode == "gather" || !step.upsamples_gradient) << step.name << ", " << mode;
     }
   }
