@@ -108,7 +108,7 @@ def gradients(layer):
 
 
 def expect_like_serial(serial, split, inputs, wrap, tolerance):
-    grad = torch.randn(2, wrap(serial)(*inputs).shape[1], *serial._out.shape)
+    grad = torch.randn(wrap(serial)(*inputs).shape)
     expected = train(wrap(serial), serial, inputs, grad)
     found = train(wrap(split), split, [block(field) for field in inputs], block(grad))
     dd.sum_gradients(split)
