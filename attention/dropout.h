@@ -19,6 +19,9 @@ struct DropoutBlock {
     return (row / queries * all_queries + first_query + row % queries) * keys;
   }
 
+  // What a kept weight is multiplied by.
+  constexpr double factor() const { return rate < 1 ? 1 / (1 - rate) : 0; }
+
   constexpr bool keeps(int64_t seed, int64_t position) const {
     uint64_t hash = static_cast<uint64_t>(seed) + static_cast<uint64_t>(position) * 0x9e3779b97f4a7c15;
     hash = (hash ^ (hash >> 30)) * 0xbf58476d1ce4e5b9;

@@ -1,7 +1,7 @@
 # What every layer needs from LibTorch, and what it tells saved models.
 discosphere_add_part(bridge NEEDS basis simd
   CORE layer_record.cpp
-  TORCH derivatives.cpp grid_axes.cpp load_points.cpp masks.cpp memory_layout.cpp saved_layer.cpp tensors.cpp
+  TORCH bfloat16_product.cpp derivatives.cpp grid_axes.cpp load_points.cpp masks.cpp memory_layout.cpp saved_layer.cpp tensors.cpp
     threads.cpp torch_warnings.cpp transforms.cpp
   GPU_OPERATORS cuda/call.cpp cuda/masks.cpp cuda/padding.cpp)
 

@@ -6,17 +6,12 @@
 #include <algorithm>
 
 namespace discosphere::detail {
-namespace {
 
-// Whether axis 1 runs faster than one of those after it. Unlike is_contiguous, this also tells for a slice,
-// and for a single channel.
 bool has_channels_last(const at::Tensor& tensor) {
   const c10::SymIntArrayRef strides = tensor.sym_strides();
   return strides.size() > 2 && strides[1] > 0 &&
          std::ranges::any_of(strides.slice(2), [&](const c10::SymInt& other) { return strides[1] < other; });
 }
-
-}  // namespace
 
 std::vector<c10::SymInt> dense_strides(const at::Tensor& tensor) {
   if (tensor.is_non_overlapping_and_dense()) return tensor.sym_strides().vec();
@@ -57,13 +52,16 @@ OptionalTensor keeping_layout(const OptionalTensor& tensor) {
   return tensor ? OptionalTensor(keeping_layout(*tensor)) : std::nullopt;
 }
 
-// Python's Layer._laid_out is the same, in a form that torch.compile can trace.
+// Python's Layer has the same two, in a form that torch.compile can trace.
+bool asks_for_contiguous(at::MemoryFormat format, const at::Tensor& input) {
+  return format == at::MemoryFormat::Preserve ? !has_channels_last(input) : format == at::MemoryFormat::Contiguous;
+}
+
 at::Tensor laid_out(const at::Tensor& output, at::MemoryFormat format, const at::Tensor& input) {
-  const bool preserves = format == at::MemoryFormat::Preserve;
-  if (preserves && has_channels_last(input)) {
-    return has_channels_last(output) ? output : output.movedim(1, -1).contiguous().movedim(-1, 1);
+  if (!asks_for_contiguous(format, input)) {
+    if (format != at::MemoryFormat::Preserve || has_channels_last(output)) return output;
+    return output.movedim(1, -1).contiguous().movedim(-1, 1);
   }
-  if (!preserves && format != at::MemoryFormat::Contiguous) return output;
   // With one channel both formats are contiguous; only the strides tell the next layer which it is.
   return output.contiguous().to(output.options(), false, false, at::MemoryFormat::Contiguous);
 }

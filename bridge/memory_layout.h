@@ -1,4 +1,4 @@
-// Kernels read and write channels-last memory. These give a layer's neighbours the layout they expect.
+// Most kernels read and write channels-last memory. These give a layer's neighbours the layout they expect.
 #pragma once
 
 #include <discosphere/bridge/tensors.h>
@@ -6,6 +6,10 @@
 #include <array>
 
 namespace discosphere::detail {
+
+// Whether axis 1 runs faster than one of those after it. Unlike is_contiguous, this also tells for a slice,
+// and for a single channel.
+bool has_channels_last(const at::Tensor& tensor);
 
 // The tensor's own strides or, if it has gaps or repeats, those of a dense one in its format.
 std::vector<c10::SymInt> dense_strides(const at::Tensor& tensor);
@@ -34,8 +38,9 @@ std::array<at::Tensor, N> keeping_layout(const std::array<at::Tensor, N>& tensor
   return map_distinct(tensors, [](const at::Tensor& tensor) { return keeping_layout(tensor); });
 }
 
-// A kernel's output in the format that a layer was asked for. Preserve is the input's: channels last or
-// contiguous.
+// Preserve is the input's format: channels last or contiguous.
+bool asks_for_contiguous(at::MemoryFormat format, const at::Tensor& input);
+// A kernel's output in the format that a layer was asked for.
 at::Tensor laid_out(const at::Tensor& output, at::MemoryFormat format, const at::Tensor& input);
 
 }  // namespace discosphere::detail

@@ -3,6 +3,7 @@
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/simd/change_layout.h>
+#include <discosphere/support/field_memory.h>
 #include <discosphere/support/scratch.h>
 
 #include <ATen/TensorSubclassLikeUtils.h>
@@ -75,9 +76,14 @@ void check_bias(const OptionalTensor& bias, const at::Tensor& weight) {
               bias->sym_sizes(), "; expected (", weight.sym_size(0), "), one number per output channel");
 }
 
-at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
-  at::Tensor tensor = at::empty_symint(sizes, options, channels_last_format(sizes.size()));
-  if (tensor.is_cpu()) advise_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
+at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool contiguous) {
+  at::Tensor tensor = at::empty_symint(sizes, options, contiguous ? at::MemoryFormat::Contiguous : channels_last_format(sizes.size()));
+  // PyTorch's own block is still untouched, and so costs nothing. Its memory profiler sees no other.
+  if (tensor.is_cpu() && has_values(tensor) && tensor.nbytes() >= kSmallestReusedField && !c10::memoryProfilingEnabled()) {
+    tensor.storage().set_data_ptr_noswap({nullptr, at::kCPU});
+    void* const data = acquire_field_memory(tensor.nbytes());
+    tensor.storage().set_data_ptr_noswap({data, data, release_field_memory, at::kCPU});
+  }
   return tensor;
 }
 

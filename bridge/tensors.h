@@ -29,8 +29,8 @@ void check_same_type_and_device(const at::Tensor& tensor, const char* name, cons
 // If there is one, it has a number for each row of the weight, and the same type and device.
 void check_bias(const OptionalTensor& bias, const at::Tensor& weight);
 
-// Uninitialised and channels last. `sizes` has four or five entries.
-at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
+// Uninitialised, and channels last unless `contiguous`. `sizes` has four or five entries.
+at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool contiguous = false);
 
 // to.copy_(from), but faster where the two are one CPU field in both layouts. Returns `to`.
 at::Tensor copy_field(const at::Tensor& from, const at::Tensor& to);

@@ -1,11 +1,14 @@
 #include <discosphere/bridge/threads.h>
 
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
+#include <variant>
 
 namespace discosphere::detail {
 namespace {
@@ -21,19 +24,41 @@ void on_threads(int64_t count, const std::function<void()>& work) {
       .for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
 }
 
-[[maybe_unused]] const bool kBuildsTablesOnThreads = (set_table_executor(torch_executor), true);
+// While one lives, its thread reads and writes subnormal numbers as 0. Many processors take a hundred cycles
+// for each product with one.
+class FlushSubnormals {
+ public:
+  FlushSubnormals() {
+    std::fegetenv(&callers_);
+    at::globalContext().setFlushDenormal(true);
+  }
+  FlushSubnormals(const FlushSubnormals&) = delete;
+  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
+  ~FlushSubnormals() { std::fesetenv(&callers_); }
 
-}  // namespace
+ private:
+  std::fenv_t callers_{};
+};
 
-Executor torch_executor() {
+// Each thread holds a `State` while it works.
+template <class State>
+Executor executor_with() {
   const int64_t workers = at::in_parallel_region() ? 1 : at::get_num_threads();
   return {workers, [workers](int64_t count, const Executor::Task& task) {
             // Tasks differ in cost, so each thread draws them from a shared counter.
             std::atomic<int64_t> next{0};
             on_threads(std::min(workers, count), [&] {
+              [[maybe_unused]] const State state{};
               for (int64_t i = next++; i < count; i = next++) task(i);
             });
           }};
 }
+
+// Tables keep the caller's state: Python's signal handlers run while they are built.
+[[maybe_unused]] const bool kBuildsTablesOnThreads = (set_table_executor(executor_with<std::monostate>), true);
+
+}  // namespace
+
+Executor torch_executor() { return executor_with<FlushSubnormals>(); }
 
 }  // namespace discosphere::detail

@@ -10,6 +10,7 @@
 #pragma once
 
 #include <discosphere/basis/stencil.h>
+#include <discosphere/support/bfloat16_product.h>
 #include <discosphere/support/executor.h>
 #include <discosphere/support/field.h>
 #include <discosphere/support/require.h>
@@ -26,6 +27,7 @@ struct Mixing {
   int64_t sources = 0;  // per group
   int64_t targets = 0;  // per group
 
+  Mixing reversed() const { return {groups, targets, sources}; }
   auto operator<=>(const Mixing& other) const = default;
 };
 
@@ -38,6 +40,12 @@ inline Mixing checked_mixing(int64_t in_channels, int64_t out_channels, int64_t 
   return {groups, in_channels / groups, out_channels / groups};
 }
 
+// Narrower groups would spend more on rounding their factors than the faster product saves.
+inline bool is_wide_enough_for_bfloat16(const Mixing& mixing) {
+  constexpr int64_t kFewestChannels = 128;
+  return std::min(mixing.sources, mixing.targets) >= kFewestChannels;
+}
+
 struct Pass {
   const ConvPlan* plan = nullptr;
   const Stencil* stencil = nullptr;  // the plan's; null if a grid is flat
@@ -45,7 +53,8 @@ struct Pass {
   bool adjoint = false;
   bool keeps_signs = false;
   Mixing mixing;
-  ConstField source;  // (batch, lat, lon, groups · sources)
+  BFloat16Product bfloat16_product = nullptr;  // if set, the tiled kernel mixes with it
+  ConstField source;  // (batch, lat, lon, groups · sources). A field may have more channels, which are not read.
 
   // Either half may be absent. Weights, bias and gradient have the type of the sums, and weights and
   // gradient the layer's layout (out_channels, in_channels / groups, K) in both directions.
@@ -55,6 +64,7 @@ struct Pass {
   ConstField layer_input;      // as the target
   void* gradient = nullptr;
 
+  Mixing forward_mixing() const { return adjoint ? mixing.reversed() : mixing; }
   const Footprint& footprint() const { return adjoint ? stencil->adjoint : stencil->forward; }
 
   // Where the K numbers of a pair of channels start.

@@ -121,6 +121,14 @@ const Symmetry& ConvPlan::symmetry() const {
   return symmetry_.get([&] { return find_symmetry(stencil()); });
 }
 
+double ConvPlan::nonzero_share() const {
+  return nonzero_share_.get([&] {
+    const auto& values = stencil().values;
+    const auto zeros = static_cast<double>(std::ranges::count(values, 0.0));
+    return 1 - zeros / std::max(static_cast<double>(values.size()), 1.0);
+  });
+}
+
 const std::vector<ReducedRing>& ConvPlan::reduced_rings(bool adjoint, bool keep_signs) const {
   return reduced_rings_.get({adjoint, keep_signs}, [&] {
     std::vector<ReducedRing> rings = reduce_rings(stencil(), adjoint, keep_signs);
@@ -130,8 +138,10 @@ const std::vector<ReducedRing>& ConvPlan::reduced_rings(bool adjoint, bool keep_
   });
 }
 
-const Schedule& ConvPlan::schedule(const Mixing& mixing, Algorithm algorithm) const {
-  return schedules_.get({mixing, algorithm}, [&] { return make_schedule(*this, mixing, algorithm); });
+const Schedule& ConvPlan::schedule(const Mixing& mixing, Algorithm algorithm, bool mixes_in_bfloat16) const {
+  return schedules_.get({mixing, algorithm, mixes_in_bfloat16}, [&] {
+    return make_schedule(*this, mixing, algorithm, processors_costs(mixes_in_bfloat16));
+  });
 }
 
 int64_t ConvPlan::pair_count() const {

@@ -41,9 +41,11 @@ class ConvPlan : public Plan {
   std::shared_ptr<const Stencil> borrow_stencil() const;
 
   const Symmetry& symmetry() const;
+  // Of the table's values. Hats cover only a part of the disk.
+  double nonzero_share() const;
   const std::vector<ReducedRing>& reduced_rings(bool adjoint, bool keep_signs) const;
   // `mixing` is the forward pass's.
-  const Schedule& schedule(const Mixing& mixing, Algorithm algorithm) const;
+  const Schedule& schedule(const Mixing& mixing, Algorithm algorithm, bool mixes_in_bfloat16 = false) const;
 
   int64_t pair_count() const override;
   std::optional<Fingerprint> fingerprint() const override;
@@ -73,8 +75,9 @@ class ConvPlan : public Plan {
   Lazy<Stencil> stencil_;
   Lazy<std::vector<double>> pooled_magnitudes_;  // [k], for the windows of this table
   Lazy<Symmetry> symmetry_;
+  Lazy<double> nonzero_share_;
   Memo<std::pair<bool, bool>, std::vector<ReducedRing>> reduced_rings_;
-  Memo<std::pair<Mixing, Algorithm>, Schedule> schedules_;
+  Memo<std::tuple<Mixing, Algorithm, bool>, Schedule> schedules_;
   Lazy<Fingerprint> fingerprint_;
   mutable std::atomic<uint64_t> sampled_from_{
       0};  // the id of the user's function that last gave these values

@@ -21,10 +21,10 @@ RingSplit cpu_split(const CostModel& model, const Schedule& schedule, Algorithm 
 
 }  // namespace
 
-Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm) {
+Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm, const CpuCosts& costs) {
   const bool keeps_signs = algorithm == Algorithm::Direct;
-  const CostModel forward(plan, mixing, /*adjoint=*/false, keeps_signs);
-  const CostModel backward(plan, mixing, /*adjoint=*/true, keeps_signs);
+  const CostModel forward(plan, mixing, /*adjoint=*/false, keeps_signs, costs);
+  const CostModel backward(plan, mixing, /*adjoint=*/true, keeps_signs, costs);
   Schedule best;
   best.cost = kNever;
   for (const DirectKernel kernel : {DirectKernel::Tiled, DirectKernel::Folded}) {
@@ -35,7 +35,7 @@ Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm alg
       if (schedule.cost < best.cost) best = std::move(schedule);
     }
   }
-  return spectra_fit(plan, best, algorithm) ? best : make_schedule(plan, mixing, Algorithm::Direct);
+  return spectra_fit(plan, best, algorithm) ? best : make_schedule(plan, mixing, Algorithm::Direct, costs);
 }
 
 std::string describe(const Schedule& schedule) {

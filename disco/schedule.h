@@ -1,8 +1,9 @@
-// Which kernel handles which rings of a layer. A schedule follows from the table, the channels and the
-// algorithm alone: not from the batch, the element type, the threads or the processor.
+// Which kernel handles which rings of a layer. A schedule follows from the table, the channels, the
+// algorithm and the processor's instructions: not from the batch, the layout or the threads.
 #pragma once
 
 #include <discosphere/disco/algorithm.h>
+#include <discosphere/disco/cpu_costs.h>
 #include <discosphere/disco/pass.h>
 
 #include <string>
@@ -29,7 +30,7 @@ struct Schedule {
 };
 
 // `mixing` is the forward pass's. ConvPlan::schedule keeps the result.
-Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm);
+Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm, const CpuCosts& costs);
 
 // The forward pass, as in "rings 0-11, 168-179 spectral (stencil, then mix); 12-167 direct (stencil, then
 // mix)".

@@ -6,7 +6,7 @@
 #define DISCOSPHERE_SIMD_GEMM_INL_H
 #endif
 
-#include <discosphere/simd/simd-inl.h>
+#include <discosphere/simd/points-inl.h>
 
 #include <hwy/cache_control.h>
 
@@ -85,7 +85,7 @@ template <class T>
 void read_panels(const ConstField& field, const std::byte* first, int64_t count, int64_t width,
                  const Panels<T>& panels, T* to, int64_t first_row = 0) {
   for (int64_t start = 0; start < width; start += panels.step()) {
-    read_points<T>(field, first + start * bytes_of(field.element), count,
+    read_points<T>(field, first + (field.at(0, 0, 0, start) - field.data), count,
                    std::min(panels.step(), width - start),
                    {to + panels.offset(first_row, start), panels.width(start)});
   }

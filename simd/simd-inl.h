@@ -34,6 +34,8 @@ template <class T>
 inline constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 
 inline constexpr int kRegisters = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 16 : 32;
+// Elsewhere, Highway's masked load reads the whole vector.
+inline constexpr bool kMasksLoads = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_IS_ASAN;
 
 template <class T>
 HWY_INLINE Vector<T> load(const T* from) {
@@ -78,12 +80,15 @@ struct BFloat16Codec {
   }
 
   // Highway 1.0.3's own demotion truncates.
-  static HWY_INLINE void write(Vector<float> value, uint16_t* to) {
+  static HWY_INLINE hn::Vec<Wide> rounded(Vector<float> value) {
     const auto quiet_nan = hn::BitCast(kTag<float>, hn::Set(Wide(), 0x7fc00000));
     const auto bits = hn::BitCast(Wide(), hn::IfThenElse(hn::Eq(value, value), value, quiet_nan));
     const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Wide(), 1));
-    const auto rounded = hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(Wide(), 0x7fff))));
-    hn::StoreU(hn::DemoteTo(Narrow(), rounded), Narrow(), reinterpret_cast<int16_t*>(to));
+    return hn::ShiftRight<16>(hn::Add(bits, hn::Add(odd, hn::Set(Wide(), 0x7fff))));
+  }
+
+  static HWY_INLINE void write(Vector<float> value, uint16_t* to) {
+    hn::StoreU(hn::DemoteTo(Narrow(), rounded(value)), Narrow(), reinterpret_cast<int16_t*>(to));
   }
 };
 
@@ -123,18 +128,32 @@ HWY_INLINE void with_codec(Element element, const Function& function) {
   function(PlainCodec<T>());
 }
 
+// In pieces of 16, 8, ... numbers, up to `Most`. A call of memcpy would take several times as long.
+template <int Most, class Stored>
+HWY_INLINE void copy_few(const Stored* from, int64_t count, Stored* to) {
+  if ((count & Most) != 0) {
+    std::memcpy(to, from, Most * sizeof(Stored));
+    from += Most;
+    to += Most;
+  }
+  if constexpr (Most > 1) copy_few<Most / 2>(from, count, to);
+}
+
 // Moves the first `count` lanes and touches no memory beyond them. The other lanes read as zero.
 template <class T, class Codec = PlainCodec<T>>
 HWY_INLINE Vector<T> read_first(const typename Codec::Stored* from, int64_t count) {
   using Stored = typename Codec::Stored;
   Stored lanes[kLanes<T>] = {};
-  if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
-    std::memcpy(lanes, from, count * sizeof(Stored));
+  if constexpr (!kMasksLoads) {
+    copy_few<kLanes<T>>(from, count, lanes);
   } else if constexpr (std::is_same_v<Stored, T>) {
     return hn::MaskedLoad(hn::FirstN(kTag<T>, count), kTag<T>, from);
-  } else {
+  } else {  // AVX2 masks 16-bit numbers only in pairs.
     const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
-    hn::StoreU(hn::MaskedLoad(hn::FirstN(tag, count), tag, from), tag, lanes);
+    const hn::Repartition<uint32_t, decltype(tag)> pairs;
+    const auto even = hn::MaskedLoad(hn::FirstN(pairs, count / 2), pairs, reinterpret_cast<const uint32_t*>(from));
+    const auto last = hn::IfThenElseZero(hn::FirstN(tag, count), hn::Set(tag, from[count - 1]));
+    hn::StoreU(hn::IfThenElse(hn::FirstN(tag, count / 2 * 2), hn::BitCast(tag, even), last), tag, lanes);
   }
   return Codec::read(lanes);
 }
@@ -145,56 +164,13 @@ HWY_INLINE void write_first(Vector<T> value, typename Codec::Stored* to, int64_t
   Stored lanes[kLanes<T>];
   Codec::write(value, lanes);
   if constexpr (HWY_MEM_OPS_MIGHT_FAULT) {
-    std::memcpy(to, lanes, count * sizeof(Stored));
+    copy_few<kLanes<T>>(lanes, count, to);
   } else if constexpr (std::is_same_v<Stored, T>) {
     hn::BlendedStore(value, hn::FirstN(kTag<T>, count), kTag<T>, to);
   } else {
     const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
     hn::BlendedStore(hn::LoadU(tag, lanes), hn::FirstN(tag, count), tag, to);
   }
-}
-
-// Where a block of scratch keeps vector v of row r: at data + r · row_stride + v · vector_stride.
-template <class T>
-struct Block {
-  T* data;
-  int64_t row_stride;
-  int64_t vector_stride = kLanes<std::remove_const_t<T>>;
-};
-
-// Copies `width` channels of `count` consecutive points into a block, padding the last vector with zeros.
-template <class T>
-void read_points(const ConstField& field, const std::byte* first, int64_t count, int64_t width,
-                 Block<T> block) {
-  with_codec<T>(field.element, [&, stride = field.channels]<class Codec>(Codec) HWY_ATTR {
-    const auto* from = reinterpret_cast<const typename Codec::Stored*>(first);
-    for (int64_t point = 0; point < count; ++point, from += stride) {
-      T* to = block.data + point * block.row_stride;
-      int64_t c = 0;
-      for (; c + kLanes<T> <= width; c += kLanes<T>, to += block.vector_stride)
-        store(Codec::read(from + c), to);
-      if (c < width) store(read_first<T, Codec>(from + c, width - c), to);
-    }
-  });
-}
-
-// The reverse, adding `bias` unless it is null.
-template <class T>
-void write_points(const Field& field, std::byte* first, int64_t count, int64_t width, Block<const T> block,
-                  const T* bias) {
-  with_codec<T>(field.element, [&, stride = field.channels]<class Codec>(Codec) HWY_ATTR {
-    auto* to = reinterpret_cast<typename Codec::Stored*>(first);
-    for (int64_t point = 0; point < count; ++point, to += stride) {
-      const T* from = block.data + point * block.row_stride;
-      int64_t c = 0;
-      for (; c + kLanes<T> <= width; c += kLanes<T>, from += block.vector_stride) {
-        Codec::write(bias ? hn::Add(load(from), load(bias + c)) : load(from), to + c);
-      }
-      if (c == width) continue;
-      const Vector<T> last = bias ? hn::Add(load(from), read_first<T>(bias + c, width - c)) : load(from);
-      write_first<T, Codec>(last, to + c, width - c);
-    }
-  });
 }
 
 }  // namespace discosphere::detail::HWY_NAMESPACE

@@ -2,8 +2,8 @@
 
 namespace discosphere {
 
-// Frees the tables that no layer holds, on every device. Functions and exported programs rebuild theirs on
-// the next call.
+// Frees the tables that no layer holds, on every device, and the memory that waits for layers' next results.
+// Functions and exported programs rebuild their tables on the next call.
 void clear_cache();
 
 }  // namespace discosphere

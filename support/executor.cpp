@@ -27,6 +27,17 @@ std::vector<Range> split_by_cost(int64_t count, int64_t parts, const std::functi
   return ranges;
 }
 
+void run_parts(const Executor& executor, std::span<const Range> parts, const std::function<double(int64_t)>& cost,
+               const Executor::Task& task) {
+  if (!executor.run_estimated) return executor.run(std::ssize(parts), task);
+  std::vector<double> costs;
+  for (const Range part : parts) {
+    double& sum = costs.emplace_back(0);
+    for (int64_t item = part.begin; item < part.end; ++item) sum += cost(item);
+  }
+  executor.run_estimated(costs, task);
+}
+
 void for_ranges(const Executor& executor, int64_t count, const std::function<void(Range)>& task) {
   const int64_t parts = std::min(count, executor.fine_parts());
   executor.run(parts, [&](int64_t part) { task({count * part / parts, count * (part + 1) / parts}); });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 namespace discosphere::detail {
@@ -17,9 +18,17 @@ struct Executor {
     for (int64_t i = 0; i < count; ++i) task(i);
   };
 
+  // If set, takes the place of `run` for tasks whose costs are estimated. It can thus see how work divides.
+  std::function<void(std::span<const double> costs, const Task& task)> run_estimated = nullptr;
+
   // Work whose result does not depend on the split is cut finer than the number of workers, so that
   // a slow core or a poor cost estimate evens out.
   int64_t fine_parts() const { return workers == 1 ? 1 : 8 * workers; }
+  // For work in which every part has sums of its own, of so many bytes.
+  int64_t parts_with_sums(int64_t bytes) const {
+    constexpr int64_t kCheapBytes = int64_t{1} << 18;
+    return workers > 1 && bytes <= kCheapBytes ? 4 * workers : workers;
+  }
 };
 
 // For building tables: LibTorch's threads where the modules are linked, else the calling one.
@@ -57,6 +66,10 @@ inline std::vector<Range> cut(Range whole, int64_t step) {
 
 // Cuts the items 0 ... count - 1 into at most `parts` consecutive, non-empty ranges of similar cost.
 std::vector<Range> split_by_cost(int64_t count, int64_t parts, const std::function<double(int64_t)>& cost);
+
+// Calls task(part) for each of those ranges.
+void run_parts(const Executor& executor, std::span<const Range> parts, const std::function<double(int64_t)>& cost,
+               const Executor::Task& task);
 
 // Runs `task` on ranges that cover `count` items of equal cost.
 void for_ranges(const Executor& executor, int64_t count, const std::function<void(Range)>& task);

@@ -13,7 +13,10 @@ constexpr int64_t bytes_of(Element element) {
   return element == Element::Float32 ? 4 : 2;
 }
 
-// Dense (batch, lat, lon, channels) memory. Kernels sum Float64 in double and the rest in float.
+constexpr int64_t bytes_of_sums(Element element) { return element == Element::Float64 ? 8 : 4; }
+
+// Dense (batch, lat, lon, channels) memory, or for convolutions on regular grids also a plane per channel.
+// Kernels sum Float64 in double and the rest in float.
 template <class Byte>
 struct BasicField {
   Byte* data = nullptr;
@@ -22,15 +25,18 @@ struct BasicField {
   int64_t nlat = 0;
   int64_t nlon = 0;
   int64_t channels = 0;
+  bool in_planes = false;  // (batch, channels, lat, lon)
 
   explicit operator bool() const { return data != nullptr; }
 
   Byte* at(int64_t sample, int64_t ring, int64_t point, int64_t channel = 0) const {
-    return data + (((sample * nlat + ring) * nlon + point) * channels + channel) * bytes_of(element);
+    const int64_t number = in_planes ? ((sample * channels + channel) * nlat + ring) * nlon + point
+                                     : ((sample * nlat + ring) * nlon + point) * channels + channel;
+    return data + number * bytes_of(element);
   }
   // An absent field stays absent.
   BasicField only(int64_t sample) const {
-    return data ? BasicField{at(sample, 0, 0), element, 1, nlat, nlon, channels} : *this;
+    return data ? BasicField{at(sample, 0, 0), element, 1, nlat, nlon, channels, in_planes} : *this;
   }
   int64_t point_bytes() const { return channels * bytes_of(element); }
 };

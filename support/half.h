@@ -9,9 +9,11 @@ namespace discosphere::detail {
 
 inline float float_from_float16(uint16_t bits) {
   const uint32_t rest = bits & 0x7fffU;
-  // With exponent and mantissa shifted into place, only the exponent's bias is off, subnormals included.
-  const float magnitude = rest >= 0x7c00 ? std::bit_cast<float>((rest << 13) | 0x7f800000)
-                                         : std::bit_cast<float>(rest << 13) * 0x1p112F;
+  // With exponent and mantissa shifted into place, only the exponent's bias is off. A subnormal number must
+  // not become a subnormal float on the way: kernels read those as 0.
+  const uint32_t exponent_bits = rest >= 0x7c00 ? 224U << 23 : 112U << 23;
+  const float magnitude =
+      rest < 0x400 ? static_cast<float>(rest) * 0x1p-24F : std::bit_cast<float>((rest << 13) + exponent_bits);
   return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
 }
 

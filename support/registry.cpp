@@ -1,6 +1,7 @@
 #include <discosphere/support/registry.h>
 
 #include <discosphere/support/clear_cache.h>
+#include <discosphere/support/field_memory.h>
 #include <discosphere/support/fork.h>
 
 #include <list>
@@ -64,6 +65,7 @@ std::shared_ptr<const Registered> find_or_add(const std::type_info& type,
 }  // namespace detail
 
 void clear_cache() {
+  detail::free_idle_field_memory();
   const std::scoped_lock lock(detail::mutex);
   if (detail::entries == nullptr) return;
   for (detail::Entry& entry : *detail::entries) entry.kept.reset();

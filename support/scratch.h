@@ -24,6 +24,11 @@ class Scratch {
   Scratch() = default;
   explicit Scratch(int64_t count) : block_(acquire_scratch(count * sizeof(T))) {}
 
+  // Makes room for `count`, and may lose what it held.
+  void reserve(int64_t count) {
+    if (!block_ || count * sizeof(T) > block_.get_deleter().bytes) *this = Scratch(count);
+  }
+
   T* data() const { return reinterpret_cast<T*>(block_.get()); }
   T& operator[](int64_t index) const { return data()[index]; }
 

@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "discosphere/attention/cpu/backward.cpp"
 #include <hwy/foreach_target.h>
 
-#include <discosphere/attention/cpu/products-inl.h>
+#include <discosphere/attention/cpu/wide_heads-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -32,12 +32,12 @@ Range reach_of(const AttentionInputs& inputs, const QueryTile& tile) {
 }
 
 template <class T>
-std::vector<Part> plan_parts(const AttentionInputs& inputs, const QueryTiles<T>& tiles, int64_t count) {
+std::vector<Part> plan_parts(const AttentionInputs& inputs, const QueryTiles<T>& tiles, int64_t count, int64_t together) {
   const int64_t rings = inputs.key.batch * inputs.key.nlat;
   std::vector<Part> parts;
   int64_t claimed = 0;
   int64_t spilled = 0;
-  for (const Range range : tiles.split(count)) {
+  for (const Range range : tiles.split(count, together)) {
     Range reach{rings, 0};
     for (int64_t tile = range.begin; tile < range.end; ++tile) {
       const Range more = reach_of(inputs, tiles[tile]);
@@ -54,7 +54,7 @@ std::vector<Part> plan_parts(const AttentionInputs& inputs, const QueryTiles<T>&
   constexpr int64_t kFreeSpillBytes = int64_t{64} << 20;
   const int64_t ring_bytes = inputs.key.nlon * (inputs.key.point_bytes() + inputs.value.point_bytes());
   const bool too_large = spilled > rings && spilled * ring_bytes > kFreeSpillBytes;
-  return too_large ? plan_parts(inputs, tiles, count / 2) : parts;
+  return too_large ? plan_parts(inputs, tiles, count / 2, together) : parts;
 }
 
 // One part's sums for the gradient of keys or of values.
@@ -77,10 +77,14 @@ class KeySums {
       std::fill_n(whole_ + cleared_ * nlon_ * channels_, nlon_ * channels_, T{0});
   }
 
-  T* row(int64_t point) const {
-    if (point >= part_.owned.begin * nlon_) return whole_ + point * channels_;
-    return &spill_[(point - part_.spilled.begin * nlon_) * channels_];
+  // A function from a point to one of its channels. It holds copies, which a loop's stores cannot change.
+  auto rows(int64_t channel) const {
+    return [whole = whole_, spill = spill_.data(), first_owned = part_.owned.begin * nlon_,
+            first_spilled = part_.spilled.begin * nlon_, stride = channels_, channel](int64_t point) {
+      return (point >= first_owned ? whole + point * stride : spill + (point - first_spilled) * stride) + channel;
+    };
   }
+  T* row(int64_t point) const { return rows(0)(point); }
 
   void add_spill(int64_t ring) const {
     if (ring < part_.spilled.begin || ring >= part_.spilled.end) return;
@@ -98,6 +102,15 @@ class KeySums {
   Scratch<T> spill_;
 };
 
+// Turns a vector of weights into p, and one of g·v into ds. `mean` is Σ p · (g·v − best).
+template <class T>
+HWY_INLINE void finish_factors(Vector<T> inverse_total, Vector<T> best, Vector<T> mean, T scale, T* weights, T* dots) {
+  const Vector<T> share = hn::Mul(load(weights), inverse_total);
+  const Vector<T> excess = hn::Sub(hn::Sub(load(dots), best), mean);
+  store(share, weights);
+  store(hn::Mul(hn::Mul(broadcast(scale), share), excess), dots);
+}
+
 // A chunk of a tile's keys, and one head's numbers for them.
 template <class T>
 struct HeldChunk {
@@ -111,6 +124,7 @@ struct HeldChunk {
 template <class T>
 class BackwardTiles {
  public:
+  static constexpr int64_t kTogether = kLanes<T>;
   BackwardTiles(const AttentionInputs& inputs, const AttentionGradients& gradients, KeySums<T>& keys,
                 KeySums<T>& values)
       : inputs_(inputs),
@@ -153,7 +167,7 @@ class BackwardTiles {
     read_queries(gradients_.grad_output, tile, grads_.data());
     stream_.start(tile);
     const int64_t count = stream_.chunks();
-    if (count > capacity_) memory_ = Scratch<HeldChunk<T>>(capacity_ = count);
+    memory_.reserve(count);
     chunks_ = {memory_.data(), static_cast<size_t>(count)};
     for (HeldChunk<T>& chunk : chunks_) {
       stream_.next(chunk.keys);
@@ -197,12 +211,7 @@ class BackwardTiles {
     std::fill_n(sums, key_width_ * kLanes<T>, T{0});
     for (HeldChunk<T>& chunk : chunks_) {
       const int64_t end = chunk.keys.count * kLanes<T>;
-      for (int64_t at = 0; at < end; at += kLanes<T>) {
-        const Vector<T> share = hn::Mul(load(chunk.weights + at), inverse);
-        const Vector<T> excess = hn::Sub(hn::Sub(load(chunk.grad_scores + at), best), mean);
-        store(share, chunk.weights + at);
-        store(hn::Mul(hn::Mul(broadcast(scale), share), excess), chunk.grad_scores + at);
-      }
+      for (int64_t at = 0; at < end; at += kLanes<T>) finish_factors<T>(inverse, best, mean, scale, chunk.weights + at, chunk.grad_scores + at);
       sum_over_keys<T>(chunk.grad_scores, chunk.keys, keys, broadcast(T{1}), sums);
     }
     return all_finite(sums, key_width_);
@@ -233,8 +242,70 @@ class BackwardTiles {
   Scratch<T> grad_queries_;
   Scratch<T> grads_;
   Scratch<HeldChunk<T>> memory_;
-  int64_t capacity_ = 0;
+  
   std::span<HeldChunk<T>> chunks_;
+};
+
+// The same steps for wide heads.
+class BackwardWideHeads {
+ public:
+  static constexpr int64_t kTogether = kFewQueries;
+
+  BackwardWideHeads(const AttentionInputs& inputs, const AttentionGradients& gradients, KeySums<float>& keys, KeySums<float>& values)
+      : inputs_(inputs), gradients_(gradients), key_sums_(keys), value_sums_(values), keys_(inputs),
+        key_(inputs.key, 0, inputs.heads), value_(inputs.value, 0, inputs.heads) {}
+
+  void run(const QueryTile& tile) {
+    for_few_queries(tile, inputs_.heads, keys_, [&](const QueryTile& few, int64_t head) HWY_ATTR { return differentiate(few, head); });
+  }
+
+ private:
+  // Adds nothing to the keys if it returns false.
+  bool differentiate(const QueryTile& few, int64_t head) {
+    const auto queries = head_rows(inputs_.query, few, head * key_.width);
+    const auto grads = head_rows(gradients_.grad_output, few, head * value_.width);
+    find_factors(queries, grads, head);
+    const bool is_finite = sum_over_pairs(grad_scores_.data(), keys_, key_.after(head), broadcast(1.0F),
+                                          head_rows(gradients_.grad_query, few, head * key_.width));
+    if (!is_finite && few.count > 1) return false;
+    add_over_pairs(grad_scores_.data(), keys_, queries, few.count, key_.width, key_sums_.rows(head * key_.width));
+    add_over_pairs(weights_.data(), keys_, grads, few.count, value_.width, value_sums_.rows(head * value_.width));
+    return true;
+  }
+
+  // p and ds.
+  void find_factors(const QueryRows<const float>& queries, const QueryRows<const float>& grads, int64_t head) {
+    weights_.reserve(keys_.pairs());
+    grad_scores_.reserve(keys_.pairs());
+    float* const weights = weights_.data();
+    float* const grad_scores = grad_scores_.data();
+    const auto scale = static_cast<float>(inputs_.scale);
+    const Vector<float> peak = score_pairs(queries, keys_, key_.after(head), scale, weights);
+    Vector<float> best = broadcast(std::numeric_limits<float>::lowest());
+    dot_pairs(grads, keys_, value_.after(head), [&](int64_t at, Vector<float> dot) HWY_ATTR {
+      store(dot, grad_scores + at);
+      best = hn::IfThenElse(hn::Eq(load(weights + at), peak), dot, best);
+    });
+    best = max_for_queries(best);
+    Vector<float> mean = hn::Zero(kTag<float>);
+    const Vector<float> total = weigh_pairs(keys_, peak, weights, [&](int64_t at, Vector<float> weight) HWY_ATTR {
+      mean = hn::MulAdd(weight, hn::Sub(load(grad_scores + at), best), mean);
+    });
+    const Vector<float> inverse = inverse_totals<float>(total, inputs_);
+    mean = hn::Mul(sum_for_queries(mean), inverse);
+    for (int64_t at = 0, end = keys_.pairs(); at < end; at += kLanes<float>)
+      finish_factors<float>(inverse, best, mean, scale, weights + at, grad_scores + at);
+  }
+
+  const AttentionInputs& inputs_;
+  const AttentionGradients& gradients_;
+  KeySums<float>& key_sums_;
+  KeySums<float>& value_sums_;
+  FewQueriesKeys keys_;
+  Head<float> key_;
+  Head<float> value_;
+  Scratch<float> weights_;
+  Scratch<float> grad_scores_;
 };
 
 // The patches of one round share no key, so all add straight into the gradients, and the rounds' order fixes
@@ -263,13 +334,13 @@ void backward_in_rounds(const AttentionInputs& inputs, const AttentionGradients&
   }
 }
 
-template <class T>
+template <class T, class Worker = BackwardTiles<T>>
 void attend_backward_as(const AttentionInputs& inputs, const AttentionGradients& gradients,
                         const Executor& executor) {
   if (inputs.plan->is_flat()) return backward_in_rounds<T>(inputs, gradients, executor);
 
   const QueryTiles<T> tiles(inputs);
-  const std::vector<Part> parts = plan_parts(inputs, tiles, executor.workers);
+  const std::vector<Part> parts = plan_parts(inputs, tiles, executor.workers, Worker::kTogether);
   const size_t fields = gradients.grad_value.data == gradients.grad_key.data ? 1 : 2;
   std::vector<KeySums<T>> sums;
   for (const Part& part : parts) {
@@ -278,7 +349,7 @@ void attend_backward_as(const AttentionInputs& inputs, const AttentionGradients&
   }
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
     const std::span<KeySums<T>> own(&sums[fields * part], fields);
-    BackwardTiles<T> worker(inputs, gradients, own.front(), own.back());
+    Worker worker(inputs, gradients, own.front(), own.back());
     for (KeySums<T>& sum : own) sum.clear_spill();
     for (int64_t tile = parts[part].tiles.begin; tile < parts[part].tiles.end; ++tile) {
       for (KeySums<T>& sum : own) sum.clear_up_to(reach_of(inputs, tiles[tile]).end);
@@ -299,6 +370,7 @@ void run_attend_backward(const AttentionInputs& inputs, const AttentionGradients
                          const Executor& executor) {
   if (inputs.query.element == Element::Float64)
     return attend_backward_as<double>(inputs, gradients, executor);
+  if (has_wide_heads(inputs)) return attend_backward_as<float, BackwardWideHeads>(inputs, gradients, executor);
   attend_backward_as<float>(inputs, gradients, executor);
 }
 

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "discosphere/attention/cpu/forward.cpp"
 #include <hwy/foreach_target.h>
 
-#include <discosphere/attention/cpu/products-inl.h>
+#include <discosphere/attention/cpu/wide_heads-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -17,6 +17,7 @@ namespace {
 template <class T>
 class ForwardTiles {
  public:
+  static constexpr int64_t kTogether = kLanes<T>;
   ForwardTiles(const AttentionInputs& inputs, Field output, Field log_sum)
       : inputs_(inputs),
         output_(output),
@@ -88,13 +89,52 @@ class ForwardTiles {
   Scratch<T> totals_;
 };
 
-template <class T>
+// The same for wide heads, which hold all their scores.
+class ForwardWideHeads {
+ public:
+  static constexpr int64_t kTogether = kFewQueries;
+
+  ForwardWideHeads(const AttentionInputs& inputs, Field output, Field log_sum)
+      : inputs_(inputs), output_(output), log_sum_(log_sum), keys_(inputs),
+        key_(inputs.key, 0, inputs.heads), value_(inputs.value, 0, inputs.heads) {}
+
+  void run(const QueryTile& tile) {
+    for_few_queries(tile, inputs_.heads, keys_, [&](const QueryTile& few, int64_t head) HWY_ATTR { return attend(few, head); });
+  }
+
+ private:
+  bool attend(const QueryTile& few, int64_t head) {
+    weights_.reserve(keys_.pairs());
+    const Vector<float> peak = score_pairs(head_rows(inputs_.query, few, head * key_.width), keys_, key_.after(head),
+                                           static_cast<float>(inputs_.scale), weights_.data());
+    const Vector<float> total = weigh_pairs(keys_, peak, weights_.data(), [](int64_t, Vector<float>) HWY_ATTR {});
+    float peaks[kLanes<float>];
+    float totals[kLanes<float>];
+    store(peak, peaks);
+    store(total, totals);
+    const bool is_finite = sum_over_pairs(weights_.data(), keys_, value_.after(head), inverse_totals<float>(total, inputs_),
+                                          head_rows(output_, few, head * value_.width));
+    for (int64_t n = 0; n < few.count; ++n)
+      few.row<float>(log_sum_, n)[head] = peaks[n * kFewKeys] + (std::log(totals[n * kFewKeys]) + keys_.log_area_unit());
+    return is_finite;
+  }
+
+  const AttentionInputs& inputs_;
+  Field output_;
+  Field log_sum_;
+  FewQueriesKeys keys_;
+  Head<float> key_;
+  Head<float> value_;
+  Scratch<float> weights_;
+};
+
+template <class T, class Worker = ForwardTiles<T>>
 void attend_as(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
   const QueryTiles<T> tiles(inputs);
   for (const Field& field : {output, log_sum}) tiles.clear_lonely(field);
-  const std::vector<Range> parts = tiles.split(executor.fine_parts());
+  const std::vector<Range> parts = tiles.split(executor.fine_parts(), Worker::kTogether);
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
-    ForwardTiles<T> worker(inputs, output, log_sum);
+    Worker worker(inputs, output, log_sum);
     for (int64_t tile = parts[part].begin; tile < parts[part].end; ++tile) worker.run(tiles[tile]);
   });
 }
@@ -103,6 +143,7 @@ void attend_as(const AttentionInputs& inputs, Field output, Field log_sum, const
 
 void run_attend(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
   if (output.element == Element::Float64) return attend_as<double>(inputs, output, log_sum, executor);
+  if (has_wide_heads(inputs)) return attend_as<float, ForwardWideHeads>(inputs, output, log_sum, executor);
   attend_as<float>(inputs, output, log_sum, executor);
 }
 

@@ -1,4 +1,5 @@
-// Global attention without dropout, on LibTorch's fused CPU kernels. Fields are float32 or float64.
+// Global attention on LibTorch's fused CPU kernels, or with dropout on our own. Fields are dense, channels
+// last, and float32 or float64.
 #pragma once
 
 #include <discosphere/attention/torch/blocks.h>

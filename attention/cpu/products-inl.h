@@ -26,6 +26,13 @@ struct Head {
       : data(reinterpret_cast<const T*>(field.data) + head * (field.channels / heads)),
         stride(field.channels),
         width(field.channels / heads) {}
+
+  // So many heads further on.
+  Head after(int64_t heads) const {
+    Head other = *this;
+    other.data += heads * width;
+    return other;
+  }
 };
 
 // exp(x) for x up to about 0, as 2^n · 2^f with |f| ≤ ½. It is exactly 0 far below, at −∞ too: a weight

@@ -79,7 +79,8 @@ class QueryTiles {
             std::min(kLanes<T>, query_.nlon - first)};
   }
 
-  std::vector<Range> split(int64_t parts) const {
+  // `together` of a tile's queries meet the union of their keys.
+  std::vector<Range> split(int64_t parts, int64_t together = kLanes<T>) const {
     constexpr int64_t kTileOverheadInKeys = 16;
     if (patches_ != nullptr) {
       return split_by_cost(query_.batch * patches_->tiles(), parts, [&](int64_t tile) {
@@ -89,7 +90,7 @@ class QueryTiles {
     const Footprint& footprint = *plan_.footprint;
     std::vector<double> costs;
     for (int64_t ring = 0; ring < query_.nlat; ++ring) {
-      const int64_t spread = std::ssize(footprint.arcs(ring)) * (kLanes<T> - 1) * footprint.shift();
+      const int64_t spread = std::ssize(footprint.arcs(ring)) * (together - 1) * footprint.shift();
       const int64_t keys = (footprint.ring_taps(ring) + spread) / footprint.phases();
       costs.push_back(static_cast<double>(keys + kTileOverheadInKeys));
     }

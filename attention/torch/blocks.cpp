@@ -233,7 +233,7 @@ void for_each_block(const AttentionSettings& settings, const GlobalBlocks& globa
       const DropoutBlock weights{settings.dropout, out.points(), q, block.queries.size(), keys};
       const at::Tensor kept =
           global.mark_kept ? global.mark_kept(weights) : hashed_kept_weights(like.size(0), settings, weights);
-      const double factor = settings.dropout < 1 ? 1 / (1 - settings.dropout) : 0;
+      const double factor = weights.factor();
       block.keep = in_trace() ? kept.to(like.options()) * factor : kept.to(like.options()).mul_(factor);
     }
     visit(block);

@@ -1,5 +1,5 @@
 // Attention written with ordinary LibTorch operations, one block of queries at a time so that no N×N matrix
-// exists. It serves where the fused kernels cannot: dropout on a CPU, float64 on a GPU, and derivatives
+// exists. It serves where the fused kernels cannot: large scores, float64 on a GPU, and derivatives
 // beyond the first. The derivatives here are differentiable in turn, and run under vmap.
 #pragma once
 

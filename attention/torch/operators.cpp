@@ -79,7 +79,7 @@ TensorPair attention_cpu(const OptionalTensor& mask, const at::Tensor& query, co
   if (query.numel() == 0) return empty_results(inputs, heads);
   const auto fused = settings.plan->is_local() ? attend_locally : attend_globally;
   const auto [output, log_sum] =
-      dropout > 0 ? attend_in_blocks(widened(inputs), settings) : fused(widened(inputs), settings);
+      fused(widened(inputs), settings);
   return {as_field(output, query.scalar_type()), widened(log_sum)};
 }
 
@@ -103,7 +103,7 @@ TensorTriple attention_backward_cpu(const OptionalTensor& mask, const at::Tensor
   if (settings.plan->is_local())
     return as_results(local_gradients(widened(grad_output), widened(inputs), settings, saved.value_is_key),
                       saved);
-  if (dropout > 0 || has_large_scores(saved.log_sum, grad_output.scalar_type()).item<bool>())
+  if (has_large_scores(saved.log_sum, grad_output.scalar_type()).item<bool>())
     return as_results(gradients_in_blocks(grad_output, inputs, settings), saved);
   return as_results(global_gradients(widened(grad_output), widened(inputs), widened(saved.output),
                                      widened(saved.log_sum), settings),

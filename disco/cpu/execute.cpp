@@ -5,10 +5,12 @@
 namespace discosphere::detail {
 namespace {
 
-Pass pass_over(const ConvPlan& plan, int64_t groups, bool adjoint, ConstField source,
-               int64_t target_channels) {
+Pass pass_over(const CpuConv& conv, bool adjoint, ConstField source, int64_t target_channels) {
+  const ConvPlan& plan = conv.plan;
+  const int64_t groups = conv.groups;
   Pass pass;
   pass.plan = &plan;
+  pass.bfloat16_product = conv.bfloat16_product;
   pass.basis_size = plan.spec.options.basis.size();
   pass.adjoint = adjoint;
   pass.mixing = {groups, source.channels / groups, target_channels / groups};
@@ -24,9 +26,7 @@ void convolve_directly(const Pass& pass, DirectKernel kernel, const RingList& ri
 
 // The schedule's own direct kernel was not chosen for its spectral rings.
 DirectKernel kernel_for_all_rings(const Pass& pass) {
-  const auto [groups, sources, targets] = pass.mixing;
-  const Mixing forward = pass.adjoint ? Mixing{groups, targets, sources} : pass.mixing;
-  return pass.plan->schedule(forward, Algorithm::Direct).direct_kernel;
+  return pass.plan->schedule(pass.forward_mixing(), Algorithm::Direct).direct_kernel;
 }
 
 void execute(Pass pass, const CpuConv& conv, const Executor& executor) {
@@ -50,11 +50,33 @@ void execute(Pass pass, const CpuConv& conv, const Executor& executor) {
   }
 }
 
+// The weight's gradient for some source channels of one group.
+Pass gradient_slice(const Pass& pass, int64_t group, Range sources) {
+  Pass slice = pass;
+  slice.mixing = {1, sources.size(), pass.mixing.targets};
+  slice.target = {};
+  slice.source.data = pass.source.at(0, 0, 0, group * pass.mixing.sources + sources.begin);
+  slice.layer_input.data = pass.layer_input.at(0, 0, 0, group * pass.mixing.targets);
+  slice.gradient = static_cast<std::byte*>(pass.gradient) +
+                   pass.weight_offset(group, 0, sources.begin) * bytes_of_sums(pass.source.element);
+  return slice;
+}
+
+void execute_in_slices(Pass pass, int64_t slices, const CpuConv& conv, const Executor& executor) {
+  const auto [groups, sources, targets] = pass.mixing;
+  for (int64_t group = 0; group < groups; ++group) {
+    for (const Range some : cut({0, sources}, ceil_div(sources, ceil_div(slices, groups))))
+      execute(gradient_slice(pass, group, some), conv, executor);
+  }
+  pass.layer_input = {};
+  if (pass.target) execute(pass, conv, executor);
+}
+
 }  // namespace
 
 void conv_forward(const CpuConv& conv, ConstField input, const void* weight, const void* bias, Field output,
                   const Executor& executor) {
-  Pass pass = pass_over(conv.plan, conv.groups, /*adjoint=*/false, input, output.channels);
+  Pass pass = pass_over(conv, /*adjoint=*/false, input, output.channels);
   pass.target = output;
   pass.weight = weight;
   pass.bias = bias;
@@ -64,12 +86,14 @@ void conv_forward(const CpuConv& conv, ConstField input, const void* weight, con
 void conv_backward(const CpuConv& conv, ConstField grad_output, const ConvGradients& gradients,
                    const Executor& executor) {
   const int64_t in_channels = gradients.input ? gradients.input.channels : gradients.grad_input.channels;
-  Pass pass = pass_over(conv.plan, conv.groups, /*adjoint=*/true, grad_output, in_channels);
+  Pass pass = pass_over(conv, /*adjoint=*/true, grad_output, in_channels);
   pass.target = gradients.grad_input;
   pass.weight = gradients.weight;
   pass.layer_input = gradients.input;
   pass.gradient = gradients.grad_weight;
-  execute(pass, conv, executor);
+  const int64_t bytes = grad_output.channels * pass.mixing.targets * pass.basis_size * bytes_of_sums(grad_output.element);
+  const int64_t slices = pass.layer_input ? ceil_div(executor.workers * bytes, conv.most_gradient_bytes) : 1;
+  slices > 1 ? execute_in_slices(pass, slices, conv, executor) : execute(pass, conv, executor);
 }
 
 }  // namespace discosphere::detail

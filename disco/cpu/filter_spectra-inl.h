@@ -63,11 +63,21 @@ class FilterSpectra {
     return mirrored(ring) ? static_cast<T>(symmetry_.north_south_signs[function]) : 1;
   }
 
-  const T* filter(int64_t ring, int64_t block, int64_t arc, int64_t alias) const {
-    const int64_t arcs = std::ssize(footprint_.arcs(ring));
-    const T* const spectra = reinterpret_cast<const T*>(store_.rings[stored_as(ring)].get());
-    return &spectra[((block * arcs + (mirrored(ring) ? arcs - 1 - arc : arc)) * aliases_ + alias) *
-                    term_size_];
+  // One ring's spectra in one block of modes.
+  struct Filters {
+    std::span<const T> all;
+    int64_t first;  // of arc 0, which a mirrored ring has last
+    int64_t arc_step;
+    int64_t alias_step;
+
+    const T* of(int64_t arc, int64_t alias) const { return all.data() + first + arc * arc_step + alias * alias_step; }
+  };
+
+  Filters filters(int64_t ring, int64_t block) const {
+    const int64_t step = aliases_ * term_size_;
+    const int64_t size = std::ssize(footprint_.arcs(ring)) * step;
+    const std::span<const T> all(reinterpret_cast<const T*>(store_.rings[stored_as(ring)].get()) + block * size, size);
+    return mirrored(ring) ? Filters{all, size - step, -step, term_size_} : Filters{all, 0, step, term_size_};
   }
 
  private:
@@ -162,7 +172,15 @@ struct FilterSlice {
   const Component* components;
   const T* signs;
   int64_t basis_size;
+  int64_t ahead;  // from a term's filter to numbers that the next ring will need
 };
+
+template <int Count, class T>
+HWY_INLINE void prefetch_filter(const T* filter, int64_t ahead) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  DISCOSPHERE_UNROLL
+  for (int64_t at = 0; at < Count * kBlockModes<T>; at += kLine) __builtin_prefetch(filter + ahead + at, 0, 2);
+}
 
 // rows[channel][k] = Σ_terms H_k · filtered[channel]. An odd component's H is i times what is stored.
 template <int Count, class T>
@@ -174,6 +192,7 @@ HWY_NOINLINE void gather_modes(const FilterSlice<T>& slice, const T* filtered, i
       sum[i / kModeVectors][i % kModeVectors] = Complex<T>::zero();
     for (const Term<T>& term : slice.terms) {
       const T* filter = term.filter + slice.first * kBlockModes<T>;
+      if (c == 0) prefetch_filter<Count>(filter, slice.ahead);
       DISCOSPHERE_UNROLL
       for (int v = 0; v < kModeVectors; ++v) {
         const Vector<T> re = load(filtered + term.offset + v * kLanes<T>);
@@ -216,6 +235,7 @@ HWY_NOINLINE void scatter_modes(const FilterSlice<T>& slice, const T* rows, int6
     }
     for (const Term<T>& term : slice.terms) {
       const T* filter = term.filter + slice.first * kBlockModes<T>;
+      if (c == 0) prefetch_filter<Count>(filter, slice.ahead);
       T* const row = filtered + term.offset;
       DISCOSPHERE_UNROLL
       for (int v = 0; v < kModeVectors; ++v) {

@@ -277,9 +277,9 @@ void run_with(const Pass& pass, const Executor& executor) {
 
   // A point is read once for each disk that holds it, so one that needs converting or padding gets that
   // first.
-  SourceRows<T> source{reinterpret_cast<const T*>(pass.source.data), mixer.source_width(),
-                       pass.source.nlat * pass.source.nlon};
   const bool stages = bytes_of(pass.source.element) != sizeof(T) || !mixer.reads_in_place();
+  SourceRows<T> source{reinterpret_cast<const T*>(pass.source.data), stages ? mixer.source_width() : pass.source.channels,
+                       pass.source.nlat * pass.source.nlon};
   const Scratch<T> staged(stages ? pass.source.batch * source.points * source.stride : 0);
   if (stages) {
     for_ranges(executor, pass.source.batch * source.points, [&](Range points) HWY_ATTR {
@@ -292,7 +292,7 @@ void run_with(const Pass& pass, const Executor& executor) {
   const std::vector<Range> tiles = cut({0, neighbors.targets()}, Mixer::kPoints);
   const auto parts =
       split_by_cost(pass.source.batch * std::ssize(tiles),
-                    pass.layer_input ? executor.workers : executor.fine_parts(), [&](int64_t tile) {
+                    pass.layer_input ? executor.parts_with_sums(mixer.gradient_size() * sizeof(T)) : executor.fine_parts(), [&](int64_t tile) {
                       return neighbors.taps_of(neighbors.visited(tiles[tile % tiles.size()].begin)) +
                              pass.mixing.targets + 8;
                     });

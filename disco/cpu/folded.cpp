@@ -4,6 +4,7 @@
 //
 // Rows are also split by phase. A source ring becomes `shift` rows and a target ring `phases` rows, all one
 // period long, and every tap is then a plain offset between two rows.
+#include <discosphere/disco/cost_model.h>
 #include <discosphere/disco/cpu/kernels.h>
 #include <discosphere/support/scratch.h>
 
@@ -13,16 +14,18 @@
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/folded.cpp"
 #include <hwy/foreach_target.h>
 
+#include <discosphere/disco/cpu/ring_rows-inl.h>
 #include <discosphere/simd/gemm-inl.h>
-#include <discosphere/simd/transpose-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 namespace {
 
 // A register tile holds this many targets times this many vectors, or taps for the gradient.
-constexpr int kTargetsAtOnce = kRegisters == 32 ? 3 : 2;
+constexpr int kTargetsAtOnce = 3;
 constexpr int kSpan = kRegisters == 32 ? 8 : 4;
+// A lone target needs as many sums, to hide the latency of a multiply-add.
+constexpr int kLoneSpan = 8;
 // Groups are taken a few at a time, so that the source rings under a disk stay in cache.
 constexpr int64_t kBlockChannels = 48;
 constexpr int64_t kMaxFoldedValues = int64_t{1} << 21;
@@ -41,12 +44,12 @@ struct Taps {
   int64_t length;  // of a target row: a multiple of kSpan vectors
 };
 
-template <int Targets, class T>
-HWY_NOINLINE void apply_taps(const Taps<T>& taps, T* out, int64_t out_stride) {
-  for (int64_t start = 0; start < taps.length; start += kSpan * kLanes<T>) {
-    Vector<T> sum[Targets][kSpan];
+template <int Targets, class T, int Span = Targets == 1 ? kLoneSpan : kSpan>
+HWY_NOINLINE void apply_taps(const Taps<T>& taps, T* out, int64_t out_stride, int64_t start = 0) {
+  for (; start + Span * kLanes<T> <= taps.length; start += Span * kLanes<T>) {
+    Vector<T> sum[Targets][Span];
     DISCOSPHERE_UNROLL
-    for (int i = 0; i < Targets * kSpan; ++i) sum[i / kSpan][i % kSpan] = hn::Zero(kTag<T>);
+    for (int i = 0; i < Targets * Span; ++i) sum[i / Span][i % Span] = hn::Zero(kTag<T>);
     for (int64_t s = 0; s < taps.sources; ++s) {
       const T* row = taps.source + s * taps.source_stride + start;
       const T* folded = taps.folded + s * taps.folded_source_stride;
@@ -56,7 +59,7 @@ HWY_NOINLINE void apply_taps(const Taps<T>& taps, T* out, int64_t out_stride) {
         DISCOSPHERE_UNROLL
         for (int t = 0; t < Targets; ++t) factor[t] = broadcast(folded[t * taps.folded_target_stride + tap]);
         DISCOSPHERE_UNROLL
-        for (int v = 0; v < kSpan; ++v) {
+        for (int v = 0; v < Span; ++v) {
           const Vector<T> value = load(from + v * kLanes<T>);
           DISCOSPHERE_UNROLL
           for (int t = 0; t < Targets; ++t) sum[t][v] = hn::MulAdd(factor[t], value, sum[t][v]);
@@ -64,41 +67,46 @@ HWY_NOINLINE void apply_taps(const Taps<T>& taps, T* out, int64_t out_stride) {
       }
     }
     DISCOSPHERE_UNROLL
-    for (int i = 0; i < Targets * kSpan; ++i)
-      store(sum[i / kSpan][i % kSpan], out + i / kSpan * out_stride + start + i % kSpan * kLanes<T>);
+    for (int i = 0; i < Targets * Span; ++i)
+      store(sum[i / Span][i % Span], out + i / Span * out_stride + start + i % Span * kLanes<T>);
   }
+  if constexpr (Span > kSpan) apply_taps<Targets, T, kSpan>(taps, out, out_stride, start);
 }
 
 // The gradient of F: each tap's correlation between a source row and a row of the layer's input.
-template <int Targets, class T>
+template <int Targets, class T, int Span = Targets == 1 ? kLoneSpan : kSpan>
 HWY_NOINLINE void correlate_taps(const Taps<T>& taps, const T* layer_input, int64_t input_stride) {
-  for (int64_t s = 0; s < taps.sources; ++s) {
-    for (int64_t first = 0; first < taps.count; first += kSpan) {
-      const T* rows[kSpan];
-      Vector<T> sum[Targets][kSpan];
-      DISCOSPHERE_UNROLL
-      for (int j = 0; j < kSpan; ++j)
-        rows[j] = taps.source + s * taps.source_stride + taps.offsets[std::min(first + j, taps.count - 1)];
-      DISCOSPHERE_UNROLL
-      for (int i = 0; i < Targets * kSpan; ++i) sum[i / kSpan][i % kSpan] = hn::Zero(kTag<T>);
-      for (int64_t at = 0; at < taps.length; at += kLanes<T>) {
-        Vector<T> factor[Targets];
-        DISCOSPHERE_UNROLL
-        for (int t = 0; t < Targets; ++t) factor[t] = load(layer_input + t * input_stride + at);
-        DISCOSPHERE_UNROLL
-        for (int j = 0; j < kSpan; ++j) {
-          const Vector<T> value = load(rows[j] + at);
-          DISCOSPHERE_UNROLL
-          for (int t = 0; t < Targets; ++t) sum[t][j] = hn::MulAdd(factor[t], value, sum[t][j]);
-        }
+  // A tile runs on from one source channel's taps to the next one's.
+  for (int64_t s = 0, tap = 0, left = taps.sources * taps.count; left > 0;) {
+    const T* rows[Span];
+    T* results[Span];
+    Vector<T> sum[Targets][Span];
+    DISCOSPHERE_UNROLL
+    for (int j = 0; j < Span; ++j) {  // the last tap repeats
+      rows[j] = taps.source + s * taps.source_stride + taps.offsets[tap];
+      results[j] = taps.folded + s * taps.folded_source_stride + tap;
+      if (--left > 0 && ++tap == taps.count) {
+        tap = 0;
+        ++s;
       }
-      T* folded = taps.folded + s * taps.folded_source_stride + first;
+    }
+    DISCOSPHERE_UNROLL
+    for (int i = 0; i < Targets * Span; ++i) sum[i / Span][i % Span] = hn::Zero(kTag<T>);
+    for (int64_t at = 0; at < taps.length; at += kLanes<T>) {
+      Vector<T> factor[Targets];
       DISCOSPHERE_UNROLL
-      for (int i = 0; i < Targets * kSpan; ++i) {
-        if (first + i % kSpan >= taps.count) continue;
-        folded[i / kSpan * taps.folded_target_stride + i % kSpan] =
-            hn::GetLane(hn::SumOfLanes(kTag<T>, sum[i / kSpan][i % kSpan]));
+      for (int t = 0; t < Targets; ++t) factor[t] = load(layer_input + t * input_stride + at);
+      DISCOSPHERE_UNROLL
+      for (int j = 0; j < Span; ++j) {
+        const Vector<T> value = load(rows[j] + at);
+        DISCOSPHERE_UNROLL
+        for (int t = 0; t < Targets; ++t) sum[t][j] = hn::MulAdd(factor[t], value, sum[t][j]);
       }
+    }
+    DISCOSPHERE_UNROLL
+    for (int i = 0; i < Targets * Span; ++i) {
+      results[i % Span][i / Span * taps.folded_target_stride] =
+          hn::GetLane(hn::SumOfLanes(kTag<T>, sum[i / Span][i % Span]));
     }
   }
 }
@@ -167,36 +175,12 @@ class FoldedRings {
   }
 
  private:
-  // Calls move(codec, first element, stride, points, place in a channel's rows) for each vector of each row.
-  template <class AnyField, class Move>
-  void for_each_vector(const AnyField& field, int64_t ring, int64_t channel, int64_t rows, int64_t row_size,
-                       const Move& move) const {
-    with_codec<T>(field.element, [&](auto codec) HWY_ATTR {
-      for (int64_t first = 0; first < layout_.period; first += kLanes<T>) {
-        for (int64_t row = 0; row < rows; ++row) {
-          move(codec, field.at(sample_, ring, first * rows + row, channel), rows * field.channels,
-               std::min(kLanes<T>, layout_.period - first), row * row_size + first);
-        }
-      }
-    });
-  }
-
-  void read_rows(const ConstField& field, int64_t ring, int64_t per_group, int64_t rows, int64_t row_size,
-                 T* to, int64_t stride) const {
-    for_each_vector(
-        field, ring, groups_.begin * per_group, rows, row_size,
-        [&]<class Codec>(Codec, const std::byte* from, int64_t step, int64_t count, int64_t place) HWY_ATTR {
-          read_transposed<T, Codec>(reinterpret_cast<const typename Codec::Stored*>(from), step, count,
-                                    groups_.size() * per_group, to + place, stride);
-        });
-  }
-
   void hold_source_ring(int64_t ring) {
     if (std::exchange(held_[ring % layout_.slots], ring) == ring) return;
     const int64_t period = layout_.period;
     T* slot = &sources_[ring % layout_.slots * slot_size_ + layout_.halo];
-    read_rows(pass_.source, ring, pass_.mixing.sources, footprint_.shift(), layout_.source_row(), slot,
-              source_stride_);
+    read_ring_rows<T>(pass_.source, pass_.source.at(sample_, ring, 0, groups_.begin * pass_.mixing.sources),
+        {slot, groups_.size() * pass_.mixing.sources, source_stride_, footprint_.shift(), layout_.source_row()});
     for (int64_t c = 0; c < groups_.size() * pass_.mixing.sources; ++c) {
       for (int64_t phase = 0; phase < footprint_.shift(); ++phase) {
         T* row = slot + c * source_stride_ + phase * layout_.source_row();
@@ -275,18 +259,15 @@ class FoldedRings {
 
     const int64_t first = groups_.begin * pass_.mixing.targets;
     const T* bias = pass_.bias ? static_cast<const T*>(pass_.bias) + first : nullptr;
-    for_each_vector(
-        pass_.target, ring, first, footprint_.phases(), layout_.length,
-        [&]<class Codec>(Codec, std::byte* to, int64_t step, int64_t count, int64_t place) HWY_ATTR {
-          write_transposed<T, Codec>(&targets_[place], target_stride_, count,
-                                     groups_.size() * pass_.mixing.targets,
-                                     reinterpret_cast<typename Codec::Stored*>(to), step, bias);
-        });
+    write_ring_rows<T>(target_rows(), bias, pass_.target, pass_.target.at(sample_, ring, 0, first));
+  }
+
+  RingRows<T> target_rows() const {
+    return {targets_.data(), groups_.size() * pass_.mixing.targets, target_stride_, footprint_.phases(), layout_.length};
   }
 
   void add_gradient(int64_t ring, T* gradient) {
-    read_rows(pass_.layer_input, ring, pass_.mixing.targets, footprint_.phases(), layout_.length,
-              targets_.data(), target_stride_);
+    read_ring_rows<T>(pass_.layer_input, pass_.layer_input.at(sample_, ring, 0, groups_.begin * pass_.mixing.targets), target_rows());
     for_each_tile([&](auto count, Taps<T> taps, const T* row) HWY_ATTR {
       taps.length = round_up(layout_.period, kLanes<T>);  // the input's last vector ends in zeros
       correlate_taps<count(), T>(taps, row, target_stride_);
@@ -330,21 +311,18 @@ void fold_and_apply(const Pass& pass, const RingList& rings, const Executor& exe
     const int64_t first = item / count % blocks * layout.block_groups;
     return Range{first, std::min(first + layout.block_groups, mixing.groups)};
   };
-  constexpr int64_t kTransposesInTaps = 12;
-  std::vector<int64_t> costs;
-  for (const int64_t ring : rings)
-    costs.push_back(pass.footprint().ring_taps(ring) + kTransposesInTaps * pass.footprint().phases());
-  // Every part starts by reading the rings under its first disk, so parts are few.
-  const auto parts = split_by_cost(
-      pass.source.batch * blocks * count,
-      pass.layer_input ? executor.workers : std::min(executor.fine_parts(), 3 * executor.workers),
-      [&](int64_t item) { return static_cast<double>(costs[item % count] * groups_of(item).size()); });
+  const CostModel model(pass);
+  std::vector<double> costs;  // for one group
+  for (const int64_t ring : rings) costs.push_back(model.direct(DirectKernel::Folded, ring) / static_cast<double>(mixing.groups));
+  const auto cost = [&](int64_t item) { return costs[item % count] * static_cast<double>(groups_of(item).size()); };
 
   const int64_t size = pass.basis_size;
   const int64_t stride = round_up(size, kLanes<T>);
   const int64_t pairs = pass.layer_input ? mixing.groups * mixing.sources * mixing.targets : 0;
+  // Every part starts by reading the rings under its first disk, so parts are few.
+  const auto parts = split_by_cost(pass.source.batch * blocks * count, executor.parts_with_sums(pairs * stride * sizeof(T)), cost);
   const Scratch<T> gradients(std::ssize(parts) * pairs * stride);
-  executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
+  run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
     T* gradient = gradients.data() + part * pairs * stride;
     std::fill_n(gradient, pairs * stride, T{0});
     FoldedRings<T> worker(pass, layout);

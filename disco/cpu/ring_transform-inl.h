@@ -17,7 +17,6 @@
 
 #include <discosphere/simd/fft-inl.h>
 #include <discosphere/simd/gemm-inl.h>
-#include <discosphere/simd/transpose-inl.h>
 #include <discosphere/support/bad_values.h>
 #include <discosphere/support/scratch.h>
 
@@ -57,26 +56,27 @@ class RingTransform {
     for (int64_t alias = 0; alias < aliases; ++alias) {
       for (int64_t mode = 0; mode < modes_; ++mode) {
         const int64_t f = (mode + alias * mixed_nlon) % nlon;
-        places_.push_back(2 * f <= nlon ? Place{2 * f * kLanes<T>, 1}
-                                        : Place{2 * (nlon - f) * kLanes<T>, -1});
+        places_.push_back(2 * f <= nlon ? Place{fft_.offset_of(f), 1} : Place{fft_.offset_of(nlon - f), -1});
       }
     }
   }
 
+  int64_t nlon() const { return nlon_; }
   int64_t aliases() const { return aliases_; }
-  int64_t work_size() const { return 2 * fft_.buffer_size(); }
+  int64_t work_size() const { return fft_.buffer_size(); }
 
   // Both handle `width` channels, at most one vector's worth, which start at `ring` and at `spectrum.data`.
   // This one returns false if they hold a bad value.
   bool analyze(const ConstField& field, const std::byte* ring, int64_t width, RingSpectrum<T> spectrum,
                T* work) const {
-    const bool all_good = read_and_test(field, ring, width, work);
-    const T* half = fft_.analyze(work, work + fft_.buffer_size());
+    read_points<T>(field, ring, nlon_, width, {work, fft_.sample_stride()});
+    const bool all_good = are_good(work);
+    fft_.analyze(work);
     for_each_vector(spectrum, [&](T* lanes, const Place* places, int64_t count, int64_t part) HWY_ATTR {
       Vector<T> rows[kLanes<T>];
       DISCOSPHERE_UNROLL
       for (int n = 0; n < kLanes<T>; ++n) {
-        rows[n] = n < count ? places[n].signed_part(load(half + places[n].offset + part * kLanes<T>), part)
+        rows[n] = n < count ? places[n].signed_part(load(work + places[n].offset + part * kLanes<T>), part)
                             : hn::Zero(kTag<T>);
       }
       transpose<T>(rows);
@@ -91,7 +91,7 @@ class RingTransform {
   // The transpose of analyze, plus `bias` unless it is null.
   void synthesize(RingSpectrum<T> spectrum, int64_t width, const T* bias, const Field& field, std::byte* ring,
                   T* work) const {
-    std::fill_n(work, 2 * (nlon_ / 2 + 1) * kLanes<T>, T{0});
+    std::fill_n(work, work_size(), T{0});
     for_each_vector(spectrum, [&](const T* lanes, const Place* places, int64_t count, int64_t part) HWY_ATTR {
       Vector<T> rows[kLanes<T>];
       DISCOSPHERE_UNROLL
@@ -105,8 +105,8 @@ class RingTransform {
         store(hn::Add(load(sum), places[n].signed_part(rows[n], part)), sum);
       }
     });
-    const T* samples = fft_.synthesize(work, work + fft_.buffer_size());
-    write_points<T>(field, ring, nlon_, width, {samples, fft_.sample_stride()}, bias);
+    fft_.synthesize(work);
+    write_points<T>(field, ring, nlon_, width, {work, fft_.sample_stride()}, bias);
   }
 
  private:
@@ -120,23 +120,12 @@ class RingTransform {
     }
   };
 
-  // Testing the values costs nothing here, where the loads take the time.
-  bool read_and_test(const ConstField& field, const std::byte* ring, int64_t width, T* to) const {
-    bool all_good = false;
-    with_codec<T>(field.element, [&]<class Codec>(Codec) HWY_ATTR {
-      const Vector<T> limit = broadcast(static_cast<T>(kLargestGoodValue));
-      const int64_t from_step = field.channels;
-      const int64_t to_step = fft_.sample_stride();
-      const auto* from = reinterpret_cast<const typename Codec::Stored*>(ring);
-      auto good = hn::FirstN(kTag<T>, kLanes<T>);
-      for (T *at = to, *end = to + nlon_ * to_step; at < end; at += to_step, from += from_step) {
-        const Vector<T> values = width == kLanes<T> ? Codec::read(from) : read_first<T, Codec>(from, width);
-        store(values, at);
-        good = hn::And(good, hn::Le(hn::Abs(values), limit));
-      }
-      all_good = hn::AllTrue(kTag<T>, good);
-    });
-    return all_good;
+  bool are_good(const T* samples) const {
+    const Vector<T> limit = broadcast(static_cast<T>(kLargestGoodValue));
+    const int64_t step = fft_.sample_stride();
+    auto good = hn::FirstN(kTag<T>, kLanes<T>);
+    for (int64_t at = 0; at < nlon_ * step; at += step) good = hn::And(good, hn::Le(hn::Abs(load(samples + at)), limit));
+    return hn::AllTrue(kTag<T>, good);
   }
 
   // Calls visit(channel 0's vector, its lanes' places, how many are real modes, 0 for real or 1 for

@@ -4,9 +4,11 @@
 // If the mixed grid is the target, each block is gathered from the filtered grid and then mixed. If it is the
 // source, each block is mixed and then scattered. The weight's gradient always gathers, and meets the mixed
 // field.
+#include <discosphere/disco/cost_model.h>
 #include <discosphere/disco/cpu/kernels.h>
 
 #include <atomic>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/spectral.cpp"
@@ -18,14 +20,16 @@ HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kBandBytes = int64_t{20} << 20;
+// A band should stay in the last cache, and give every thread some rings to transform.
+int64_t band_bytes(const Executor& executor) { return (16 + 2 * executor.workers) << 20; }
 
 // The spectra of some consecutive rings of one field, as [block][ring][alias][channel][kModeRow].
 template <class T>
 class BandSpectra {
  public:
-  BandSpectra(const RingTransform<T>& transform, int64_t blocks, int64_t channels)
-      : transform_(transform), blocks_(blocks), channels_(channels) {}
+  BandSpectra(const RingTransform<T>& transform, int64_t blocks, int64_t channels, const CostModel& model)
+      : transform_(transform), blocks_(blocks), channels_(channels),
+        vector_cost_(model.transform(transform.nlon(), static_cast<double>(blocks * transform.aliases() * kPanelVectors))) {}
 
   int64_t ring_size() const { return transform_.aliases() * channels_ * kModeRow<T>; }
   int64_t ring_bytes() const { return blocks_ * ring_size() * sizeof(T); }
@@ -60,7 +64,10 @@ class BandSpectra {
   template <class Visit>
   void for_each_vector(const Executor& executor, const Visit& visit) const {
     const int64_t vectors = ceil_div(channels_, kLanes<T>);
-    for_ranges(executor, rings_.size() * vectors, [&](Range items) HWY_ATTR {
+    const auto cost = [&](int64_t /*item*/) { return vector_cost_; };
+    const std::vector<Range> parts = split_by_cost(rings_.size() * vectors, executor.fine_parts(), cost);
+    run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
+      const Range items = parts[part];
       const Scratch<T> work(transform_.work_size());
       for (int64_t item = items.begin; item < items.end; ++item) {
         const int64_t ring = rings_.begin + item / vectors;
@@ -76,6 +83,7 @@ class BandSpectra {
   const RingTransform<T>& transform_;
   int64_t blocks_;
   int64_t channels_;
+  double vector_cost_;
   Range rings_;
   Scratch<T> data_;
 };
@@ -85,6 +93,8 @@ class SpectralPass {
  public:
   SpectralPass(const Pass& pass, Side mixing_side)
       : pass_(pass),
+ model_(pass),
+ mixing_side_(mixing_side),
         gathers_((mixing_side == Side::Input) == pass.adjoint),
         footprint_(mixing_side == Side::Input ? pass.stencil->adjoint : pass.stencil->forward),
         filters_(*pass.plan, /*adjoint=*/mixing_side == Side::Input),
@@ -101,16 +111,18 @@ class SpectralPass {
                                         : 0),
         mixed_transform_(footprint_.target().nlon, footprint_.target().nlon, 1),
         filtered_transform_(footprint_.source().nlon, footprint_.target().nlon, footprint_.shift()),
-        source_(gathers_ ? filtered_transform_ : mixed_transform_, blocks_, pass.source.channels),
-        target_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.target.channels),
-        layer_input_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.layer_input.channels) {}
+        source_(gathers_ ? filtered_transform_ : mixed_transform_, blocks_, pass.mixing.groups * pass.mixing.sources, model_),
+        target_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.target ? pass.mixing.groups * pass.mixing.targets : 0, model_),
+        layer_input_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.layer_input ? pass.mixing.groups * pass.mixing.targets : 0, model_) {}
 
   std::vector<RingList> run(const RingList& rings, const Executor& executor) {
     std::vector<RingList> left_out(pass_.source.batch);
-    const std::vector<Range> bands = plan_bands(rings);
+    const std::vector<Range> bands = plan_bands(rings, band_bytes(executor));
     if (pass_.target) pack_weights(executor);
-    const Scratch<T> gradients(executor.workers * gradient_size_);
-    std::fill_n(gradients.data(), executor.workers * gradient_size_, T{0});
+    parts_ = executor.parts_with_sums(gradient_size_ * sizeof(T));
+    const Scratch<T> gradients(parts_ * gradient_size_);
+    if (pass_.layer_input)
+      executor.run(parts_, [&](int64_t part) { std::fill_n(&gradients[part * gradient_size_], gradient_size_, T{0}); });
 
     for (const Range band : bands) {
       const Range reach = pass_.footprint().source_rings(band);
@@ -139,11 +151,12 @@ class SpectralPass {
     Scratch<T> transposed;  // the mixed field as a right operand
     std::vector<Term<T>> terms;
     std::vector<T> signs;
+ int64_t ahead = 0;
   };
 
   // Neighbouring bands both need the source rings between them. So a band may pass the budget until it is
   // well wider than that overlap.
-  std::vector<Range> plan_bands(const RingList& rings) {
+  std::vector<Range> plan_bands(const RingList& rings, int64_t budget) {
     const auto reach = [&](Range band) { return pass_.footprint().source_rings(band).size(); };
     std::vector<Range> bands;
     for (const int64_t ring : rings) {
@@ -151,8 +164,8 @@ class SpectralPass {
         const Range wider{bands.back().begin, ring + 1};
         const int64_t bytes = reach(wider) * source_.ring_bytes() +
                               wider.size() * (target_.ring_bytes() + layer_input_.ring_bytes());
-        if (bytes <= kBandBytes ||
-            (reach(wider) <= 4 * reach({ring, ring + 1}) && bytes <= roomy_band_bytes())) {
+        if (bytes <= budget ||
+            (reach(wider) <= 4 * reach({ring, ring + 1}) && bytes <= budget + half_of_fields())) {
           bands.back() = wider;
           continue;
         }
@@ -172,11 +185,10 @@ class SpectralPass {
   }
 
   // Half of what one sample's two fields take.
-  int64_t roomy_band_bytes() const {
+  int64_t half_of_fields() const {
     const Mixing& mixing = pass_.mixing;
     const Footprint& footprint = pass_.footprint();
-    return kBandBytes +
-           mixing.groups *
+    return mixing.groups *
                (mixing.sources * footprint.source().points() + mixing.targets * footprint.target().points()) *
                bytes_of(pass_.source.element) / 2;
   }
@@ -222,7 +234,7 @@ class SpectralPass {
   void add_gradients(const T* gradients, const Executor& executor) const {
     const int64_t stride = mixed_panels_.padded_columns();
     for_each_pair(executor, [&](int64_t group, int64_t f, int64_t h, int64_t offset) {
-      for (int64_t part = 0; part < executor.workers; ++part) {
+      for (int64_t part = 0; part < parts_; ++part) {
         const T* from =
             gradients + part * gradient_size_ + (group * filtered_channels_ + f) * basis_size_ * stride + h;
         for (int64_t k = 0; k < basis_size_; ++k)
@@ -231,50 +243,64 @@ class SpectralPass {
     });
   }
 
-  // Blocks of modes are also cut along the band, so that their number is a multiple of the workers'. Each
-  // worker's share is fixed, and so is the order of its gradient's sums.
+  // A block of modes is cut further where nothing is then done twice: between its target rings to gather, and
+  // between its filtered channels to scatter. Each part is fixed, and so is the order of its gradient's sums.
   void multiply_band(Range band, T* gradients, const Executor& executor) const {
-    const int64_t workers = executor.workers;
-    const int64_t lines = blocks_ * band.size();
-    executor.run(workers, [&](int64_t part) HWY_ATTR {
+    const Range channels{0, pass_.mixing.groups * filtered_channels_};
+    const Range lines = gathers_ ? band : channels;
+    std::vector<double> costs;
+    for (int64_t ring = band.begin; ring < band.end; ++ring)
+      costs.push_back(model_.products_of_modes(mixing_side_, ring) / static_cast<double>(blocks_));
+    const double per_channel = std::reduce(costs.begin(), costs.end()) / static_cast<double>(channels.size());
+    const auto cost = [&](int64_t item) { return gathers_ ? costs[item % band.size()] : per_channel; };
+    const std::vector<Range> parts = split_by_cost(blocks_ * lines.size(), parts_, cost);
+    run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
       Workspace space{
           Scratch<T>(filtered_step_ * basis_size_ * kModeRow<T>), Scratch<T>(mixed_panels_.size()), {}, {}};
-      const int64_t end = lines * (part + 1) / workers;
-      for (int64_t line = lines * part / workers; line < end;) {
-        const int64_t first = band.begin + line % band.size();
-        const Range rings{first, std::min(band.end, first + end - line)};
-        multiply_block(line / band.size(), rings, space, gradients + part * gradient_size_);
-        line += rings.size();
+      for (int64_t item = parts[part].begin; item < parts[part].end;) {
+        const int64_t first = lines.begin + item % lines.size();
+        const Range own{first, std::min(lines.end, first + parts[part].end - item)};
+        multiply_block(item / lines.size(), gathers_ ? own : band, gathers_ ? channels : own, space,
+                       gradients + part * gradient_size_);
+        item += own.size();
       }
     });
   }
 
-  void multiply_block(int64_t block, Range target_rings, Workspace& space, T* gradient) const {
+  // `channels` are filtered ones, counted over all groups.
+  void multiply_block(int64_t block, Range target_rings, Range channels, Workspace& space, T* gradient) const {
     const Range reach = pass_.footprint().source_rings(target_rings);
     const Range mixed_rings = gathers_ ? target_rings : reach;
-    if (!gathers_ && pass_.target) {
-      std::fill_n(target_.data() + target_.offset(block, target_rings.begin),
-                  target_rings.size() * target_.ring_size(), T{0});
+    for (int64_t ring = target_rings.begin; !gathers_ && pass_.target && ring < target_rings.end; ++ring) {
+      for (int64_t alias = 0; alias < footprint_.shift(); ++alias) {
+        std::fill_n(target_.data() + target_.offset(block, ring, alias) + channels.begin * kModeRow<T>,
+                    channels.size() * kModeRow<T>, T{0});
+      }
     }
     for (int64_t ring = mixed_rings.begin; ring < mixed_rings.end; ++ring) {
       list_terms(block, ring, gathers_ ? reach : target_rings, space);
-      for (int64_t group = 0; group < pass_.mixing.groups; ++group)
-        multiply_group(block, ring, group, space, gradient);
+      space.ahead = ring + 1 < mixed_rings.end ? filters_.filters(ring + 1, block).all.data() - filters_.filters(ring, block).all.data() : 0;
+      for (int64_t group = channels.begin / filtered_channels_; group * filtered_channels_ < channels.end; ++group) {
+        const int64_t first = group * filtered_channels_;
+        multiply_group(block, ring, group, overlap({channels.begin - first, channels.end - first}, {0, filtered_channels_}), space, gradient);
+      }
     }
   }
 
   void list_terms(int64_t block, int64_t ring, Range filtered_rings, Workspace& space) const {
     const BandSpectra<T>& filtered = gathers_ ? source_ : (pass_.target ? target_ : layer_input_);
     const std::span<const Arc> arcs = footprint_.arcs(ring);
-    space.terms.clear();
+    const auto filters = filters_.filters(ring, block);
+    const int64_t aliases = footprint_.shift();
+    space.terms.resize(arcs.size() * aliases);
+    Term<T>* term = space.terms.data();
     for (int64_t arc = 0; arc < std::ssize(arcs); ++arc) {
       const int64_t filtered_ring = arcs[arc].source_ring;
       if (filtered_ring < filtered_rings.begin || filtered_ring >= filtered_rings.end) continue;
-      for (int64_t alias = 0; alias < footprint_.shift(); ++alias) {
-        space.terms.push_back(
-            {filters_.filter(ring, block, arc, alias), filtered.offset(block, filtered_ring, alias)});
-      }
+      for (int64_t alias = 0; alias < aliases; ++alias)
+        *term++ = {filters.of(arc, alias), filtered.offset(block, filtered_ring, alias)};
     }
+    space.terms.resize(term - space.terms.data());
     space.signs.clear();
     for (const Component& component : filters_.components())
       space.signs.push_back(filters_.sign(ring, component.function));
@@ -286,14 +312,13 @@ class SpectralPass {
     const int64_t count = std::ssize(space.signs);
     const int64_t step = ceil_div(count, ceil_div(count, kComponentsAtOnce));
     for (int64_t first = 0; first < count; first += step) {
-      const FilterSlice<T> slice{space.terms, first, filters_.components().data(), space.signs.data(),
-                                 basis_size_};
+      const FilterSlice<T> slice{space.terms, first, filters_.components().data(), space.signs.data(), basis_size_, space.ahead};
       with_constant<kComponentsAtOnce>(std::min(step, count - first),
                                        [&](auto size) HWY_ATTR { apply(size, slice); });
     }
   }
 
-  void multiply_group(int64_t block, int64_t ring, int64_t group, Workspace& space, T* gradient) const {
+  void multiply_group(int64_t block, int64_t ring, int64_t group, Range filtered, Workspace& space, T* gradient) const {
     const auto mixed_rows = [&](const BandSpectra<T>& spectra) {
       return spectra.data() + spectra.offset(block, ring) + group * mixed_channels_ * kModeRow<T>;
     };
@@ -301,8 +326,8 @@ class SpectralPass {
     if (pass_.layer_input)
       transpose_mixed(mixed_rows(gathers_ ? layer_input_ : source_), space.transposed.data());
 
-    for (int64_t f = 0; f < filtered_channels_; f += filtered_step_) {
-      const Range channels = filtered_block(f);
+    for (int64_t f = filtered.begin; f < filtered.end; f = filtered_block(f).end) {
+      const Range channels{f, std::min(filtered_block(f).end, filtered.end)};
       const int64_t filtered_offset = (group * filtered_channels_ + f) * kModeRow<T>;
       const int64_t count = channels.size() * basis_size_;
       const T* weights = pass_.target ? &weights_[weights_at(group, channels)] : nullptr;
@@ -342,6 +367,8 @@ class SpectralPass {
   }
 
   const Pass& pass_;
+  CostModel model_;
+  Side mixing_side_;
   bool gathers_;                // the mixed grid is the target
   const Footprint& footprint_;  // has the mixed grid as its target
   FilterSpectra<T> filters_;
@@ -358,6 +385,7 @@ class SpectralPass {
   BandSpectra<T> target_;
   BandSpectra<T> layer_input_;
   Scratch<T> weights_;
+  int64_t parts_ = 1;  // of a band's products
 };
 
 }  // namespace

@@ -6,9 +6,8 @@
 #define DISCOSPHERE_DISCO_TILE_GATHER_INL_H
 #endif
 
-#include <discosphere/disco/pass.h>
-#include <discosphere/disco/ring_rank.h>
-#include <discosphere/simd/simd-inl.h>
+#include <discosphere/disco/cost_model.h>
+#include <discosphere/simd/points-inl.h>
 #include <discosphere/support/scratch.h>
 
 #include <vector>
@@ -19,6 +18,13 @@ namespace discosphere::detail::HWY_NAMESPACE {
 // The inner loop holds functions × slots sums, one source vector per slot and one tap value.
 inline constexpr int kSlots = 3;
 inline constexpr int kFunctionsAtOnce = kRegisters == 32 ? 9 : 4;
+// To skip a table's zeros, it takes one function at a time, with its own list of taps.
+inline constexpr int kSparseSlots = 8;
+
+struct ListedTap {
+  int64_t in_window;
+  int64_t in_values;  // of function 0
+};
 
 // One vector of channels at one target point.
 template <class T>
@@ -28,34 +34,34 @@ struct Slot {
   int64_t width;  // the channels in the vector, and the distance in `out` from one function to the next
 };
 
-template <int Functions, class T>
-HWY_NOINLINE void sum_taps(const Slot<T>* slots, int64_t slot_count, const int64_t* offsets, int64_t taps,
-                           const T* values, int64_t basis_size, int64_t first_function) {
-  for (const Slot<T>* slot = slots; slot < slots + slot_count; slot += kSlots) {
-    Vector<T> sum[kSlots][Functions];
-    const T* window[kSlots];
+template <int Functions, int Slots, class T>
+HWY_NOINLINE void sum_taps(std::span<const Slot<T>> slots, std::span<const ListedTap> taps, const T* values,
+                           int64_t first_function) {
+  values += first_function;
+  for (const Slot<T>* slot = slots.data(); slot < slots.data() + slots.size(); slot += Slots) {
+    Vector<T> sum[Slots][Functions];
+    const T* window[Slots];
     DISCOSPHERE_UNROLL
-    for (int s = 0; s < kSlots; ++s) {
+    for (int s = 0; s < Slots; ++s) {
       window[s] = slot[s].window;
       DISCOSPHERE_UNROLL
       for (int k = 0; k < Functions; ++k) sum[s][k] = hn::Zero(kTag<T>);
     }
-    const T* value = values + first_function;
-    for (int64_t tap = 0; tap < taps; ++tap, value += basis_size) {
-      Vector<T> source[kSlots];
+    for (const ListedTap tap : taps) {
+      Vector<T> source[Slots];
       DISCOSPHERE_UNROLL
-      for (int s = 0; s < kSlots; ++s) source[s] = load(window[s] + offsets[tap]);
+      for (int s = 0; s < Slots; ++s) source[s] = load(window[s] + tap.in_window);
       DISCOSPHERE_UNROLL
       for (int k = 0; k < Functions; ++k) {
-        const Vector<T> factor = broadcast(value[k]);
+        const Vector<T> factor = broadcast(values[tap.in_values + k]);
         DISCOSPHERE_UNROLL
-        for (int s = 0; s < kSlots; ++s) sum[s][k] = hn::MulAdd(factor, source[s], sum[s][k]);
+        for (int s = 0; s < Slots; ++s) sum[s][k] = hn::MulAdd(factor, source[s], sum[s][k]);
       }
     }
     // A partial vector spills into the next function's place, which is stored after it.
     DISCOSPHERE_UNROLL
-    for (int s = 0; s < kSlots; ++s) {
-      const int64_t width = slot[s].width;
+    for (int s = 0; s < Slots; ++s) {
+ const int64_t width = slot[s].width;
       T* out = slot[s].out + first_function * width;
       DISCOSPHERE_UNROLL
       for (int k = 0; k < Functions; ++k) store(sum[s][k], out + k * width);
@@ -85,11 +91,13 @@ class TileGather {
   void select_ring(int64_t ring, const ReducedRing& functions) {
     ring_ = ring;
     functions_ = functions.rank;
+    sparse_ = !functions.reduced() && skips_zeros(*pass_.plan);
     lay_out_window();
-    list_taps(functions);
+    read_values(functions);
+    list_taps();
   }
 
-  bool has_taps(int64_t phase) const { return phase_begin_[phase + 1] > phase_begin_[phase]; }
+  bool has_taps(int64_t phase) const { return footprint_.has_taps(ring_, phase); }
 
   void gather(int64_t sample, Range points, Range channels, T* rows, int64_t row_stride) {
     const int64_t phases = footprint_.phases();
@@ -100,11 +108,11 @@ class TileGather {
     const int64_t functions = ceil_div(size, ceil_div(size, kFunctionsAtOnce));
     for (int64_t phase = 0; phase < phases; ++phase) {
       list_slots(periods, channels.size(), rows + phase * row_stride, phases * row_stride);
-      const int64_t first = phase_begin_[phase];
-      for (int64_t k = 0; k < size; k += functions) {
+      for (int64_t k = 0; sparse_ && k < size; ++k)
+        sum_taps<1, kSparseSlots, T>(slots_, list(phase * size + k), values_.data(), k);
+      for (int64_t k = 0; !sparse_ && k < size; k += functions) {
         with_constant<kFunctionsAtOnce>(std::min(functions, size - k), [&](auto count) HWY_ATTR {
-          sum_taps<count(), T>(slots_.data(), std::ssize(slots_), offsets_.data() + first,
-                               phase_begin_[phase + 1] - first, values_.data() + first * size, size, k);
+          sum_taps<count(), kSlots, T>(slots_, list(phase), values_.data(), k);
         });
       }
     }
@@ -128,37 +136,73 @@ class TileGather {
       stretches_.push_back({arc.source_ring, first, last.first + last.length - first, positions_});
       positions_ += stretches_.back().length + (periods_ - 1) * footprint_.shift();
     }
-    if (positions_ > capacity_) {
-      capacity_ = positions_;
-      window_ = Scratch<T>(capacity_ * max_vectors_ * kLanes<T>);
+    window_.reserve(positions_ * max_vectors_ * kLanes<T>);
+  }
+
+  // An arc's taps of one phase lie `phases` apart in the table, and come together here.
+  int64_t place_on(const Arc& arc, int64_t tap) const {
+    const int64_t phases = footprint_.phases();
+    return tap % phases * ceil_div(arc.length, phases) + tap / phases;
+  }
+
+  void read_values(const ReducedRing& functions) {
+    constexpr int64_t kTapsAhead = 4;
+    const int64_t size = functions_;
+    const int64_t phases = footprint_.phases();
+    const int64_t step = functions.reduced() ? size : footprint_.tap_step() * size;
+    values_.reserve((footprint_.ring_taps(ring_) + std::ssize(footprint_.arcs(ring_)) * phases) * size);
+    T* values = values_.data();
+    int64_t earlier_taps = 0;
+    for (const Arc& arc : footprint_.arcs(ring_)) {
+      const double* const first = functions.reduced() ? &functions.values[earlier_taps * size] : &pass_.stencil->values[arc.tap * size];
+      for (int64_t start = 0; start < std::min(phases, arc.length); ++start) {
+        T* to = values + place_on(arc, start) * size;
+        for (int64_t tap = start; tap < arc.length; tap += phases, to += size) {
+          __builtin_prefetch(first + std::min(tap + kTapsAhead, arc.length - 1) * step);
+          std::copy_n(first + tap * step, size, to);
+        }
+      }
+      values += round_up(arc.length, phases) * size;
+      earlier_taps += arc.length;
     }
   }
 
-  void list_taps(const ReducedRing& functions) {
+  void list_taps() {
     const int64_t size = functions_;
-    offsets_.resize(footprint_.ring_taps(ring_));
-    values_.resize(offsets_.size() * size);
-    phase_begin_.assign(1, 0);
-    int64_t next = 0;
+    taps_.reserve(footprint_.ring_taps(ring_) * (sparse_ ? size : 1));
+    list_begin_.assign(1, 0);
     for (int64_t phase = 0; phase < footprint_.phases(); ++phase) {
       const Stretch* stretch = stretches_.data();
-      int64_t earlier_taps = 0;
+      int64_t earlier_places = 0;
+      int64_t end = list_begin_.back();
       for (const Arc& arc : footprint_.arcs(ring_)) {
         const Run run = footprint_.run(arc, phase);
-        for (int64_t n = 0; n < run.length; ++n, ++next) {
-          offsets_[next] = (stretch->position + run.first - stretch->first + n) * kLanes<T>;
-          const int64_t tap = run.tap + n * footprint_.run_tap_step();
-          const double* value =
-              functions.reduced()
-                  ? &functions.values[(earlier_taps + (tap - arc.tap) * footprint_.tap_step()) * size]
-                  : &pass_.stencil->values[tap * size];
-          for (int64_t k = 0; k < size; ++k) values_[next * size + k] = static_cast<T>(value[k]);
-        }
+        const int64_t position = stretch->position + run.first - stretch->first;
+        const int64_t place = earlier_places + place_on(arc, (run.tap - arc.tap) * footprint_.tap_step());
+        for (int64_t n = 0; n < run.length; ++n) taps_[end++] = {(position + n) * kLanes<T>, (place + n) * size};
         ++stretch;
-        earlier_taps += arc.length;
+        earlier_places += round_up(arc.length, footprint_.phases());
       }
-      phase_begin_.push_back(next);
+      sparse_ ? list_by_function(end) : list_begin_.push_back(end);
     }
+  }
+
+  // Replaces the last phase's taps. One with only zeros stays with function 0, so that a NaN reaches its whole disk.
+  void list_by_function(int64_t end) {
+    const std::vector<ListedTap> all(taps_.data() + list_begin_.back(), taps_.data() + end);
+    end = list_begin_.back();
+    for (int64_t k = 0; k < functions_; ++k) {
+      for (const ListedTap tap : all) {
+        const T* const values = &values_[tap.in_values];
+        if (values[k] != 0 || (k == 0 && std::count(values, values + functions_, T{0}) == functions_))
+          taps_[end++] = tap;
+      }
+      list_begin_.push_back(end);
+    }
+  }
+
+  std::span<const ListedTap> list(int64_t number) const {
+    return {taps_.data() + list_begin_[number], taps_.data() + list_begin_[number + 1]};
   }
 
   void fill_window(int64_t sample, int64_t first_period, int64_t periods, Range channels) {
@@ -177,7 +221,7 @@ class TileGather {
 
   void list_slots(int64_t periods, int64_t width, T* rows, int64_t period_stride) {
     const int64_t used = periods * ceil_div(width, kLanes<T>);
-    slots_.resize(round_up(used, kSlots));
+    slots_.resize(round_up(used, sparse_ ? kSparseSlots : kSlots));
     Slot<T>* slot = slots_.data();
     for (int64_t c = 0; c < width; c += kLanes<T>) {
       for (int64_t period = 0; period < periods; ++period) {
@@ -198,12 +242,13 @@ class TileGather {
   int64_t functions_ = 0;
   std::vector<Stretch> stretches_;
   int64_t positions_ = 0;
-  int64_t capacity_ = 0;
+  
   Scratch<T> window_;  // [vector of channels][position][lane]
 
-  std::vector<int64_t> phase_begin_;
-  std::vector<int64_t> offsets_;  // [tap], into the window
-  std::vector<T> values_;         // [tap][k]
+  bool sparse_ = false;
+  std::vector<int64_t> list_begin_;  // [phase], or if sparse [phase][k]
+  Scratch<ListedTap> taps_;
+  Scratch<T> values_;  // [arc][phase][tap][k]
   std::vector<Slot<T>> slots_;
 };
 

@@ -66,6 +66,15 @@ class WeightMatrices {
     });
   }
 
+  // Calls visit(where a matrix starts, its rows) for each.
+  template <class Visit>
+  void for_each_matrix(int64_t functions, const Visit& visit) const {
+    for (int64_t group = 0; group < pass_.mixing.groups; ++group) {
+      for (const Range block : cut({0, pass_.mixing.sources}, block_channels_))
+        visit(offset(group, block, functions), block.size() * functions);
+    }
+  }
+
   // Adds `parts` consecutive gradients to the layer's, in order.
   void unpack(const T* gradients, int64_t parts, const Executor& executor) const {
     T* gradient = static_cast<T*>(pass_.gradient);

@@ -5,13 +5,11 @@
 #include <hwy/foreach_target.h>
 
 #include <discosphere/disco/cpu/tile_weights-inl.h>
+#include <discosphere/simd/bfloat16_gemm-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 namespace {
-
-// Moving a point's channel from and to memory, in multiply-adds.
-constexpr int64_t kTrafficPerPoint = 48;
 
 template <class T>
 class TiledPass {
@@ -29,18 +27,25 @@ class TiledPass {
         matrices_(pass, block_channels_),
         packed_size_(matrices_.size(basis_size_)),
         reduced_(pass.plan->reduced_rings(pass.adjoint, pass.keeps_signs)),
-        weights_(pass.target ? packed_size_ : 0) {}
+        weights_(pass.target ? packed_size_ : 0),
+ rounded_weights_(pass.target && pass.bfloat16_product ? packed_size_ : 0) {}
 
   void run(const Executor& executor) {
     if (pass_.target) matrices_.pack(weights_.data(), executor);
+    if (pass_.target && pass_.bfloat16_product) {
+      std::copy_n(weights_.data(), packed_size_, rounded_weights_.data());
+      round_weights(rounded_weights_.data(), basis_size_);
+    }
+    const CostModel model(pass_);
+    std::vector<double> costs;
+    for (const int64_t ring : rings_)
+      costs.push_back(model.direct(DirectKernel::Tiled, ring) / static_cast<double>(tiles_per_ring_));
+    const auto cost = [&](int64_t tile) { return costs[tile / tiles_per_ring_ % costs.size()]; };
     // Each part sums its own gradient, and the parts are added in order: no race decides a rounding.
-    const int64_t tiles = pass_.source.batch * std::ssize(rings_) * tiles_per_ring_;
-    const std::vector<double> costs = ring_costs();
-    const auto parts =
-        split_by_cost(tiles, pass_.layer_input ? executor.workers : executor.fine_parts(),
-                      [&](int64_t tile) { return costs[tile / tiles_per_ring_ % costs.size()]; });
+    const auto parts = split_by_cost(pass_.source.batch * std::ssize(rings_) * tiles_per_ring_,
+        pass_.layer_input ? executor.parts_with_sums(packed_size_ * sizeof(T)) : executor.fine_parts(), cost);
     const Scratch<T> gradients(pass_.layer_input ? std::ssize(parts) * packed_size_ : 0);
-    executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
+    run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
       run_tiles(parts[part], pass_.layer_input ? &gradients[part * packed_size_] : nullptr);
     });
     if (pass_.layer_input) matrices_.unpack(gradients.data(), std::ssize(parts), executor);
@@ -56,16 +61,24 @@ class TiledPass {
     return phases * (periods < kGemmRows ? periods : std::min(round_up(periods, kGemmRows), ring_periods));
   }
 
-  std::vector<double> ring_costs() const {
-    const int64_t products = (pass_.target ? 1 : 0) + (pass_.layer_input ? 1 : 0);
-    std::vector<double> costs;
-    for (const int64_t ring : rings_) {
-      const int64_t per_function =
-          footprint_.ring_taps(ring) + footprint_.phases() * products * padded_targets_;
-      costs.push_back(
-          static_cast<double>(per_function * reduced_[ring].rank + footprint_.phases() * kTrafficPerPoint));
+  // With a bfloat16 product, a right operand is rounded first.
+  void round_operand(T* b, int64_t depth, const Panels<T>& panels) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (pass_.bfloat16_product) pair_rows(b, depth, panels);
     }
-    return costs;
+  }
+
+  void round_weights(T* weights, int64_t functions) const {
+    matrices_.for_each_matrix(functions, [&](int64_t matrix, int64_t rows) HWY_ATTR {
+      round_operand(weights + matrix, rows, Panels<T>(rows, pass_.mixing.targets));
+    });
+  }
+
+  void mix(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, const Panels<T>& panels, Product<T> c) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (pass_.bfloat16_product) return multiply_pairs(pass_.bfloat16_product, a, rows, depth, b, panels, c);
+    }
+    multiply<T>(a, rows, depth, b, panels, c);
   }
 
   struct Workspace {
@@ -102,10 +115,11 @@ class TiledPass {
 
   void run_ring(int64_t sample, int64_t ring, Range tiles, Workspace& space, T* gradient) const {
     const ReducedRing& functions = reduced_[ring];
-    const T* weights = weights_.data();
+    const T* weights = (pass_.bfloat16_product ? rounded_weights_ : weights_).data();
     T* sums = gradient;
     if (functions.reduced() && pass_.target) {
-      matrices_.combine(functions, weights, space.ring_weights.data());
+      matrices_.combine(functions, weights_.data(), space.ring_weights.data());
+ round_weights(space.ring_weights.data(), functions.rank);
       weights = space.ring_weights.data();
     }
     if (functions.reduced() && gradient) {
@@ -135,11 +149,11 @@ class TiledPass {
       space.gather.gather(sample, points, {group * sources + block.begin, group * sources + block.end},
                           gathered, space.stride);
       if (pass_.target) {
-        multiply<T>({gathered, space.stride, 1}, points.size(), columns, weights + matrix,
+        mix({gathered, space.stride, 1}, points.size(), columns, weights + matrix,
                     Panels<T>(columns, targets), product_in(space.mixed.data(), padded_targets_, s > 0));
       }
       if (gradient) {
-        multiply<T>({gathered, 1, space.stride}, columns, points.size(), space.layer_input.data(),
+        mix({gathered, 1, space.stride}, columns, points.size(), space.layer_input.data(),
                     input_panels_, product_in(gradient + matrix, padded_targets_, true));
       }
     }
@@ -159,6 +173,7 @@ class TiledPass {
       for (int64_t row = phase; row < points.size(); row += footprint_.phases())
         input_panels_.clear_row(space.layer_input.data(), row);
     }
+    round_operand(space.layer_input.data(), points.size(), input_panels_);
   }
 
   const Pass& pass_;
@@ -174,6 +189,7 @@ class TiledPass {
   int64_t packed_size_;
   const std::vector<ReducedRing>& reduced_;
   Scratch<T> weights_;
+  Scratch<T> rounded_weights_;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ TensorPass planned_pass(const Call& call, const ConvPlan& plan, const at::Tensor
   return pass;
 }
 
-at::Tensor conv_gpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
+at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                     std::string_view spec, const OptionalTensor& table, int64_t groups,
                     std::string_view algorithm) {
   at::Tensor output = conv_meta(input, weight, bias, spec, table, groups, algorithm);
@@ -40,7 +40,7 @@ at::Tensor conv_gpu(const at::Tensor& input, const at::Tensor& weight, const Opt
   return output;
 }
 
-std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_output,
+std::tuple<at::Tensor, at::Tensor> find_gradients(const at::Tensor& grad_output,
                                                      const OptionalTensor& input,
                                                      const OptionalTensor& weight, std::string_view spec,
                                                      const OptionalTensor& table, int64_t groups,
@@ -69,6 +69,19 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_outp
   }
   execute(call, pass);
   return {grad_input, present(input) ? pass.gradient.to(grad_output.scalar_type()) : grad_weight};
+}
+
+at::Tensor conv_gpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
+                    std::string_view spec, const OptionalTensor& table, int64_t groups,
+                    std::string_view algorithm, bool contiguous) {
+  return contiguous_if(contiguous, convolve(input, weight, bias, spec, table, groups, algorithm));
+}
+
+std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_output, const OptionalTensor& input,
+    const OptionalTensor& weight, std::string_view spec, const OptionalTensor& table, int64_t groups,
+    std::string_view algorithm, bool contiguous) {
+  const auto [of_input, of_weight] = find_gradients(grad_output, input, weight, spec, table, groups, algorithm);
+  return {contiguous_if(contiguous, of_input), of_weight};
 }
 
 std::optional<std::string> plan_text(const Placement& place, const ConvPlan& plan, const Mixing& mixing,

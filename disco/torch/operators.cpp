@@ -1,9 +1,12 @@
 #include <discosphere/disco/torch/operators.h>
 
+#include <discosphere/bridge/bfloat16_product.h>
+#include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/disco/cpu/execute.h>
 
 #include <ATen/ops/empty.h>
+#include <c10/util/strides.h>
 #include <torch/library.h>
 
 namespace discosphere::detail {
@@ -34,7 +37,7 @@ void check_channels(const at::Tensor& tensor, const char* name, const c10::SymIn
 
 at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                      std::string_view spec, const OptionalTensor& /*table*/, int64_t groups,
-                     std::string_view algorithm) {
+                     std::string_view algorithm, bool contiguous) {
   const auto plan = plan_of_json<ConvPlan>(spec);
   const ConvSpec& geometry = plan->spec;
   check_algorithm(geometry, algorithm_named(algorithm));
@@ -44,13 +47,12 @@ at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const Op
   check_weight(weight, functions, groups);
   check_channels(input, "input", weight.sym_size(1) * groups, weight, groups);
   check_bias(bias, weight);
-  return empty_field({input.sym_size(0), weight.sym_size(0), geometry.out().nlat, geometry.out().nlon},
-                     input.options());
+  return empty_field({input.sym_size(0), weight.sym_size(0), geometry.out().nlat, geometry.out().nlon}, input.options(), contiguous);
 }
 
 TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTensor& input,
                               const OptionalTensor& weight, std::string_view spec,
-                              const OptionalTensor& /*table*/, int64_t groups, std::string_view algorithm) {
+                              const OptionalTensor& /*table*/, int64_t groups, std::string_view algorithm, bool contiguous) {
   const auto plan = plan_of_json<ConvPlan>(spec);
   const ConvSpec& geometry = plan->spec;
   check_algorithm(geometry, algorithm_named(algorithm));
@@ -64,8 +66,7 @@ TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTenso
     check_same_type_and_device(*weight, "weight", grad_output, "grad_output");
     check_weight(*weight, functions, groups);
     check_channels(grad_output, "grad_output", weight->sym_size(0), *weight, groups);
-    grad_input = empty_field({batch, weight->sym_size(1) * groups, geometry.in().nlat, geometry.in().nlon},
-                             grad_output.options());
+    grad_input = empty_field({batch, weight->sym_size(1) * groups, geometry.in().nlat, geometry.in().nlon}, grad_output.options(), contiguous);
   }
   if (present(input)) {
     check_field(*input, "input", geometry.in().nlat, geometry.in().nlon);
@@ -80,6 +81,11 @@ TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTenso
   return {grad_input, grad_weight};
 }
 
+at::Tensor contiguous_if(bool contiguous, const at::Tensor& field) {
+  if (!contiguous || field.dim() != 4) return field;
+  return with_strides(field, c10::fromIntArrayRefSlow(c10::contiguous_strides(field.sizes())));
+}
+
 std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalTensor& table) {
   if (!present(table)) return ConvPlan::of(spec);
   TORCH_CHECK(table->is_cpu() && table->scalar_type() == at::kDouble && table->is_contiguous(), "table is ",
@@ -89,92 +95,109 @@ std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalT
 
 namespace {
 
-CpuConv layer_of(const ConvPlan& plan, int64_t in_channels, int64_t out_channels, int64_t groups,
-                 std::string_view algorithm) {
-  if (plan.spec.is_flat()) return {plan, groups, nullptr};
-  return {plan, groups,
-          &plan.schedule(checked_mixing(in_channels, out_channels, groups), algorithm_named(algorithm))};
+CpuConv layer_of(const ConvPlan& plan, const Mixing& mixing, std::string_view algorithm, const at::Tensor& source) {
+  if (plan.spec.is_flat()) return {plan, mixing.groups, nullptr};
+  const bool in_bfloat16 = source.scalar_type() == at::kBFloat16 && is_wide_enough_for_bfloat16(mixing);
+  const BFloat16Product product = in_bfloat16 ? processors_bfloat16_product() : nullptr;
+  return {plan, mixing.groups, &plan.schedule(mixing, algorithm_named(algorithm), product != nullptr), product};
 }
+
+// The kernels for regular grids read and write both layouts.
+bool takes_planes(std::string_view spec) { return !plan_of_json<ConvPlan>(spec)->spec.is_flat(); }
+
+at::Tensor dense(const at::Tensor& tensor, bool takes_planes) {
+  return takes_planes && tensor.is_contiguous() ? tensor : as_field(tensor);
+}
+
+template <class AnyField>
+AnyField in_layout_of(const at::Tensor& tensor, AnyField field) {
+  field.in_planes = !tensor.is_contiguous(at::MemoryFormat::ChannelsLast);
+  return field;
+}
+
+ConstField view_of(const at::Tensor& tensor) { return in_layout_of(tensor, field_of(tensor)); }
+Field mutable_view_of(const at::Tensor& tensor) { return in_layout_of(tensor, mutable_field_of(tensor)); }
 
 at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                     std::string_view spec, const OptionalTensor& table, int64_t groups,
-                    std::string_view algorithm) {
-  at::Tensor output = conv_meta(input, weight, bias, spec, table, groups, algorithm);
-  if (output.numel() == 0) return output;
-  const at::Tensor dense_input = as_field(input);
-  const at::Tensor dense_weight = as_sums(weight);
-  const at::Tensor dense_bias = present(bias) ? as_sums(*bias) : at::Tensor();
-  const auto plan = conv_plan(spec, table);
-  conv_forward(layer_of(*plan, input.size(1), output.size(1), groups, algorithm), field_of(dense_input),
-               dense_weight.const_data_ptr(), present(bias) ? dense_bias.const_data_ptr() : nullptr,
-               mutable_field_of(output), torch_executor());
-  return output;
+                    std::string_view algorithm, bool contiguous) {
+  const bool planes = takes_planes(spec);
+  const at::Tensor output = conv_meta(input, weight, bias, spec, table, groups, algorithm, contiguous && planes);
+  if (output.numel() > 0) {
+    const at::Tensor dense_input = dense(input, planes);
+    const at::Tensor dense_weight = as_sums(weight);
+    const at::Tensor dense_bias = present(bias) ? as_sums(*bias) : at::Tensor();
+    const auto plan = conv_plan(spec, table);
+    conv_forward(layer_of(*plan, checked_mixing(input.size(1), output.size(1), groups), algorithm, input),
+                 view_of(dense_input), dense_weight.const_data_ptr(),
+                 present(bias) ? dense_bias.const_data_ptr() : nullptr, mutable_view_of(output), torch_executor());
+  }
+  return contiguous_if(contiguous && !planes, output);
 }
 
 TensorPair conv_backward_cpu(const at::Tensor& grad_output, const OptionalTensor& input,
                              const OptionalTensor& weight, std::string_view spec, const OptionalTensor& table,
-                             int64_t groups, std::string_view algorithm) {
+                             int64_t groups, std::string_view algorithm, bool contiguous) {
+  const bool planes = takes_planes(spec);
   auto [grad_input, grad_weight] =
-      conv_backward_meta(grad_output, input, weight, spec, table, groups, algorithm);
+      conv_backward_meta(grad_output, input, weight, spec, table, groups, algorithm, contiguous && planes);
   const at::Tensor weight_sums = as_sums(grad_weight.zero_());
   if (grad_output.numel() > 0 && (present(input) || present(weight))) {
-    const at::Tensor dense_grad = as_field(grad_output);
-    const at::Tensor dense_input = present(input) ? as_field(*input) : at::Tensor();
+    const at::Tensor dense_grad = dense(grad_output, planes);
+    const at::Tensor dense_input = present(input) ? dense(*input, planes) : at::Tensor();
     const at::Tensor dense_weight = present(weight) ? as_sums(*weight) : at::Tensor();
     ConvGradients gradients;
     if (present(weight)) {
       gradients.weight = dense_weight.const_data_ptr();
-      gradients.grad_input = mutable_field_of(grad_input);
+      gradients.grad_input = mutable_view_of(grad_input);
     }
     if (present(input)) {
-      gradients.input = field_of(dense_input);
+      gradients.input = view_of(dense_input);
       gradients.grad_weight = weight_sums.mutable_data_ptr();
     }
     const auto plan = conv_plan(spec, table);
     const int64_t in_channels = (present(input) ? *input : grad_input).size(1);
-    conv_backward(layer_of(*plan, in_channels, grad_output.size(1), groups, algorithm), field_of(dense_grad),
-                  gradients, torch_executor());
+    conv_backward(layer_of(*plan, checked_mixing(in_channels, grad_output.size(1), groups), algorithm, grad_output),
+                  view_of(dense_grad), gradients, torch_executor());
   }
-  return {grad_input, weight_sums.to(grad_output.scalar_type())};
+  return {contiguous_if(contiguous && !planes, grad_input), weight_sums.to(grad_output.scalar_type())};
 }
 
 at::Tensor conv_autocast(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                          std::string_view spec, const OptionalTensor& table, int64_t groups,
-                         std::string_view algorithm) {
+                         std::string_view algorithm, bool contiguous) {
   const bool casts =
       autocasts(input);  // a stored table leads here under the CPU's autocast, whatever the device
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  if (!casts) return conv_operator(input, weight, bias, spec, table, groups, algorithm);
-  return conv_operator(autocast(input), autocast(weight), autocast(bias), spec, table, groups, algorithm);
+  if (!casts) return conv_operator(input, weight, bias, spec, table, groups, algorithm, contiguous);
+  return conv_operator(autocast(input), autocast(weight), autocast(bias), spec, table, groups, algorithm, contiguous);
 }
 
 }  // namespace
 
 at::Tensor conv_operator(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                          std::string_view spec, const OptionalTensor& table, int64_t groups,
-                         std::string_view algorithm) {
+                         std::string_view algorithm, bool contiguous) {
   static const auto handle = find_operator<decltype(conv_operator)>("discosphere::disco_conv");
-  return handle.call(input, weight, bias, spec, table, groups, algorithm);
+  return handle.call(input, weight, bias, spec, table, groups, algorithm, contiguous);
 }
 
 TensorPair conv_backward_operator(const at::Tensor& grad_output, const OptionalTensor& input,
                                   const OptionalTensor& weight, std::string_view spec,
-                                  const OptionalTensor& table, int64_t groups, std::string_view algorithm) {
+                                  const OptionalTensor& table, int64_t groups, std::string_view algorithm, bool contiguous) {
   static const auto handle =
       find_operator<decltype(conv_backward_operator)>("discosphere::disco_conv_backward");
-  return handle.call(grad_output, input, weight, spec, table, groups, algorithm);
+  return handle.call(grad_output, input, weight, spec, table, groups, algorithm, contiguous);
 }
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.def(
-      "disco_conv(Tensor input, Tensor weight, Tensor? bias, str spec, Tensor? table, int groups, str "
-      "algorithm) "
-      "-> Tensor",
+      "disco_conv(Tensor input, Tensor weight, Tensor? bias, str spec, Tensor? table, int groups, "
+      "str algorithm, bool contiguous=False) -> Tensor",
       {at::Tag::pt2_compliant_tag});
   library.def(
-      "disco_conv_backward(Tensor grad_output, Tensor? input, Tensor? weight, str spec, Tensor? table, int "
-      "groups, "
-      "str algorithm) -> (Tensor, Tensor)",
+      "disco_conv_backward(Tensor grad_output, Tensor? input, Tensor? weight, str spec, Tensor? table, "
+      "int groups, str algorithm, bool contiguous=False) -> (Tensor, Tensor)",
       {at::Tag::pt2_compliant_tag});
   library.impl("disco_conv", c10::kMeta, conv_meta);
   library.impl("disco_conv", c10::kCPU, conv_cpu);

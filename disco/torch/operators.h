@@ -10,10 +10,11 @@
 
 namespace discosphere::detail {
 
-// `table` holds the values of a custom basis, and is absent otherwise.
+// `table` holds the values of a custom basis, and is absent otherwise. The field that an operator returns has
+// its channels last, unless `contiguous`.
 at::Tensor conv_operator(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                          std::string_view spec, const OptionalTensor& table, int64_t groups,
-                         std::string_view algorithm);
+                         std::string_view algorithm, bool contiguous = false);
 
 // The gradients of input and weight. Each needs the other tensor: it is computed if that one is given,
 // and is empty otherwise.
@@ -21,17 +22,20 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_operator(const at::Tensor& grad
                                                           const OptionalTensor& input,
                                                           const OptionalTensor& weight, std::string_view spec,
                                                           const OptionalTensor& table, int64_t groups,
-                                                          std::string_view algorithm);
+                                                          std::string_view algorithm, bool contiguous = false);
 
 // The Meta kernels check the arguments and allocate the results; the others start by calling them.
 at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                      std::string_view spec, const OptionalTensor& table, int64_t groups,
-                     std::string_view algorithm);
+                     std::string_view algorithm, bool contiguous = false);
 std::tuple<at::Tensor, at::Tensor> conv_backward_meta(const at::Tensor& grad_output,
                                                       const OptionalTensor& input,
                                                       const OptionalTensor& weight, std::string_view spec,
                                                       const OptionalTensor& table, int64_t groups,
-                                                      std::string_view algorithm);
+                                                      std::string_view algorithm, bool contiguous = false);
+
+// For kernels that write only channels-last memory: their result, as the operator's `contiguous` asks.
+at::Tensor contiguous_if(bool contiguous, const at::Tensor& field);
 
 std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalTensor& table);
 

@@ -113,11 +113,16 @@ class Layer(torch.nn.Module):
         layout = torch.contiguous_format if self._contiguous else torch.channels_last
         return {"memory_format": torch.preserve_format if self._preserves_format else layout}
 
-    def _laid_out(self, output: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    def _asks_for_contiguous(self, x: torch.Tensor) -> bool:
         if self._preserves_format and _has_channels_last(x):
-            return output if _has_channels_last(output) else output.movedim(1, -1).contiguous().movedim(-1, 1)
-        if not self._preserves_format and not self._contiguous:
-            return output
+            return False
+        return self._preserves_format or self._contiguous
+
+    def _laid_out(self, output: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        if not self._asks_for_contiguous(x):
+            if not self._preserves_format or _has_channels_last(output):
+                return output
+            return output.movedim(1, -1).contiguous().movedim(-1, 1)
         # With one channel both formats are contiguous; only the strides tell the next layer which it is.
         return output.contiguous().to(memory_format=torch.contiguous_format)
 

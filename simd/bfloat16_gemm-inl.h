@@ -1,0 +1,63 @@
+// The products of gemm-inl.h with both factors rounded to bfloat16, for processors that multiply those faster.
+#if defined(DISCOSPHERE_SIMD_BFLOAT16_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DISCOSPHERE_SIMD_BFLOAT16_GEMM_INL_H
+#undef DISCOSPHERE_SIMD_BFLOAT16_GEMM_INL_H
+#else
+#define DISCOSPHERE_SIMD_BFLOAT16_GEMM_INL_H
+#endif
+
+#include <discosphere/simd/gemm-inl.h>
+#include <discosphere/support/bfloat16_product.h>
+#include <discosphere/support/scratch.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace discosphere::detail::HWY_NAMESPACE {
+
+// Rounds a right operand's first `depth` rows in place. Rows 2r and 2r + 1 then share the memory of row r.
+inline void pair_rows(float* b, int64_t depth, const Panels<float>& panels) {
+  const BFloat16Codec::Wide wide;
+  const hn::RebindToUnsigned<BFloat16Codec::Wide> bits;
+  for (int64_t start = 0; start < panels.padded_columns(); start += panels.step()) {
+    const int64_t width = panels.width(start);
+    for (int64_t row = 0; row < depth; row += 2) {
+      const float* const from = b + panels.offset(row, start);
+      for (int64_t c = 0; c < width; c += kLanes<float>) {
+        const auto low = hn::And(BFloat16Codec::rounded(load(from + c)), hn::Set(wide, 0xffff));
+        const auto high = row + 1 < depth ? BFloat16Codec::rounded(load(from + width + c)) : hn::Zero(wide);
+        const auto pairs = hn::Or(hn::BitCast(bits, low), hn::ShiftLeft<16>(hn::BitCast(bits, high)));
+        store(hn::BitCast(kTag<float>, pairs), b + panels.offset(row / 2, start) + c);
+      }
+    }
+  }
+}
+
+// Like multiply, for a B from pair_rows and no addend but C itself. One of A's strides is 1, and A can be read
+// in whole vectors along it.
+inline void multiply_pairs(BFloat16Product product, LeftOperand<float> a, int64_t rows, int64_t depth,
+                           const float* b, const Panels<float>& panels, Product<float> c) {
+  constexpr int64_t kLine = 64 / sizeof(uint16_t);
+  const int64_t stride = (ceil_div(depth, kLine) | 1) * kLine;
+  const Scratch<uint16_t> left(rows * stride);
+  if (a.depth_stride == 1) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t d = 0; d < depth; d += kLanes<float>)
+        BFloat16Codec::write(load(a.data + row * a.row_stride + d), &left[row * stride + d]);
+    }
+  } else {
+    for (int64_t row = 0; row < rows; row += kLanes<float>) {
+      write_transposed<float, BFloat16Codec>(a.data + row, a.depth_stride, std::min(kLanes<float>, rows - row),
+                                             depth, &left[row * stride], stride);
+    }
+  }
+  for (int64_t row = 0; depth % 2 != 0 && row < rows; ++row) left[row * stride + depth] = 0;
+  for (int64_t start = 0; start < panels.padded_columns(); start += panels.step()) {
+    product({rows, panels.width(start), round_up(depth, 2), left.data(), stride,
+             reinterpret_cast<const uint16_t*>(b + panels.offset(0, start)), c.data + start, c.row_stride,
+             c.addend != nullptr});
+  }
+}
+
+}  // namespace discosphere::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
