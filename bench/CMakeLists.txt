@@ -10,5 +10,9 @@ target_include_directories(bench_gemm PRIVATE .)
 target_link_libraries(bench_gemm PRIVATE discosphere_basis discosphere_core_dependencies)
 target_link_libraries(discosphere_bench PRIVATE bench_gemm)
 
+add_executable(kernel_times kernel_times.cpp)
+target_link_libraries(kernel_times PRIVATE discosphere nlohmann_json::nlohmann_json)
+target_compile_options(kernel_times PRIVATE ${glue_optimization})
+
 add_executable(split_model split_model.cpp)
 target_link_libraries(split_model PRIVATE discosphere)

@@ -34,6 +34,19 @@ def with_continents_of_nan(field: torch.Tensor) -> torch.Tensor:
     return field.detach().clone().masked_fill_(missing, math.nan)
 
 
+# What a variant asks of the layer, and what it does to the input and to the output's gradient.
+OPTIONS: dict[str, Figures] = {
+    "direct": {"algorithm": "direct"},
+    "spectral": {"algorithm": "spectral"},
+    "contiguous": {"memory_format": torch.contiguous_format},
+}
+CHANGES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "bfloat16": torch.Tensor.bfloat16,
+    "contiguous": torch.Tensor.contiguous,
+    "subnormal": lambda field: field * 1e-40,
+}
+
+
 class Worker:
     def __init__(self, library: str, device: str) -> None:
         self.library = importlib.import_module(library)
@@ -181,17 +194,14 @@ class Worker:
         return {}
 
     def time(self, variant: str = "auto") -> Figures:
-        """Variants: auto, direct, spectral, bfloat16, one thread, missing data, and those of add_masks."""
+        """Variants: auto, one thread, missing data, and those of OPTIONS, CHANGES and add_masks."""
         if variant not in self.variants:
-            dtype = torch.bfloat16 if variant == "bfloat16" else torch.float32
-            layer = self.build(**({"algorithm": variant} if variant in ("direct", "spectral") else {}))
-            prepare = with_continents_of_nan if variant == "missing data" else torch.Tensor.detach
-            cast = {field: prepare(field).to(dtype).requires_grad_() for field in self.inputs}
-            self.variants[variant] = (
-                layer.to(dtype),
-                [cast[field] for field in self.inputs],
-                self.grad.to(dtype),
-            )
+            layer = self.build(**OPTIONS.get(variant, {}))
+            change = CHANGES.get(variant, torch.Tensor.detach)
+            prepare = with_continents_of_nan if variant == "missing data" else change
+            cast = {field: prepare(field.detach()).requires_grad_() for field in self.inputs}
+            grad = change(self.grad)
+            self.variants[variant] = layer.to(grad.dtype), [cast[field] for field in self.inputs], grad
             self.step(variant)
         threads = torch.get_num_threads()
         torch.set_num_threads(1 if variant == "one thread" else threads)

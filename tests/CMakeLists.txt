@@ -24,11 +24,11 @@ discosphere_collect(kernel_objects objects core ${kernel_parts})
 set(kernel_tests
   kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/schedule_test.cpp
   kernels/plan_test.cpp kernels/process_test.cpp kernels/resample_test.cpp kernels/stencil_test.cpp)
-add_executable(kernel_tests ${kernel_tests} ${kernel_objects})
+add_executable(kernel_tests ${kernel_tests} kernels/many_cores_test.cpp ${kernel_objects})
 target_link_libraries(kernel_tests PRIVATE oracle hwy::hwy GTest::gtest_main)
 add_test(NAME kernels COMMAND kernel_tests)
 
-# The same once more under AddressSanitizer and UndefinedBehaviorSanitizer, with poisoned scratch.
+# All but the production layers once more under AddressSanitizer and UndefinedBehaviorSanitizer, with poisoned scratch.
 if(DISCOSPHERE_SANITIZED_TESTS)
   discosphere_collect(sanitized_sources sources core support basis ${kernel_parts})
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)

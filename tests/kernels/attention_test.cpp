@@ -228,6 +228,15 @@ TEST(AttentionKernel, HeadWidthsAroundTheVectorWidths) {
     check(grid, grid, 0.9, {width % 3 + 1, width, 34 - width});
 }
 
+// Multiples of 32 have kernels of their own.
+TEST(AttentionKernel, WideHeads) {
+  check(Grid::equiangular(5, 19), Grid::equiangular(5, 19), 0.9, {2, 32, 64});
+  check(Grid::equiangular(13, 24), Grid::from_rings({0.6, 2.5}, {}, 9, -0.4), 0.3, {1, 64, 32});
+  check(Grid::legendre_gauss(4, 50), Grid::equiangular(2, 7), 3.2, {1, 32, 32});
+  for (const auto& [in, out] : {std::pair{20, 10}, {10, 20}, {12, 9}, {7, 23}, {1, 5}, {6, 1}})
+    check(Grid::equiangular(5, in), Grid::legendre_gauss(3, out), in == 1 ? 2 : 0.9, {1, 32, 32});
+}
+
 TEST(AttentionKernel, FlatGrids) {
   check(Grid::healpix(3), Grid::octahedral(2), 1.3, {2, 17, 9});
   check(Grid::healpix(2), Grid::healpix(8, ds::HealpixOrder::Nested), 0.6, {1, 3, 2});

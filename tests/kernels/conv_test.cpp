@@ -1,7 +1,10 @@
 #include "support.h"
 
+#include <discosphere/disco/cost_model.h>
 #include <discosphere/disco/cpu/execute.h>
 #include <discosphere/disco/ring_rank.h>
+
+#include <atomic>
 
 namespace {
 
@@ -83,14 +86,18 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
   const auto plan = plan_of(filter);
   const std::vector<double> psi = oracle::psi(filter);
   std::mt19937 random(7);
+  const auto field_on = [&](const Grid& grid, Element element, int64_t channels) {
+    const bool in_planes = !plan->spec.is_flat() && std::bernoulli_distribution()(random);
+    return Buffer(element, kBatch, grid, channels, in_planes);
+  };
   for (const Channels& channels : widths) {
     for (const Element element : elements) {
       SCOPED_TRACE(testing::Message()
                    << filter.in << " -> " << filter.out << ", channels " << channels.in << " -> "
                    << channels.out << " in " << channels.groups << ", element " << int(element));
       const int64_t weights = channels.out * channels.in / channels.groups * plan->spec.options.basis.size();
-      const Buffer x(element, kBatch, filter.in, channels.in);
-      const Buffer g(element, kBatch, filter.out, channels.out);
+      const Buffer x = field_on(filter.in, element, channels.in);
+      const Buffer g = field_on(filter.out, element, channels.out);
       const Buffer w(sums_of(element), weights);
       const Buffer bias(sums_of(element), channels.out);
       // In the first sample of one field and the last of the other, so that two fills never meet.
@@ -99,13 +106,15 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
                         w.randomize(random), bias.randomize(random),
                         g.randomize(random, -fill, (kBatch * points_of(filter.out) - 22) * channels.out));
 
-      const auto check_layer = [&](const ds::detail::CpuConv& layer) {
+      const auto check_layer = [&](ds::detail::CpuConv layer) {
+        // So small that the weight's gradient is summed in a few slices.
+        if (std::bernoulli_distribution(0.3)(random)) layer.most_gradient_bytes = 4 * weights;
         const auto executor = threads(std::uniform_int_distribution(1, 3)(random));
-        const Buffer y(element, kBatch, filter.out, channels.out);
+        const Buffer y = field_on(filter.out, element, channels.out);
         conv_forward(layer, x.view(), w.data(), bias.data(), y.field(), executor);
         EXPECT_TRUE(near(y.values(), expected.output, tolerance_of(element)));
         for (const auto& [for_input, for_weight] : {std::pair{true, true}, {true, false}, {false, true}}) {
-          const Buffer dx(element, kBatch, filter.in, channels.in);
+          const Buffer dx = field_on(filter.in, element, channels.in);
           const Buffer dw(sums_of(element), weights);
           dw.zero();
           ds::detail::ConvGradients gradients;
@@ -189,7 +198,7 @@ TEST(ConvKernel, AnyLongitudeRatioInBothCentrings) {
 }
 
 TEST(ConvKernel, RingLengthsOfEveryRadix) {
-  for (const int64_t nlon : {2, 3, 8, 14, 25, 27, 32, 49, 64, 66, 90, 97, 128, 143}) {
+  for (const int64_t nlon : {2, 3, 8, 14, 25, 27, 32, 49, 64, 66, 90, 97, 128, 143, 146, 196, 251}) {
     const Grid grid = Grid::legendre_gauss(2, nlon);
     check({grid, grid, "morlet", {2, 2}, 1.3}, {{2, 3}});
   }
@@ -200,6 +209,14 @@ TEST(ConvKernel, EveryBasisSizeUpToSeveralRegisterTiles) {
   for (const int64_t size : {1, 2, 3, 4, 5, 6, 7, 8, 10, 19, 90}) {
     check({Grid::lobatto(4, 7), Grid::lobatto(4, 7), "piecewise linear", {2, size}, 1.4, "geometric"},
           {{3, 2}, {17, 18}});
+  }
+}
+
+TEST(ConvKernel, HatsThatAreMostlyZero) {
+  for (const int64_t nlon : {24, 12, 36}) {
+    const oracle::Filter filter{Grid::legendre_gauss(9, 24), Grid::legendre_gauss(8, nlon), "piecewise linear", {5, 4}, 0.9};
+    EXPECT_TRUE(ds::detail::skips_zeros(*plan_of(filter)));
+    check(filter, {{3, 2}, {35, 18}});
   }
 }
 
@@ -234,6 +251,58 @@ TEST(ConvKernel, AFillValueReachesItsDisksAlone) {
 TEST(ConvKernel, ACutoffThatCoversTheSphere) {
   check({Grid::legendre_gauss(5, 9), Grid::equiangular(4, 6), "piecewise linear", {4}, 3.2},
         {{3, 4}, {17, 20}});
+}
+
+// What the processor's instructions compute, on any processor.
+std::atomic<int64_t> bfloat16_products;
+void plain_bfloat16_product(const ds::detail::BFloat16Matrices& of) {
+  EXPECT_TRUE(of.depth % 2 == 0 && of.columns <= 64);
+  ++bfloat16_products;
+  for (int64_t row = 0; row < of.rows; ++row) {
+    for (int64_t column = 0; column < of.columns; ++column) {
+      float sum = of.accumulates ? of.c[row * of.c_stride + column] : 0;
+      for (int64_t d = 0; d < of.depth; ++d) {
+        sum += float_from_bfloat16(of.a[row * of.a_stride + d]) *
+               float_from_bfloat16(of.b[(d / 2 * of.columns + column) * 2 + d % 2]);
+      }
+      of.c[row * of.c_stride + column] = sum;
+    }
+  }
+}
+
+TEST(ConvKernel, MixesWithABFloat16Product) {
+  constexpr Element kType = Element::BFloat16;
+  constexpr double kTolerance = 2 * 0x1p-8;  // a factor is rounded, and then the result
+  // The second grid has rings with dependent functions, whose weights are combined before they are rounded.
+  for (const Grid& grid : {Grid::legendre_gauss(3, 7), Grid::from_rings({0.1, 1.5}, {}, 60)}) {
+    const oracle::Filter filter{grid, grid, "harmonic", {3, 3}, grid.nlon() == 7 ? 1.3 : 0.13};
+    const auto plan = plan_of(filter);
+    std::mt19937 random(2);
+    for (const Channels channels : {Channels{71, 5}, {6, 134, 2}}) {
+      const int64_t weights = channels.out * channels.in / channels.groups * 9;
+      const Buffer x(kType, kBatch, grid, channels.in);
+      const Buffer g(kType, kBatch, grid, channels.out);
+      const Buffer w(Element::Float32, weights);
+      const Buffer bias(Element::Float32, channels.out);
+      const Results expected = by_definition(filter, oracle::psi(filter), channels, x.randomize(random),
+                                             w.randomize(random), bias.randomize(random), g.randomize(random));
+      const Schedule tiled = schedules(filter, random).front();
+      const ds::detail::CpuConv layer{*plan, channels.groups, &tiled, plain_bfloat16_product};
+      on_every_instruction_set([&] {
+        const Buffer y(kType, kBatch, grid, channels.out);
+        const Buffer dx(kType, kBatch, grid, channels.in);
+        const Buffer dw(Element::Float32, weights);
+        dw.zero();
+        conv_forward(layer, x.view(), w.data(), bias.data(), y.field(), threads(2));
+        EXPECT_GT(bfloat16_products.exchange(0), 0);
+        conv_backward(layer, g.view(), {w.data(), dx.field(), x.view(), dw.data()}, threads(2));
+        EXPECT_GT(bfloat16_products.exchange(0), 0);
+        EXPECT_TRUE(near(y.values(), expected.output, kTolerance));
+        EXPECT_TRUE(near(dx.values(), expected.grad_input, kTolerance));
+        EXPECT_TRUE(near(dw.values(), expected.grad_weight, kTolerance / 2));
+      });
+    }
+  }
 }
 
 }  // namespace

@@ -23,13 +23,17 @@ TEST(Schedule, FollowsTheShapeOfTheLayer) {
   const Grid grid = Grid::equiangular(180, 360);
   const ConvPlan small_disk = own_plan({grid, grid, "morlet", {3, 3}, 0.017});
   const ConvPlan large_disk = own_plan({grid, grid, "morlet", {3, 3}, 0.2});
-  EXPECT_EQ(small_disk.schedule({1, 64, 64}, Algorithm::Auto).direct_kernel, DirectKernel::Tiled);
-  EXPECT_EQ(small_disk.schedule({64, 1, 1}, Algorithm::Auto).direct_kernel, DirectKernel::Folded);
-  EXPECT_GT(small_disk.schedule({1, 64, 64}, Algorithm::Auto).forward.direct.size(), 150U);
-  EXPECT_EQ(describe(large_disk.schedule({1, 2, 32}, Algorithm::Auto)),
-            "rings 0-179 spectral (stencil, then mix)");
-  EXPECT_EQ(describe(large_disk.schedule({1, 32, 2}, Algorithm::Auto)),
-            "rings 0-179 spectral (mix, then stencil)");
+  for (const ds::detail::VectorShape vectors : {ds::detail::VectorShape{16, 32}, {8, 16}, {4, 32}}) {
+    SCOPED_TRACE(vectors.floats);
+    const auto schedule = [&](const ConvPlan& plan, ds::detail::Mixing mixing) {
+      return make_schedule(plan, mixing, Algorithm::Auto, ds::detail::costs_for(vectors));
+    };
+    EXPECT_EQ(schedule(small_disk, {1, 64, 64}).direct_kernel, DirectKernel::Tiled);
+    EXPECT_EQ(schedule(small_disk, {64, 1, 1}).direct_kernel, DirectKernel::Folded);
+    EXPECT_GT(schedule(small_disk, {1, 64, 64}).forward.direct.size(), 150U);
+    EXPECT_EQ(describe(schedule(large_disk, {1, 2, 32})), "rings 0-179 spectral (stencil, then mix)");
+    EXPECT_EQ(describe(schedule(large_disk, {1, 32, 2})), "rings 0-179 spectral (mix, then stencil)");
+  }
 }
 
 TEST(Schedule, CoversEveryRingOnceAndIsTheSameForARebuiltTable) {

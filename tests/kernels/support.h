@@ -49,13 +49,13 @@ inline ds::detail::Executor threads(int64_t workers) {
 // or under AddressSanitizer the end of the allocation.
 class Buffer {
  public:
-  Buffer(Element element, int64_t batch, int64_t nlat, int64_t nlon, int64_t channels)
+  Buffer(Element element, int64_t batch, int64_t nlat, int64_t nlon, int64_t channels, bool in_planes = false)
       : size_(batch * nlat * nlon * channels),
         width_(bytes_of(element)),
         bytes_((kBefore + size_ + kAfter) * width_, std::byte{0xff}),
-        field_{bytes_.data() + kBefore * width_, element, batch, nlat, nlon, channels} {}
-  Buffer(Element element, int64_t batch, const Grid& grid, int64_t channels)
-      : Buffer(element, batch, ds::detail::size_of(grid).nlat, ds::detail::size_of(grid).nlon, channels) {}
+        field_{bytes_.data() + kBefore * width_, element, batch, nlat, nlon, channels, in_planes} {}
+  Buffer(Element element, int64_t batch, const Grid& grid, int64_t channels, bool in_planes = false)
+      : Buffer(element, batch, ds::detail::size_of(grid).nlat, ds::detail::size_of(grid).nlon, channels, in_planes) {}
   Buffer(Element element, int64_t count) : Buffer(element, 1, 1, 1, count) {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -71,32 +71,33 @@ class Buffer {
 
   ds::detail::Field field() const { return field_; }
   ds::detail::ConstField view() const {
-    return {field_.data, field_.element, field_.batch, field_.nlat, field_.nlon, field_.channels};
+    return {field_.data, field_.element, field_.batch, field_.nlat, field_.nlon, field_.channels, field_.in_planes};
   }
   void* data() const { return field_.data; }
   void zero() const { std::memset(field_.data, 0, size_ * width_); }
 
-  // Returns the values as stored. A `fill` other than 0 takes the place of number `index`.
+  // Returns the values as rounded. A `fill` other than 0 takes the place of number `index`.
   std::vector<double> randomize(std::mt19937& random, double fill = 0, int64_t index = 0) const {
     std::normal_distribution<double> normal;
     for (int64_t i = 0; i < size_; ++i) {
       const double value = fill != 0 && i == index ? fill : normal(random);
-      if (field_.element == Element::Float64) as<double>()[i] = value;
-      if (field_.element == Element::Float32) as<float>()[i] = float(value);
-      if (field_.element == Element::BFloat16) as<uint16_t>()[i] = bfloat16_from_float(float(value));
+      if (field_.element == Element::Float64) at<double>(i) = value;
+      if (field_.element == Element::Float32) at<float>(i) = float(value);
+      if (field_.element == Element::BFloat16) at<uint16_t>(i) = bfloat16_from_float(float(value));
       if (field_.element == Element::Float16)
-        as<uint16_t>()[i] = ds::detail::float16_from_float(float(value));
+        at<uint16_t>(i) = ds::detail::float16_from_float(float(value));
     }
     return values();
   }
 
+  // In channels-last order.
   std::vector<double> values() const {
     std::vector<double> values(size_);
     for (int64_t i = 0; i < size_; ++i) {
-      if (field_.element == Element::Float64) values[i] = as<double>()[i];
-      if (field_.element == Element::Float32) values[i] = as<float>()[i];
-      if (field_.element == Element::BFloat16) values[i] = float_from_bfloat16(as<uint16_t>()[i]);
-      if (field_.element == Element::Float16) values[i] = ds::detail::float_from_float16(as<uint16_t>()[i]);
+      if (field_.element == Element::Float64) values[i] = at<double>(i);
+      if (field_.element == Element::Float32) values[i] = at<float>(i);
+      if (field_.element == Element::BFloat16) values[i] = float_from_bfloat16(at<uint16_t>(i));
+      if (field_.element == Element::Float16) values[i] = ds::detail::float_from_float16(at<uint16_t>(i));
     }
     return values;
   }
@@ -110,8 +111,13 @@ class Buffer {
 #endif
 
   template <class T>
-  T* as() const {
-    return reinterpret_cast<T*>(field_.data);
+  T& at(int64_t i) const {
+    if (field_.in_planes) {
+      const int64_t points = field_.nlat * field_.nlon;
+      const int64_t point = i / field_.channels;
+      i = (point / points * field_.channels + i % field_.channels) * points + point % points;
+    }
+    return reinterpret_cast<T*>(field_.data)[i];
   }
 
   int64_t size_;
