@@ -21,6 +21,7 @@ GPU_TOLERANCE = 5e-3  # torch-harmonics' convolutions use TF32 by default
 GPU_PATIENCE = 60  # seconds for one step or set-up
 NO_PEER = 77  # the exit status that test runners take for a skip
 CONV_VARIANTS = ["auto", "direct", "spectral", "bfloat16", "one thread"]
+ATTENTION_VARIANTS = ["auto", "one thread"]
 
 
 def largest_difference(first: str, second: str) -> float:
@@ -44,9 +45,12 @@ def measure(
     sides = {"ours": partial(ours, "time"), "peer": partial(peer, "time")}
     for name, figures in take_turns(sides, options.rounds, seconds).items():
         result[name] |= figures
-    if options.variants and "Conv" in workload["layer"] and "type" not in workload:
-        variants = {variant: partial(ours, "time", variant=variant) for variant in CONV_VARIANTS}
-        result |= take_turns(variants | {"floor": partial(ours, "floor")}, options.rounds, 1.5 * seconds)
+    if options.variants and "type" not in workload and "Resample" not in workload["layer"]:
+        is_conv = "Conv" in workload["layer"]
+        names = CONV_VARIANTS if is_conv else ATTENTION_VARIANTS
+        variants = {variant: partial(ours, "time", variant=variant) for variant in names}
+        floor = {"floor": partial(ours, "floor")} if is_conv else {}
+        result |= take_turns(variants | floor, options.rounds, (1.5 if is_conv else 0.5) * seconds)
     ours("release")
     peer("release")
     return result
@@ -170,6 +174,15 @@ def print_variants(results: list[Figures]) -> None:
         ["workload", "auto, ms", "direct", "spectral", "auto ÷ better", "bfloat16 ÷ auto", "1 thread ÷ all"]
         + ["auto ÷ floor", "auto ÷ planar forward"],
         [row(result) for result in results if "floor" in result],
+    )
+    print("\nA step of its attention.")
+    print_table(
+        ["workload", "1 thread ÷ all"],
+        [
+            [result["name"], f"{result['one thread']['step'] / result['auto']['step']:.2f}"]
+            for result in results
+            if "one thread" in result and "floor" not in result
+        ],
     )
 
 

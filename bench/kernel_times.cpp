@@ -122,14 +122,14 @@ void time_workload(const Json& workload) {
   const at::Tensor grad_input = input.clone();
   const at::Tensor grad_weight = weight.clone();
   const auto forward = [&](const Schedule& schedule) {
-    conv_forward({*plan, mixing.groups, &schedule}, field_of(input), weight.const_data_ptr(), nullptr, mutable_field_of(output), torch_executor());
+    conv_forward({*plan, mixing.groups, &schedule}, field_of(input), weight.const_data_ptr(), nullptr, mutable_field_of(output), flushing_executor());
   };
   const auto backward = [&](const Schedule& schedule) {
     conv_backward({*plan, mixing.groups, &schedule}, field_of(grad),
-        {weight.const_data_ptr(), mutable_field_of(grad_input), field_of(input), grad_weight.mutable_data_ptr()}, torch_executor());
+        {weight.const_data_ptr(), mutable_field_of(grad_input), field_of(input), grad_weight.mutable_data_ptr()}, flushing_executor());
   };
   for (const bool polar : {true, false}) {
-    Json record{{"name", workload["name"]}, {"rings", polar ? "polar" : "other"}, {"threads", torch_executor().workers}, {"pass", "forward"}};
+    Json record{{"name", workload["name"]}, {"rings", polar ? "polar" : "other"}, {"threads", flushing_executor().workers}, {"pass", "forward"}};
     time_task({*plan, mixing, /*adjoint=*/false, polar}, forward, record);
     record["pass"] = "backward";
     time_task({*plan, mixing, /*adjoint=*/true, polar}, backward, record);

@@ -24,8 +24,7 @@ void on_threads(int64_t count, const std::function<void()>& work) {
       .for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
 }
 
-// While one lives, its thread reads and writes subnormal numbers as 0. Many processors take a hundred cycles
-// for each product with one.
+// For as long as it lives, on its own thread.
 class FlushSubnormals {
  public:
   FlushSubnormals() {
@@ -54,11 +53,11 @@ Executor executor_with() {
           }};
 }
 
-// Tables keep the caller's state: Python's signal handlers run while they are built.
-[[maybe_unused]] const bool kBuildsTablesOnThreads = (set_table_executor(executor_with<std::monostate>), true);
+[[maybe_unused]] const bool kBuildsTablesOnThreads = (set_table_executor(torch_executor), true);
 
 }  // namespace
 
-Executor torch_executor() { return executor_with<FlushSubnormals>(); }
+Executor torch_executor() { return executor_with<std::monostate>(); }
+Executor flushing_executor() { return executor_with<FlushSubnormals>(); }
 
 }  // namespace discosphere::detail

@@ -57,7 +57,7 @@ AttentionInputs kernel_inputs(const Qkv& inputs, const AttentionSettings& settin
 TensorPair attend_locally(const Qkv& inputs, const AttentionSettings& settings) {
   const auto [output, log_sum] = empty_results(inputs, settings.heads);
   attend(kernel_inputs(inputs, settings, dense_key_mask(settings)), mutable_field_of(output),
-         mutable_field_of(log_sum), torch_executor());
+         mutable_field_of(log_sum), flushing_executor());
   return {output, log_sum};
 }
 
@@ -67,7 +67,7 @@ Qkv local_gradients(const at::Tensor& grad_output, const Qkv& inputs, const Atte
   attend_backward(kernel_inputs(inputs, settings, dense_key_mask(settings)),
                   {field_of(grad_output), mutable_field_of(grads[0]), mutable_field_of(grads[1]),
                    mutable_field_of(grads[2])},
-                  torch_executor());
+                  flushing_executor());
   return grads;
 }
 

@@ -77,7 +77,7 @@ Tensors project_cpu(const at::Tensor& input, const at::Tensor& weight, const Opt
   for (const at::Tensor& output : outputs) fields.push_back(mutable_field_of(output));
   // The temporaries live until the call returns.
   project_fields(field_of(as_field(input)), as_sums(weight).const_data_ptr(),
-                 present(bias) ? as_sums(*bias).const_data_ptr() : nullptr, fields, torch_executor());
+                 present(bias) ? as_sums(*bias).const_data_ptr() : nullptr, fields, flushing_executor());
   return outputs;
 }
 
@@ -97,7 +97,7 @@ TensorTriple project_backward_cpu(at::TensorList grads, const at::Tensor& input,
   std::vector<ConstField> fields;
   for (const at::Tensor& grad : grads) fields.push_back(field_of(dense.emplace_back(as_field(grad))));
   project_fields_backward(field_of(as_field(input)), as_sums(weight).const_data_ptr(), fields, gradients,
-                          torch_executor());
+                          flushing_executor());
   return {grad_input, weight_sums.to(input.scalar_type()), bias_sums.to(input.scalar_type())};
 }
 

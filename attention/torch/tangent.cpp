@@ -40,7 +40,7 @@ at::Tensor attention_tangent_cpu(const OptionalTensor& mask, const at::Tensor& q
   attend_tangent({settings.plan.get(), heads, scale, field_of(inputs[0]), field_of(inputs[1]),
                   field_of(inputs[2]), flags_or_null(valid)},
                  {field_of(tangents[0]), field_of(tangents[1]), field_of(tangents[2])},
-                 mutable_field_of(result), torch_executor());
+                 mutable_field_of(result), flushing_executor());
   return as_field(result, query.scalar_type());
 }
 

@@ -39,7 +39,7 @@ class FilterSpectra {
         blocks_(mode_blocks<T>(mixed_.nlon)),
         term_size_(std::ssize(symmetry_.components) * kBlockModes<T>),
         store_(plan.cpu_spectra.get({HWY_TARGET, sizeof(T), adjoint}, [&] {
-          return SpectraStore{{}, decltype(SpectraStore::rings)(mixed_.nlat)};
+          return SpectraStore{{}, decltype(SpectraStore::rings)(mixed_.nlat), {}};
         })) {}
 
   // A few rings at a time, since an interrupt may be heard only while the lock is open.
@@ -55,6 +55,9 @@ class FilterSpectra {
                    [&](int64_t i) HWY_ATTR { build(missing[i], *transform); });
     }
   }
+
+  const RingTransform<T>& mixed_transform() const { return transform_of(mixed_.nlon, 1); }
+  const RingTransform<T>& filtered_transform() const { return transform_of(footprint_.source().nlon, aliases_); }
 
   const std::vector<Component>& components() const { return symmetry_.components; }
 
@@ -81,6 +84,11 @@ class FilterSpectra {
   }
 
  private:
+  const RingTransform<T>& transform_of(int64_t nlon, int64_t aliases) const {
+    const auto make = [&] { return std::any(RingTransform<T>(nlon, mixed_.nlon, aliases)); };
+    return std::any_cast<const RingTransform<T>&>(store_.transforms.get({nlon, aliases}, make));
+  }
+
   bool mirrored(int64_t ring) const {
     return !symmetry_.north_south_signs.empty() && 2 * ring >= mixed_.nlat;
   }

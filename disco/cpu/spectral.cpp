@@ -109,8 +109,8 @@ class SpectralPass {
         gradient_size_(pass.layer_input ? pass.mixing.groups * filtered_channels_ * basis_size_ *
                                               mixed_panels_.padded_columns()
                                         : 0),
-        mixed_transform_(footprint_.target().nlon, footprint_.target().nlon, 1),
-        filtered_transform_(footprint_.source().nlon, footprint_.target().nlon, footprint_.shift()),
+        mixed_transform_(filters_.mixed_transform()),
+        filtered_transform_(filters_.filtered_transform()),
         source_(gathers_ ? filtered_transform_ : mixed_transform_, blocks_, pass.mixing.groups * pass.mixing.sources, model_),
         target_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.target ? pass.mixing.groups * pass.mixing.targets : 0, model_),
         layer_input_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.layer_input ? pass.mixing.groups * pass.mixing.targets : 0, model_) {}
@@ -379,8 +379,8 @@ class SpectralPass {
   int64_t filtered_step_;
   Panels<T> mixed_panels_;
   int64_t gradient_size_;
-  RingTransform<T> mixed_transform_;
-  RingTransform<T> filtered_transform_;
+  const RingTransform<T>& mixed_transform_;
+  const RingTransform<T>& filtered_transform_;
   BandSpectra<T> source_;
   BandSpectra<T> target_;
   BandSpectra<T> layer_input_;

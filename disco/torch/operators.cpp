@@ -130,7 +130,7 @@ at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const Opt
     const auto plan = conv_plan(spec, table);
     conv_forward(layer_of(*plan, checked_mixing(input.size(1), output.size(1), groups), algorithm, input),
                  view_of(dense_input), dense_weight.const_data_ptr(),
-                 present(bias) ? dense_bias.const_data_ptr() : nullptr, mutable_view_of(output), torch_executor());
+                 present(bias) ? dense_bias.const_data_ptr() : nullptr, mutable_view_of(output), flushing_executor());
   }
   return contiguous_if(contiguous && !planes, output);
 }
@@ -158,7 +158,7 @@ TensorPair conv_backward_cpu(const at::Tensor& grad_output, const OptionalTensor
     const auto plan = conv_plan(spec, table);
     const int64_t in_channels = (present(input) ? *input : grad_input).size(1);
     conv_backward(layer_of(*plan, checked_mixing(in_channels, grad_output.size(1), groups), algorithm, grad_output),
-                  view_of(dense_grad), gradients, torch_executor());
+                  view_of(dense_grad), gradients, flushing_executor());
   }
   return {contiguous_if(contiguous && !planes, grad_input), weight_sums.to(grad_output.scalar_type())};
 }

@@ -2,6 +2,7 @@
 #include "autocast.h"
 #include "support.h"
 
+#include <ATen/Parallel.h>
 #include <torch/nn/modules/container/sequential.h>
 
 namespace {
@@ -34,15 +35,15 @@ struct Core {
   }
 
   // A masked softmax over all pairs, in the inputs' type.
-  Function dense() const {
+  Function dense(const Tensor& dropout_factors = torch::ones({})) const {
     const Tensor measure =
         torch::tensor(oracle::attention_measure(in, out, cutoff.value_or(kWholeSphere)), at::kDouble)
             .view({out.nlat() * out.nlon(), -1});
-    return [*this, measure](const Tensors& t) {
+    return [*this, measure, dropout_factors](const Tensors& t) {
       const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {heads, -1}); };
       const Tensor scores = torch::einsum("bhcq,bhck->bhqk", {split(t[0]), split(t[1])}) * scale +
                             measure.log().to(t[0].scalar_type());
-      return torch::einsum("bhqk,bhck->bhcq", {scores.softmax(-1), split(t[2])})
+      return torch::einsum("bhqk,bhck->bhcq", {scores.softmax(-1) * dropout_factors.to(scores.scalar_type()), split(t[2])})
           .reshape({t[0].size(0), value, out.nlat(), out.nlon()});
     };
   }
@@ -57,7 +58,8 @@ std::vector<Core> cores() {
           {Grid::lobatto(6, 12), fine, 0.8, 1, 1, 3},
           {fine, coarse, {}},
           {coarse, fine, {}, 3, 3, 12},
-          {coarse, coarse, {}, 1, 1, 1}};
+          {coarse, coarse, {}, 1, 1, 1},
+          {fine, fine, 0.5, 2, 64, 128}};
 }
 
 TEST(Attention, MatchesTheOracle) {
@@ -85,35 +87,38 @@ TEST(Attention, HalfTypesErrAtMostTwiceAsMuchAsPlainLibTorch) {
   }
 }
 
-TEST(Attention, MatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
-  const Grid fine = Grid::equiangular(9, 18);
-  const Grid coarse = Grid::legendre_gauss(6, 12);
+void expect_as_exact_as_plain(const Core& core, const Function& ours, const Function& dense) {
   for (const auto& [type, mean, spread] : {std::tuple{at::kBFloat16, 10.0, 1.0},
                                            {at::kFloat, 280.0, 1.0},
                                            {at::kFloat, 0.0, 8.0},
                                            {at::kFloat, 5e4, 1e3}}) {
-    for (const Core& core : {Core{fine, coarse, 0.8, 2, 8, 8}, Core{fine, coarse, {}, 2, 8, 8}}) {
-      SCOPED_TRACE(c10::str(type, ", ", mean, " ± ", spread, core.cutoff ? ", local" : ", global"));
-      Tensors t = core.inputs(type);
-      for (Tensor& field : t) field = field * spread + mean;
-      if (mean > 0 && spread == 1) t[0] = core.inputs(type)[0];  // so that no key takes all the weight
-      const Tensor grad = random_field(2, core.value, core.out, type);
-      const Tensors exact = with_gradients(core.dense(), in_float64(t), grad);
-      const Tensors plain = with_gradients(core.dense(), t, grad);
-      const Tensors actual = with_gradients(core.ours(), t, grad);
-      for (size_t i = 1; i < 4; ++i) {
-        // Where one key does, plain LibTorch is exact up to one rounding.
-        const double rounding = 1e-7 * exact[i].norm().item<double>() + 1e-30;
-        EXPECT_LE((actual[i] - exact[i]).norm().item<double>(),
-                  2 * std::max((plain[i] - exact[i]).norm().item<double>(), rounding))
-            << i;
-      }
+    SCOPED_TRACE(c10::str(type, ", ", mean, " ± ", spread, core.cutoff ? ", local, " : ", global, ", core.key));
+    Tensors t = core.inputs(type);
+    for (Tensor& field : t) field = field * spread + mean;
+    if (mean > 0 && spread == 1) t[0] = core.inputs(type)[0];  // so that no key takes all the weight
+    const Tensor grad = random_field(2, core.value, core.out, type);
+    const Tensors exact = with_gradients(dense, in_float64(t), grad);
+    const Tensors plain = with_gradients(dense, t, grad);
+    const Tensors actual = with_gradients(ours, t, grad);
+    for (size_t i = 1; i < 4; ++i) {
+      // Where one key does, plain LibTorch is exact up to one rounding.
+      const double rounding = 1e-7 * exact[i].norm().item<double>() + 1e-30;
+      EXPECT_LE((actual[i] - exact[i]).norm().item<double>(),
+                2 * std::max((plain[i] - exact[i]).norm().item<double>(), rounding))
+          << i;
     }
   }
 }
 
+TEST(Attention, MatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
+  const Grid fine = Grid::equiangular(9, 18);
+  const Grid coarse = Grid::legendre_gauss(6, 12);
+  for (const Core& core : {Core{fine, coarse, 0.8, 2, 8, 8}, Core{fine, coarse, {}, 2, 8, 8}, Core{fine, coarse, 0.8, 2, 64, 64, 0.14}})
+    expect_as_exact_as_plain(core, core.ours(), core.dense());
+}
+
 TEST(Attention, MatchesTheOracleAtLargeTiedScores) {
-  for (Core core : {cores()[0], cores()[1], cores()[4]}) {
+  for (Core core : {cores()[0], cores()[1], cores()[4], cores()[7]}) {
     for (const double scale : {0.4, -0.4}) {
       core.scale = scale;
       const Tensors t = core.inputs(at::kFloat);
@@ -129,7 +134,7 @@ TEST(Attention, MatchesTheOracleAtLargeTiedScores) {
 }
 
 TEST(Attention, ANanStaysInItsDisks) {
-  for (const size_t i : {0, 1, 2}) {
+  for (const size_t i : {0, 1, 2, 7}) {
     const Core core = cores()[i];
     const Tensor disks = torch::tensor(oracle::attention_measure(core.in, core.out, *core.cutoff))
                              .view({core.out.nlat() * core.out.nlon(), -1})
@@ -137,7 +142,7 @@ TEST(Attention, ANanStaysInItsDisks) {
     const Tensors t = core.inputs(at::kFloat, 1);
     const Tensor grad = random_field(1, core.value, core.out, at::kFloat);
     const Tensors clean = with_gradients(core.ours(), t, grad);
-    t[1][0][4][2][3].fill_(NAN);
+    t[1][0][core.key - 2][2][3].fill_(NAN);
     const Tensors found = with_gradients(core.ours(), t, grad);
     const Tensor queries = disks.select(1, 2 * core.in.nlon() + 3).unsqueeze(0);
     const Tensor keys = (disks & queries.t()).any(0, /*keepdim=*/true);
@@ -265,13 +270,45 @@ TEST(GlobalAttention, DropoutZeroesItsShareOfWeightsAndRescalesTheRest) {
   EXPECT_FALSE(ds::attention(t[0], t[1], t[2], core.options().dropout(0.25)).equal(dropped));
 }
 
+Function dropping(const Core& core) {
+  return [core](const Tensors& t) {
+    at::manual_seed(5);
+    return ds::attention(t[0], t[1], t[2], core.options().dropout(0.25));
+  };
+}
+
+// [sample][head][query][key], read from the output for one-hot values.
+Tensor dropout_factors(const Core& core) {
+  const int64_t keys = core.in.npoints();
+  Tensors t = core.inputs();
+  t[2] = torch::eye(keys, at::kDouble).view({1, keys, core.in.nlat(), core.in.nlon()}).repeat({2, core.heads, 1, 1});
+  return dropping(core)(t).ne(0).to(at::kDouble).flatten(2).unflatten(1, {core.heads, keys}).mT() / 0.75;
+}
+
+TEST(GlobalAttention, DropoutMatchesTheOracleOverSeveralBlocksAndThreads) {
+  const int before = at::get_num_threads();
+  for (const Core& core : {Core{Grid::legendre_gauss(9, 31), Grid::legendre_gauss(7, 15), {}, 3, 9, 51},
+                           Core{Grid::legendre_gauss(3, 5), Grid::legendre_gauss(21, 41), {}, 1, 17, 1}}) {
+    const Function dense = core.dense(dropout_factors(core));
+    for (const int threads : {1, 5}) {
+      at::set_num_threads(threads);
+      on_every_instruction_set([&] {
+        expect_same_function(dropping(core), dense, core.inputs(), 1e-12);
+        expect_same_function(dropping(core), dense, core.inputs(at::kFloat), 3e-6);
+      });
+    }
+  }
+  at::set_num_threads(before);
+}
+
+TEST(GlobalAttention, DropoutMatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
+  const Core core{Grid::legendre_gauss(9, 18), Grid::legendre_gauss(6, 12), {}, 2, 8, 8};
+  expect_as_exact_as_plain(core, dropping(core), core.dense(dropout_factors(core)));
+}
+
 TEST(GlobalAttention, DerivativesSeeTheSameDropout) {
   const Core core = cores()[4];
-  const auto seeded = [&](const Tensors& t) {
-    at::manual_seed(5);
-    return ds::attention(t[0], t[1], t[2], core.options().dropout(0.3));
-  };
-  expect_derivatives(seeded, core.inputs(), 2);
+  expect_derivatives(dropping(core), core.inputs(), 2);
 }
 
 TEST(AttentionModule, DropoutActsInTrainingOnly) {

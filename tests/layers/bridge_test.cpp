@@ -2,9 +2,12 @@
 
 #include <discosphere/bridge/tensors.h>
 #include <discosphere/bridge/threads.h>
+#include <discosphere/support/field_memory.h>
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
+#include <cfenv>
 #include <condition_variable>
 #include <fstream>
 #include <mutex>
@@ -40,6 +43,65 @@ TEST(Threads, OnlyOneOpenMpRuntimeIsLoaded) {
     }
   }
   EXPECT_EQ(runtimes.size(), 1U);
+}
+
+bool flushes_subnormals() {
+  const volatile float tiny = 1e-40F;
+  return tiny * 1e30F == 0;
+}
+
+TEST(Threads, FlushingLastsOnlyAsLongAsTheTasks) {
+  const auto count_flushing = [](const ds::detail::Executor& executor) {
+    std::atomic<int> count = 0;
+    executor.run(64, [&](int64_t) { count += flushes_subnormals() ? 1 : 0; });
+    return count.load();
+  };
+  const ds::detail::Executor flushing = ds::detail::flushing_executor();
+  EXPECT_EQ(count_flushing(flushing), 64);
+  EXPECT_THROW(flushing.run(64, [](int64_t) { throw std::bad_alloc(); }), std::bad_alloc);
+  EXPECT_EQ(count_flushing(ds::detail::torch_executor()), 0);
+  EXPECT_FALSE(flushes_subnormals());
+
+  at::globalContext().setFlushDenormal(true);
+  std::fesetround(FE_UPWARD);
+  count_flushing(flushing);
+  EXPECT_TRUE(flushes_subnormals());
+  EXPECT_EQ(std::fegetround(), FE_UPWARD);
+  std::fesetenv(FE_DFL_ENV);
+}
+
+Tensor field_of_mebibytes(int64_t count) { return ds::detail::empty_field({1, count, 512, 512}, at::kFloat); }
+
+TEST(FieldMemory, AFreedBlockServesTheNextFieldOfItsSizeAndNoLiveOne) {
+  ds::clear_cache();
+  Tensor first = field_of_mebibytes(8);
+  const void* const block = first.const_data_ptr();
+  Tensor view = first[0][3];
+  first.reset();
+  EXPECT_EQ(ds::detail::idle_field_bytes(), 0U);
+  view.reset();
+  EXPECT_EQ(ds::detail::idle_field_bytes(), size_t{8} << 20);
+  const Tensor second = field_of_mebibytes(8);
+  EXPECT_EQ(second.const_data_ptr(), block);
+  EXPECT_NE(field_of_mebibytes(8).const_data_ptr(), block);
+  ds::clear_cache();
+  EXPECT_EQ(ds::detail::idle_field_bytes(), 0U);
+}
+
+TEST(FieldMemory, ChangingSizesDoNotPileUp) {
+  ds::clear_cache();
+  for (const int64_t size : {8, 9, 10, 7, 6, 5}) field_of_mebibytes(size);
+  EXPECT_LE(ds::detail::idle_field_bytes(), size_t{11} << 20);
+  field_of_mebibytes(1100);
+  EXPECT_LE(ds::detail::idle_field_bytes(), ds::detail::kMostIdleFieldBytes);
+}
+
+TEST(FieldMemory, ItsTensorsResizeAndCloneLazily) {
+  const Tensor field = field_of_mebibytes(4).fill_(3);
+  const Tensor lazy = at::_lazy_clone(field);
+  field.add_(1);
+  EXPECT_TRUE(lazy.eq(3).all().item<bool>());
+  EXPECT_TRUE(lazy.resize_({2 * field.numel()}).narrow(0, 0, field.numel()).eq(3).all().item<bool>());
 }
 
 TEST(CopyField, MovesEveryNumberBetweenTheLayouts) {

@@ -2,6 +2,7 @@
 #include "autocast.h"
 #include "support.h"
 
+#include <discosphere/bridge/bfloat16_product.h>
 #include <discosphere/disco/plan.h>
 #include <discosphere/disco/torch/operators.h>
 #include <discosphere/support/scratch.h>
@@ -181,6 +182,7 @@ TEST(Conv, AStepHoldsNothingKTimesTheInput) {
   ds::DiscoConv conv(
       ds::DiscoConvOptions(128, 128, grid, grid).basis(ds::FilterBasis::harmonic(3, 3)).cutoff(0.03));
   const Tensor input = torch::randn({1, 180, 360, 128}).permute({0, 3, 1, 2}).requires_grad_();
+  ds::clear_cache();
   ds::detail::take_scratch_peak();
   const size_t peak = peak_memory_of([&] { conv(input).backward(input.detach()); });
   EXPECT_GE(peak, 2 * input.nbytes());  // the output and the input's gradient
@@ -263,6 +265,34 @@ TEST(Conv, AutocastRunsInTheLowerPrecisionAndKeepsGradientTypes) {
     EXPECT_EQ(actual[0].scalar_type(), type);
     EXPECT_TRUE(actual[0].equal(expected[0]));
     for (size_t i = 1; i < 4; ++i) EXPECT_TRUE(actual[i].equal(expected[i].to(at::kFloat)));
+  }
+}
+
+void expect_a_wide_bfloat16_layer_to_match_the_oracle() {
+  const Grid grid = Grid::legendre_gauss(6, 17);
+  const Layer layer{{grid, grid, "morlet", {3, 3}, 0.9}, 131, 150, 1, ds::Algorithm::Direct};
+  expect_same_function(layer.ours(), layer.dense(), layer.inputs(at::kBFloat16), 0x1p-7);
+}
+
+TEST(Conv, AWideBFloat16LayerMatchesTheOracleOnTheProcessorsMatrixInstructions) {
+  if (ds::detail::processors_bfloat16_product() == nullptr) GTEST_SKIP() << "the processor has no AMX or AVX512-BF16";
+  on_every_instruction_set(expect_a_wide_bfloat16_layer_to_match_the_oracle);
+}
+
+TEST(Conv, AWideBFloat16LayerMatchesTheOracleWithoutOneDnn) {
+  at::globalContext().setUserEnabledMkldnn(false);
+  EXPECT_EQ(ds::detail::processors_bfloat16_product(), nullptr);
+  expect_a_wide_bfloat16_layer_to_match_the_oracle();
+  at::globalContext().setUserEnabledMkldnn(true);
+}
+
+TEST(Conv, SubnormalInputsCountAsZero) {
+  for (const Layer& layer : layers()) {
+    Tensors t = layer.inputs(at::kFloat);
+    t[1] *= 1e10;
+    const Tensor tiny = torch::full_like(t[0], 1e-40);
+    EXPECT_FALSE(layer.ours()({tiny, t[1], t[2] * 0}).any().item<bool>());
+    EXPECT_TRUE((tiny * 2).all().item<bool>());  // but not for the caller
   }
 }
 

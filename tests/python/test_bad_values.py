@@ -124,16 +124,20 @@ def test_convolution_of_small_values_in_other_types(conv, dtype):
         assert_confined(layer(spoiled), layer(x), reached(links, places), bad, tolerance)
 
 
-@pytest.fixture(params=GRIDS)
+@pytest.fixture(params=[*((name, 4) for name in GRIDS), ("down", 64), ("up", 64)], ids=str)
 def attention(request, device):
-    """Makes a layer; its disks; a query, key and value; and a gradient."""
-    in_shape, out_shape = GRIDS[request.param]
+    """Makes a layer; its disks; a query, key and value; and a gradient. Wide heads have their own kernels."""
+    name, channels = request.param
+    in_shape, out_shape = GRIDS[name]
 
     def make(heads):
-        layer = ds.NeighborhoodAttentionS2(4, in_shape, out_shape, num_heads=heads, theta_cutoff=CUTOFF)
-        return randomized(layer).to(device)
+        layer = ds.NeighborhoodAttentionS2(channels, in_shape, out_shape, num_heads=heads, theta_cutoff=CUTOFF)
+        for parameter in randomized(layer).parameters():
+            parameter.data *= (4 / channels) ** 0.5
+        return layer.to(device)
 
-    *inputs, grad = (torch.randn(2, 4, *s).to(device) for s in (out_shape, in_shape, in_shape, out_shape))
+    shapes = out_shape, in_shape, in_shape, out_shape
+    *inputs, grad = (torch.randn(2, channels, *shape).to(device) for shape in shapes)
     return make, disks(in_shape, out_shape), inputs, grad
 
 
