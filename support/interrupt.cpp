@@ -1,4 +1,5 @@
 #include <discosphere/support/interrupt.h>
+#include <discosphere/support/scratch.h>
 
 #include <atomic>
 #include <chrono>
@@ -51,6 +52,7 @@ std::vector<double> zeros_interruptibly(int64_t count) {
   constexpr int64_t kAtOnce = int64_t{1} << 20;
   std::vector<double> zeros;
   zeros.reserve(count);
+  advise_huge_pages(zeros.data(), count * sizeof(double));
   while (std::ssize(zeros) < count) {
     check_interrupt();
     zeros.resize(std::min(std::ssize(zeros) + kAtOnce, count));

@@ -28,6 +28,8 @@ constexpr int kSpan = kRegisters == 32 ? 8 : 4;
 constexpr int kLoneSpan = 8;
 // Groups are taken a few at a time, so that the source rings under a disk stay in cache.
 constexpr int64_t kBlockChannels = 48;
+// A thread's part starts by reading all rings under its first disk. So many rings pay for that, and divide evenly.
+constexpr int64_t kRingsPerPart = 16;
 constexpr int64_t kMaxFoldedValues = int64_t{1} << 21;
 
 // The taps of one phase of one target ring, for one group.
@@ -124,7 +126,7 @@ struct Layout {
 };
 
 template <class T>
-Layout lay_out(const Pass& pass, const RingList& rings) {
+Layout lay_out(const Pass& pass, const RingList& rings, int64_t workers) {
   const Footprint& footprint = pass.footprint();
   const int64_t period = footprint.target().nlon / footprint.phases();
   Layout layout{period, round_up(period, kSpan * kLanes<T>)};
@@ -138,8 +140,9 @@ Layout lay_out(const Pass& pass, const RingList& rings) {
     }
   }
   const auto [groups, sources, targets] = pass.mixing;
-  const int64_t most = std::min(kBlockChannels / std::max(sources, targets),
-                                kMaxFoldedValues / (sources * targets * layout.most_taps));
+  const int64_t fewest_blocks = ceil_div(kRingsPerPart * workers, pass.source.batch * std::ssize(rings));
+  const int64_t most = std::min({kBlockChannels / std::max(sources, targets),
+                                kMaxFoldedValues / (sources * targets * layout.most_taps), ceil_div(groups, fewest_blocks)});
   layout.block_groups = std::clamp<int64_t>(most, 1, groups);
   return layout;
 }
@@ -303,7 +306,7 @@ class FoldedRings {
 
 template <class T>
 void fold_and_apply(const Pass& pass, const RingList& rings, const Executor& executor) {
-  const Layout layout = lay_out<T>(pass, rings);
+  const Layout layout = lay_out<T>(pass, rings, executor.workers);
   const Mixing& mixing = pass.mixing;
   const int64_t count = std::ssize(rings);
   const int64_t blocks = ceil_div(mixing.groups, layout.block_groups);
@@ -319,8 +322,9 @@ void fold_and_apply(const Pass& pass, const RingList& rings, const Executor& exe
   const int64_t size = pass.basis_size;
   const int64_t stride = round_up(size, kLanes<T>);
   const int64_t pairs = pass.layer_input ? mixing.groups * mixing.sources * mixing.targets : 0;
-  // Every part starts by reading the rings under its first disk, so parts are few.
-  const auto parts = split_by_cost(pass.source.batch * blocks * count, executor.parts_with_sums(pairs * stride * sizeof(T)), cost);
+  const int64_t items = pass.source.batch * blocks * count;
+  const int64_t long_parts = executor.workers * std::max<int64_t>(items / kRingsPerPart / executor.workers, 1);
+  const auto parts = split_by_cost(items, std::min(long_parts, executor.parts_with_sums(pairs * stride * sizeof(T))), cost);
   const Scratch<T> gradients(std::ssize(parts) * pairs * stride);
   run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
     T* gradient = gradients.data() + part * pairs * stride;

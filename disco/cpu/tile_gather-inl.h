@@ -79,7 +79,9 @@ class TileGather {
       : pass_(pass),
         footprint_(pass.footprint()),
         periods_(periods),
-        max_vectors_(ceil_div(max_width, kLanes<T>)) {}
+        max_vectors_(ceil_div(max_width, kLanes<T>)),
+        uses_taps_once_(periods * footprint_.phases() == footprint_.target().nlon && pass.mixing.groups == 1 &&
+                        pass.mixing.sources <= max_width) {}
 
   // Where a row of the result holds channel c of `width` under function k. Rows have no gaps, and need
   // one spare vector at the end.
@@ -90,11 +92,14 @@ class TileGather {
 
   void select_ring(int64_t ring, const ReducedRing& functions) {
     ring_ = ring;
+    reduced_ = &functions;
     functions_ = functions.rank;
     sparse_ = !functions.reduced() && skips_zeros(*pass_.plan);
     lay_out_window();
-    read_values(functions);
-    list_taps();
+    const int64_t taps = footprint_.ring_taps(ring);
+    values_.reserve(taps * functions_);
+    taps_.reserve(taps * (sparse_ ? functions_ : 1));
+    if (!uses_taps_once_) list_taps({0, footprint_.phases()});
   }
 
   bool has_taps(int64_t phase) const { return footprint_.has_taps(ring_, phase); }
@@ -107,12 +112,14 @@ class TileGather {
     const int64_t size = functions_;
     const int64_t functions = ceil_div(size, ceil_div(size, kFunctionsAtOnce));
     for (int64_t phase = 0; phase < phases; ++phase) {
+      if (uses_taps_once_) list_taps({phase, phase + 1});
+      const int64_t listed = uses_taps_once_ ? 0 : phase;
       list_slots(periods, channels.size(), rows + phase * row_stride, phases * row_stride);
       for (int64_t k = 0; sparse_ && k < size; ++k)
-        sum_taps<1, kSparseSlots, T>(slots_, list(phase * size + k), values_.data(), k);
+        sum_taps<1, kSparseSlots, T>(slots_, list(listed * size + k), values_.data(), k);
       for (int64_t k = 0; !sparse_ && k < size; k += functions) {
         with_constant<kFunctionsAtOnce>(std::min(functions, size - k), [&](auto count) HWY_ATTR {
-          sum_taps<count(), kSlots, T>(slots_, list(phase), values_.data(), k);
+          sum_taps<count(), kSlots, T>(slots_, list(listed), values_.data(), k);
         });
       }
     }
@@ -139,51 +146,45 @@ class TileGather {
     window_.reserve(positions_ * max_vectors_ * kLanes<T>);
   }
 
-  // An arc's taps of one phase lie `phases` apart in the table, and come together here.
-  int64_t place_on(const Arc& arc, int64_t tap) const {
-    const int64_t phases = footprint_.phases();
-    return tap % phases * ceil_div(arc.length, phases) + tap / phases;
-  }
-
-  void read_values(const ReducedRing& functions) {
-    constexpr int64_t kTapsAhead = 4;
+  // An arc's taps of one phase lie far apart in the table, and come together here.
+  HWY_NOINLINE void list_taps(Range phases) {
+    constexpr int64_t kPhasesAhead = 2;
     const int64_t size = functions_;
-    const int64_t phases = footprint_.phases();
-    const int64_t step = functions.reduced() ? size : footprint_.tap_step() * size;
-    values_.reserve((footprint_.ring_taps(ring_) + std::ssize(footprint_.arcs(ring_)) * phases) * size);
-    T* values = values_.data();
-    int64_t earlier_taps = 0;
-    for (const Arc& arc : footprint_.arcs(ring_)) {
-      const double* const first = functions.reduced() ? &functions.values[earlier_taps * size] : &pass_.stencil->values[arc.tap * size];
-      for (int64_t start = 0; start < std::min(phases, arc.length); ++start) {
-        T* to = values + place_on(arc, start) * size;
-        for (int64_t tap = start; tap < arc.length; tap += phases, to += size) {
-          __builtin_prefetch(first + std::min(tap + kTapsAhead, arc.length - 1) * step);
-          std::copy_n(first + tap * step, size, to);
+    const int64_t direction = reduced_->reduced() ? 1 : footprint_.tap_step();
+    const int64_t step = direction * footprint_.phases() * size;
+    const auto first_tap = [&](const Arc& arc, const Run& run) { return (run.tap - arc.tap) * footprint_.tap_step(); };
+    int64_t place = 0;
+    list_begin_.assign(1, 0);
+    for (int64_t phase = phases.begin; phase < phases.end; ++phase) {
+      const Stretch* stretch = stretches_.data();
+      ListedTap* listed = taps_.data() + list_begin_.back();
+      int64_t earlier_taps = 0;
+      for (const Arc& arc : footprint_.arcs(ring_)) {
+        const Run run = footprint_.run(arc, phase);
+        const double* const table = reduced_->reduced() ? &reduced_->values[earlier_taps * size] : &pass_.stencil->values[arc.tap * size];
+        const int64_t position = stretch->position + run.first - stretch->first;
+        int64_t own = first_tap(arc, run) * direction * size;
+        int64_t later = first_tap(arc, footprint_.run(arc, phase + kPhasesAhead)) * direction * size;
+        for (int64_t n = 0; n < run.length; ++n, own += step, later += step, place += size) {
+          __builtin_prefetch(table + later, 0, 2);
+          __builtin_prefetch(table + later + size - 1, 0, 2);
+          convert(table + own, size, &values_[place]);
+          *listed++ = {(position + n) * kLanes<T>, place};
         }
+        ++stretch;
+        earlier_taps += arc.length;
       }
-      values += round_up(arc.length, phases) * size;
-      earlier_taps += arc.length;
+      sparse_ ? list_by_function(listed - taps_.data()) : list_begin_.push_back(listed - taps_.data());
     }
   }
 
-  void list_taps() {
-    const int64_t size = functions_;
-    taps_.reserve(footprint_.ring_taps(ring_) * (sparse_ ? size : 1));
-    list_begin_.assign(1, 0);
-    for (int64_t phase = 0; phase < footprint_.phases(); ++phase) {
-      const Stretch* stretch = stretches_.data();
-      int64_t earlier_places = 0;
-      int64_t end = list_begin_.back();
-      for (const Arc& arc : footprint_.arcs(ring_)) {
-        const Run run = footprint_.run(arc, phase);
-        const int64_t position = stretch->position + run.first - stretch->first;
-        const int64_t place = earlier_places + place_on(arc, (run.tap - arc.tap) * footprint_.tap_step());
-        for (int64_t n = 0; n < run.length; ++n) taps_[end++] = {(position + n) * kLanes<T>, (place + n) * size};
-        ++stretch;
-        earlier_places += round_up(arc.length, footprint_.phases());
-      }
-      sparse_ ? list_by_function(end) : list_begin_.push_back(end);
+  // std::copy_n takes longer to set up its loop than to convert so few.
+  static HWY_INLINE void convert(const double* HWY_RESTRICT from, int64_t count, T* HWY_RESTRICT to) {
+    constexpr int64_t kStep = 4;
+    for (int64_t k = 0; count < kStep && k < count; ++k) to[k] = static_cast<T>(from[k]);
+    for (int64_t k = 0; count >= kStep && k < count; k += kStep) {
+      const int64_t first = std::min(k, count - kStep);
+      std::copy_n(from + first, kStep, to + first);
     }
   }
 
@@ -237,8 +238,11 @@ class TileGather {
   const Footprint& footprint_;
   int64_t periods_;
   int64_t max_vectors_;
+  // Then each phase is listed just before its use, and stays in L1. Coprime longitudes have hundreds of phases.
+  bool uses_taps_once_;
 
   int64_t ring_ = -1;
+  const ReducedRing* reduced_ = nullptr;
   int64_t functions_ = 0;
   std::vector<Stretch> stretches_;
   int64_t positions_ = 0;
@@ -248,7 +252,7 @@ class TileGather {
   bool sparse_ = false;
   std::vector<int64_t> list_begin_;  // [phase], or if sparse [phase][k]
   Scratch<ListedTap> taps_;
-  Scratch<T> values_;  // [arc][phase][tap][k]
+  Scratch<T> values_;  // [phase][tap][k]
   std::vector<Slot<T>> slots_;
 };
 

@@ -57,9 +57,9 @@ void step(const Layer& layer, const detail::Executor& executor) {
                 {w.get(), on(x.get(), in, groups * sources), input, w.get()}, executor);
 }
 
-// Work without an estimate, such as packing weights, is cut into equal parts, and is left out here.
+// Work without an estimate, such as packing weights, is cut into equal parts. It runs, and is not counted.
 detail::Executor estimating(decltype(detail::Executor::run_estimated) run) {
-  return {kThreads, [](int64_t, const detail::Executor::Task&) {}, std::move(run)};
+  return {.workers = kThreads, .run_estimated = std::move(run)};
 }
 
 TEST(ManyCores, WorkDividesWithinATenthOfEvenly) {
