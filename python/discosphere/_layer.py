@@ -19,7 +19,8 @@ os.register_at_fork(before=drawing.acquire, after_in_parent=drawing.release, aft
 
 
 def clear_cache() -> None:
-    """Frees the tables that no layer holds, on every device. Exported programs then rebuild theirs."""
+    """Frees the tables that no layer holds, on every device, and the memory that waits for layers' next
+    results. Exported programs then rebuild their tables."""
     _native.clear_cache()
 
 
