@@ -50,7 +50,9 @@ def main() -> None:
     with Remote("discosphere", device) as first, Remote("discosphere", device) as second:
         for title, sides in contests().items():
             turns = {}
-            for name, remote, (workload, variant) in zip(("awkward", "ordinary"), (first, second), sides, strict=True):
+            for name, remote, (workload, variant) in zip(
+                ("awkward", "ordinary"), (first, second), sides, strict=True
+            ):
                 remote("start", workload=workload)
                 turns[name] = partial(remote, "time", variant=variant)
             awkward, ordinary = (figures["step"] for figures in take_turns(turns, 5, seconds=3).values())

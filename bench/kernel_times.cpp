@@ -1,5 +1,5 @@
-// Times each convolution kernel alone, and prints a line of JSON for each timing, with the cost model's counts
-// of work. bench/fit_cpu_costs.py runs this.
+// Times each convolution kernel alone, and prints a line of JSON for each timing, with the cost model's
+// counts of work. bench/fit_cpu_costs.py runs this.
 //
 // Usage: kernel_times FLOATS_IN_A_VECTOR < workloads.json
 #include "../tests/support/layer_args.h"
@@ -89,7 +89,9 @@ struct Task {
 
 // The candidates take turns, and each one's least time counts.
 void time_task(const Task& task, const std::function<void(const Schedule&)>& run, Json record) {
-  const auto estimate = [&](const Candidate& candidate) { return task.estimate(candidate, processors_costs().times); };
+  const auto estimate = [&](const Candidate& candidate) {
+    return task.estimate(candidate, processors_costs().times);
+  };
   const double best = estimate(std::ranges::min(kCandidates, {}, estimate));
   std::map<const Candidate*, double> least;
   for (const Candidate& candidate : kCandidates) {
@@ -100,7 +102,8 @@ void time_task(const Task& task, const std::function<void(const Schedule&)>& run
       const Schedule schedule = task.schedule(*candidate);
       const auto start = std::chrono::steady_clock::now();
       run(schedule);
-      seconds = std::min(seconds, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      seconds =
+          std::min(seconds, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
   }
   for (const auto& [candidate, seconds] : least) {
@@ -111,9 +114,10 @@ void time_task(const Task& task, const std::function<void(const Schedule&)>& run
 
 void time_workload(const Json& workload) {
   const discosphere::DiscoConvOptions options = support::conv_options(workload["args"]);
-  const auto plan = ConvPlan::of(resolve_stencil_options(
-      options.in_grid(), options.out_grid(), options.basis(), options.cutoff(), discosphere::Normalization::Mean, options.zero_support(),
-      options.convention(), workload["layer"] == "DiscreteContinuousConvTransposeS2"));
+  const auto plan = ConvPlan::of(
+      resolve_stencil_options(options.in_grid(), options.out_grid(), options.basis(), options.cutoff(),
+                              discosphere::Normalization::Mean, options.zero_support(), options.convention(),
+                              workload["layer"] == "DiscreteContinuousConvTransposeS2"));
   const Mixing mixing = checked_mixing(options.in_channels(), options.out_channels(), options.groups());
   const at::Tensor input = bench::field(1, options.in_channels(), options.in_grid());
   const at::Tensor grad = bench::field(1, options.out_channels(), options.out_grid());
@@ -122,14 +126,20 @@ void time_workload(const Json& workload) {
   const at::Tensor grad_input = input.clone();
   const at::Tensor grad_weight = weight.clone();
   const auto forward = [&](const Schedule& schedule) {
-    conv_forward({*plan, mixing.groups, &schedule}, field_of(input), weight.const_data_ptr(), nullptr, mutable_field_of(output), flushing_executor());
+    conv_forward({*plan, mixing.groups, &schedule}, field_of(input), weight.const_data_ptr(), nullptr,
+                 mutable_field_of(output), flushing_executor());
   };
   const auto backward = [&](const Schedule& schedule) {
     conv_backward({*plan, mixing.groups, &schedule}, field_of(grad),
-        {weight.const_data_ptr(), mutable_field_of(grad_input), field_of(input), grad_weight.mutable_data_ptr()}, flushing_executor());
+                  {weight.const_data_ptr(), mutable_field_of(grad_input), field_of(input),
+                   grad_weight.mutable_data_ptr()},
+                  flushing_executor());
   };
   for (const bool polar : {true, false}) {
-    Json record{{"name", workload["name"]}, {"rings", polar ? "polar" : "other"}, {"threads", flushing_executor().workers}, {"pass", "forward"}};
+    Json record{{"name", workload["name"]},
+                {"rings", polar ? "polar" : "other"},
+                {"threads", flushing_executor().workers},
+                {"pass", "forward"}};
     time_task({*plan, mixing, /*adjoint=*/false, polar}, forward, record);
     record["pass"] = "backward";
     time_task({*plan, mixing, /*adjoint=*/true, polar}, backward, record);
@@ -147,7 +157,8 @@ bool use_vectors_of(const std::string& floats) {
 
 int main(int argc, char** argv) try {
   const std::string floats = argc == 2 ? argv[1] : "";
-  require(use_vectors_of(floats), "this processor has no vectors of \"", floats, "\" floats; expected 16 for AVX-512 or 8 for AVX2");
+  require(use_vectors_of(floats), "this processor has no vectors of \"", floats,
+          "\" floats; expected 16 for AVX-512 or 8 for AVX2");
   for (const Json& workload : Json::parse(std::cin)) time_workload(workload);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

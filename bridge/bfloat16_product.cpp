@@ -9,13 +9,14 @@ namespace discosphere::detail {
 namespace {
 
 void multiply_with_onednn(const BFloat16Matrices& of) {
-  at::native::cpublas::brgemm(of.rows, of.columns, of.depth, of.a_stride, of.columns, of.c_stride, of.accumulates,
-                              reinterpret_cast<const at::BFloat16*>(of.a),
+  at::native::cpublas::brgemm(of.rows, of.columns, of.depth, of.a_stride, of.columns, of.c_stride,
+                              of.accumulates, reinterpret_cast<const at::BFloat16*>(of.a),
                               reinterpret_cast<const at::BFloat16*>(of.b), of.c, /*is_vnni=*/true);
   at::native::cpublas::brgemm_release();
 }
 
-// oneDNN would also emulate the instructions, which is slower than float32. Every processor with AMX has these.
+// oneDNN would also emulate the instructions, which is slower than float32. Every processor with AMX has
+// these.
 bool has_instructions() {
 #ifdef __x86_64__
   return __builtin_cpu_supports("avx512bf16") != 0;

@@ -54,7 +54,8 @@ OptionalTensor keeping_layout(const OptionalTensor& tensor) {
 
 // Python's Layer has the same two, in a form that torch.compile can trace.
 bool asks_for_contiguous(at::MemoryFormat format, const at::Tensor& input) {
-  return format == at::MemoryFormat::Preserve ? !has_channels_last(input) : format == at::MemoryFormat::Contiguous;
+  return format == at::MemoryFormat::Preserve ? !has_channels_last(input)
+                                              : format == at::MemoryFormat::Contiguous;
 }
 
 at::Tensor laid_out(const at::Tensor& output, at::MemoryFormat format, const at::Tensor& input) {

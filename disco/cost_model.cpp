@@ -70,9 +70,11 @@ double CostModel::tiled(int64_t ring) const {
   const double periods = points / real(footprint_.phases());
   const double window = real(std::ssize(footprint_.arcs(ring)) * footprint_.source().nlon) +
                         taps * std::max(periods / kTilePoints, 1.0) / real(footprint_.phases());
-  const double per_tap = !functions.reduced() && skips_zeros(plan_) ? size * plan_.nonzero_share() * kSparseTap : size;
-  const double gather = vectors(mixing_.sources) * (periods * taps * std::max(per_tap, kFewestFunctions) * time.tap +
-                                                    (window + points * size) * time.copy);
+  const double per_tap =
+      !functions.reduced() && skips_zeros(plan_) ? size * plan_.nonzero_share() * kSparseTap : size;
+  const double gather =
+      vectors(mixing_.sources) * (periods * taps * std::max(per_tap, kFewestFunctions) * time.tap +
+                                  (window + points * size) * time.copy);
   const double product = time.product * (costs_.mixes_in_bfloat16 ? kBFloat16Product : 1);
   const double mix =
       products_ * (points + (functions.reduced() ? real(combining_points(stencil_.basis_size)) : 0)) *
@@ -91,16 +93,19 @@ double CostModel::folded(int64_t ring) const {
   const double pairs = real(mixing_.groups * mixing_.sources * mixing_.targets);
   const bool fits_l1 = mixing_.sources * std::ssize(footprint_.arcs(ring)) * footprint_.shift() <= kRowsInL1;
   const double loads = real(mixing_.groups * mixing_.sources * ceil_div(mixing_.targets, kFoldedTargets));
-  const double per_tap = loads * (time.unaligned_load + (fits_l1 ? 0 : time.beyond_l1)) + pairs * time.folded_product;
+  const double per_tap =
+      loads * (time.unaligned_load + (fits_l1 ? 0 : time.beyond_l1)) + pairs * time.folded_product;
   // Starting a loop over a phase's taps costs about one more.
-  const double apply = per_tap * (taps + real(phases)) * vectors(period, span) + pairs * taps * size / lanes_ * time.product;
+  const double apply =
+      per_tap * (taps + real(phases)) * vectors(period, span) + pairs * taps * size / lanes_ * time.product;
   const double padded_taps = taps + real(phases * span) / real(2 * mixing_.sources);
   const double correlate = per_tap * padded_taps * vectors(period) + pairs * taps * time.sum_lanes;
   const double transposes =
       lanes_ * vectors(period) * time.transpose *
       (source_rings_per_ring_ * real(footprint_.shift()) * vectors(mixing_.groups * mixing_.sources) +
        products_ * real(phases) * vectors(mixing_.groups * mixing_.targets));
-  return apply + (adjoint_ ? correlate : 0) + transposes + products_ * taps * (size * time.fold_value + time.find_tap);
+  return apply + (adjoint_ ? correlate : 0) + transposes +
+         products_ * taps * (size * time.fold_value + time.find_tap);
 }
 
 double CostModel::transform(int64_t nlon, double spectrum_vectors) const {
@@ -109,13 +114,15 @@ double CostModel::transform(int64_t nlon, double spectrum_vectors) const {
   const int64_t inner = inner_fft_length(count, nlon % 2 == 0 ? count : nlon / 2 + 1);
   const int64_t stages = std::ssize(radices_of(inner));
   // Bluestein's form goes there and back, and multiplies in between.
-  return real(count) * time.fft_ends + real(inner * (inner == count ? stages : 2 * stages + 1)) * time.fft_stage +
+  return real(count) * time.fft_ends +
+         real(inner * (inner == count ? stages : 2 * stages + 1)) * time.fft_stage +
          lanes_ * spectrum_vectors * time.transpose;
 }
 
 double CostModel::transform_ring(int64_t nlon, int64_t channels, double spectrum_vectors) const {
   return vectors(channels) * transform(nlon, spectrum_vectors) +
-         real(channels) * (real(nlon) / lanes_ * costs_.times.from_memory + spectrum_vectors * costs_.times.band_traffic);
+         real(channels) *
+             (real(nlon) / lanes_ * costs_.times.from_memory + spectrum_vectors * costs_.times.band_traffic);
 }
 
 double CostModel::mixing_per_mixed_ring(Side mixing_side) const {
@@ -173,7 +180,8 @@ double CostModel::band_edge(Side mixing_side, int64_t ring) const {
   // Half of an edge ring's source rings lie beyond the band, and are transformed all the same.
   return costs_.times.band + products_ * weights * costs_.times.pack_number +
          real(std::ssize(footprint_.arcs(ring))) / 2 *
-             (transform_source_ring(mixing_side) + (gathers(mixing_side) ? 0 : mixing_per_mixed_ring(mixing_side)));
+             (transform_source_ring(mixing_side) +
+              (gathers(mixing_side) ? 0 : mixing_per_mixed_ring(mixing_side)));
 }
 
 }  // namespace discosphere::detail

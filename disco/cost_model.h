@@ -12,7 +12,8 @@ bool skips_zeros(const ConvPlan& plan);
 // Costs for a layer's forward pass, or for its backward pass with both gradients.
 class CostModel {
  public:
-  CostModel(const ConvPlan& plan, const Mixing& forward_mixing, bool adjoint, bool keep_signs, const CpuCosts& costs);
+  CostModel(const ConvPlan& plan, const Mixing& forward_mixing, bool adjoint, bool keep_signs,
+            const CpuCosts& costs);
   explicit CostModel(const Pass& pass);
 
   int64_t rings() const { return footprint_.target().nlat; }
@@ -21,7 +22,8 @@ class CostModel {
   // What a band of spectral rings pays at an end beside `ring`, and for existing at all.
   double band_edge(Side mixing_side, int64_t ring) const;
 
-  // Two parts of `spectral`: one ring's FFT for one vector of channels, and a target ring's work on its modes.
+  // Two parts of `spectral`: one ring's FFT for one vector of channels, and a target ring's work on its
+  // modes.
   double transform(int64_t nlon, double spectrum_vectors) const;
   double products_of_modes(Side mixing_side, int64_t ring) const;
 

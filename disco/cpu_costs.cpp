@@ -4,9 +4,27 @@ namespace discosphere::detail {
 namespace {
 
 // From timings of single kernels on an Intel Xeon, and not yet fitted.
-constexpr WorkTimes kAvx512{.product = 1.2, .tap = 1.25, .folded_product = 0.35, .unaligned_load = 3.15, .beyond_l1 = 3.2, .mode_product = 2.2,
-.from_memory = 14, .band_traffic = 28, .in_order = 7, .copy = 5, .transpose = 12, .fft_ends = 16, .fft_stage = 14, .call = 120, .band = 1e5,
-.pack_number = 2, .fold_value = 4, .find_tap = 60, .sum_lanes = 12,};
+constexpr WorkTimes kAvx512{
+    .product = 1.2,
+    .tap = 1.25,
+    .folded_product = 0.35,
+    .unaligned_load = 3.15,
+    .beyond_l1 = 3.2,
+    .mode_product = 2.2,
+    .from_memory = 14,
+    .band_traffic = 28,
+    .in_order = 7,
+    .copy = 5,
+    .transpose = 12,
+    .fft_ends = 16,
+    .fft_stage = 14,
+    .call = 120,
+    .band = 1e5,
+    .pack_number = 2,
+    .fold_value = 4,
+    .find_tap = 60,
+    .sum_lanes = 12,
+};
 
 // Fitted on an AMD EPYC with Zen 3 cores. They also stand in for narrower vectors.
 constexpr WorkTimes kAvx2{

@@ -54,7 +54,8 @@ struct Pass {
   bool keeps_signs = false;
   Mixing mixing;
   BFloat16Product bfloat16_product = nullptr;  // if set, the tiled kernel mixes with it
-  ConstField source;  // (batch, lat, lon, groups · sources). A field may have more channels, which are not read.
+  ConstField
+      source;  // (batch, lat, lon, groups · sources). A field may have more channels, which are not read.
 
   // Either half may be absent. Weights, bias and gradient have the type of the sums, and weights and
   // gradient the layer's layout (out_channels, in_channels / groups, K) in both directions.

@@ -21,7 +21,8 @@ RingSplit cpu_split(const CostModel& model, const Schedule& schedule, Algorithm 
 
 }  // namespace
 
-Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm, const CpuCosts& costs) {
+Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm,
+                       const CpuCosts& costs) {
   const bool keeps_signs = algorithm == Algorithm::Direct;
   const CostModel forward(plan, mixing, /*adjoint=*/false, keeps_signs, costs);
   const CostModel backward(plan, mixing, /*adjoint=*/true, keeps_signs, costs);

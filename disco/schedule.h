@@ -30,7 +30,8 @@ struct Schedule {
 };
 
 // `mixing` is the forward pass's. ConvPlan::schedule keeps the result.
-Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm, const CpuCosts& costs);
+Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm,
+                       const CpuCosts& costs);
 
 // The forward pass, as in "rings 0-11, 168-179 spectral (stencil, then mix); 12-167 direct (stencil, then
 // mix)".

@@ -1,4 +1,5 @@
-// The products of gemm-inl.h with both factors rounded to bfloat16, for processors that multiply those faster.
+// The products of gemm-inl.h with both factors rounded to bfloat16, for processors that multiply those
+// faster.
 #if defined(DISCOSPHERE_SIMD_BFLOAT16_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef DISCOSPHERE_SIMD_BFLOAT16_GEMM_INL_H
 #undef DISCOSPHERE_SIMD_BFLOAT16_GEMM_INL_H
@@ -31,8 +32,8 @@ inline void pair_rows(float* b, int64_t depth, const Panels<float>& panels) {
   }
 }
 
-// Like multiply, for a B from pair_rows and no addend but C itself. One of A's strides is 1, and A can be read
-// in whole vectors along it.
+// Like multiply, for a B from pair_rows and no addend but C itself. One of A's strides is 1, and A can be
+// read in whole vectors along it.
 inline void multiply_pairs(BFloat16Product product, LeftOperand<float> a, int64_t rows, int64_t depth,
                            const float* b, const Panels<float>& panels, Product<float> c) {
   constexpr int64_t kLine = 64 / sizeof(uint16_t);
@@ -45,8 +46,9 @@ inline void multiply_pairs(BFloat16Product product, LeftOperand<float> a, int64_
     }
   } else {
     for (int64_t row = 0; row < rows; row += kLanes<float>) {
-      write_transposed<float, BFloat16Codec>(a.data + row, a.depth_stride, std::min(kLanes<float>, rows - row),
-                                             depth, &left[row * stride], stride);
+      write_transposed<float, BFloat16Codec>(a.data + row, a.depth_stride,
+                                             std::min(kLanes<float>, rows - row), depth, &left[row * stride],
+                                             stride);
     }
   }
   for (int64_t row = 0; depth % 2 != 0 && row < rows; ++row) left[row * stride + depth] = 0;

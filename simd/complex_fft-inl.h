@@ -53,7 +53,6 @@ struct Complex {
   HWY_INLINE Complex conjugate() const { return {re, hn::Neg(im)}; }
 };
 
-
 // exp(−2πi k/n)
 inline std::complex<double> turn(int64_t k, int64_t n) {
   return std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n));
@@ -97,14 +96,15 @@ class MixedRadixFft {
     if (level == radices_.size()) return;
     const int64_t radix = radices_[level];
     const auto own_stage = [&]() HWY_ATTR {
-      with_constant<std::size(kRadices)>(std::ranges::find(kRadices, radix) - kRadices + 1, [&](auto nth) HWY_ATTR {
-        this->stage<kRadices[nth() - 1], Inverse>(data, block, blocks);
-      });
+      with_constant<std::size(kRadices)>(
+          std::ranges::find(kRadices, radix) - kRadices + 1,
+          [&](auto nth) HWY_ATTR { this->stage<kRadices[nth() - 1], Inverse>(data, block, blocks); });
     };
     if (!Inverse) own_stage();
     const int64_t pieces = block > kBlockInCache ? radix : 1;
     for (int64_t piece = 0; piece < pieces; ++piece)
-      transform<Inverse>(data + piece * (block / radix) * 2 * kLanes<T>, level + 1, block / radix, blocks * radix / pieces);
+      transform<Inverse>(data + piece * (block / radix) * 2 * kLanes<T>, level + 1, block / radix,
+                         blocks * radix / pieces);
     if (Inverse) own_stage();
   }
 
@@ -147,7 +147,6 @@ class MixedRadixFft {
       }
     }
   }
-
 
   template <int Radix, bool Inverse>
   HWY_NOINLINE void stage(T* data, int64_t block, int64_t blocks) const {
@@ -211,9 +210,13 @@ class ComplexFft {
   int64_t buffer_length() const { return inner_.length(); }
   int64_t place_of(int64_t mode) const { return chirp_.empty() ? inner_.place_of(mode) : mode; }
 
-  void forward(T* data) const { chirp_.empty() ? inner_.forward(data) : convolve<false>(data, length_, modes_); }
+  void forward(T* data) const {
+    chirp_.empty() ? inner_.forward(data) : convolve<false>(data, length_, modes_);
+  }
   // The places of the other modes must hold zeros.
-  void adjoint(T* data) const { chirp_.empty() ? inner_.adjoint(data) : convolve<true>(data, modes_, length_); }
+  void adjoint(T* data) const {
+    chirp_.empty() ? inner_.adjoint(data) : convolve<true>(data, modes_, length_);
+  }
 
  private:
   template <bool Conjugate>

@@ -69,7 +69,8 @@ void write_points(const Field& field, std::byte* first, int64_t count, int64_t w
                   const T* bias) {
   with_codec<T>(field.element, [&, stride = field.channels]<class Codec>(Codec) HWY_ATTR {
     auto* to = reinterpret_cast<typename Codec::Stored*>(first);
-    if (field.in_planes) return write_planes<T, Codec>(to, field.nlat * field.nlon, count, width, block, bias);
+    if (field.in_planes)
+      return write_planes<T, Codec>(to, field.nlat * field.nlon, count, width, block, bias);
     for (int64_t point = 0; point < count; ++point, to += stride) {
       const T* from = block.data + point * block.row_stride;
       int64_t c = 0;

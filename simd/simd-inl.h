@@ -151,7 +151,8 @@ HWY_INLINE Vector<T> read_first(const typename Codec::Stored* from, int64_t coun
   } else {  // AVX2 masks 16-bit numbers only in pairs.
     const hn::Rebind<Stored, hn::ScalableTag<T>> tag;
     const hn::Repartition<uint32_t, decltype(tag)> pairs;
-    const auto even = hn::MaskedLoad(hn::FirstN(pairs, count / 2), pairs, reinterpret_cast<const uint32_t*>(from));
+    const auto even =
+        hn::MaskedLoad(hn::FirstN(pairs, count / 2), pairs, reinterpret_cast<const uint32_t*>(from));
     const auto last = hn::IfThenElseZero(hn::FirstN(tag, count), hn::Set(tag, from[count - 1]));
     hn::StoreU(hn::IfThenElse(hn::FirstN(tag, count / 2 * 2), hn::BitCast(tag, even), last), tag, lanes);
   }

@@ -13,7 +13,7 @@ namespace discosphere::detail::HWY_NAMESPACE {
 
 template <class T>
 HWY_INLINE void transpose([[maybe_unused]] Vector<T> (&rows)[kLanes<T>]) {
-[[maybe_unused]] constexpr int kHalf = kLanes<T> / 2;
+  [[maybe_unused]] constexpr int kHalf = kLanes<T> / 2;
 #if HWY_TARGET == HWY_AVX2
   // Here a shuffle across the two halves of a vector is slow. So the four quarters of the square are each
   // transposed in place, and then two are exchanged.
@@ -68,13 +68,15 @@ HWY_INLINE Vector<T> sum_each(Vector<T> (&rows)[kLanes<T>]) {
                         hn::InterleaveUpper(kTag<T>, rows[i], rows[i + step]));
     }
   }
-  rows[0] = hn::Add(hn::ConcatLowerLower(kTag<T>, rows[kHalf], rows[0]), hn::ConcatUpperUpper(kTag<T>, rows[kHalf], rows[0]));
+  rows[0] = hn::Add(hn::ConcatLowerLower(kTag<T>, rows[kHalf], rows[0]),
+                    hn::ConcatUpperUpper(kTag<T>, rows[kHalf], rows[0]));
 #elif HWY_TARGET != HWY_SCALAR
   DISCOSPHERE_UNROLL
   for (int count = kLanes<T> / 2; count > 0; count /= 2) {
     DISCOSPHERE_UNROLL
     for (int i = 0; i < count; ++i) {
-      rows[i] = hn::Add(hn::ConcatEven(kTag<T>, rows[2 * i + 1], rows[2 * i]), hn::ConcatOdd(kTag<T>, rows[2 * i + 1], rows[2 * i]));
+      rows[i] = hn::Add(hn::ConcatEven(kTag<T>, rows[2 * i + 1], rows[2 * i]),
+                        hn::ConcatOdd(kTag<T>, rows[2 * i + 1], rows[2 * i]));
     }
   }
 #endif
@@ -107,7 +109,8 @@ HWY_INLINE void read_rows_transposed(const Row& row, int64_t count, int64_t widt
 
 // The first `columns` lanes of the first `count` rows go to row(n).
 template <class T, class Codec, class Row>
-HWY_INLINE void write_rows(const Vector<T> (&rows)[kLanes<T>], int64_t count, int64_t columns, const Row& row) {
+HWY_INLINE void write_rows(const Vector<T> (&rows)[kLanes<T>], int64_t count, int64_t columns,
+                           const Row& row) {
   if (count == kLanes<T> && columns == kLanes<T>) {
     DISCOSPHERE_UNROLL
     for (int n = 0; n < kLanes<T>; ++n) Codec::write(rows[n], row(n));

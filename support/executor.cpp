@@ -27,8 +27,8 @@ std::vector<Range> split_by_cost(int64_t count, int64_t parts, const std::functi
   return ranges;
 }
 
-void run_parts(const Executor& executor, std::span<const Range> parts, const std::function<double(int64_t)>& cost,
-               const Executor::Task& task) {
+void run_parts(const Executor& executor, std::span<const Range> parts,
+               const std::function<double(int64_t)>& cost, const Executor::Task& task) {
   if (!executor.run_estimated) return executor.run(std::ssize(parts), task);
   std::vector<double> costs;
   for (const Range part : parts) {

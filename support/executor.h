@@ -68,8 +68,8 @@ inline std::vector<Range> cut(Range whole, int64_t step) {
 std::vector<Range> split_by_cost(int64_t count, int64_t parts, const std::function<double(int64_t)>& cost);
 
 // Calls task(part) for each of those ranges.
-void run_parts(const Executor& executor, std::span<const Range> parts, const std::function<double(int64_t)>& cost,
-               const Executor::Task& task);
+void run_parts(const Executor& executor, std::span<const Range> parts,
+               const std::function<double(int64_t)>& cost, const Executor::Task& task);
 
 // Runs `task` on ranges that cover `count` items of equal cost.
 void for_ranges(const Executor& executor, int64_t count, const std::function<void(Range)>& task);

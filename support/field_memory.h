@@ -1,5 +1,5 @@
-// Memory for the large fields that layers return. The system clears each fresh page, which takes up to a quarter
-// of a step, so a freed block waits for the next field of its size.
+// Memory for the large fields that layers return. The system clears each fresh page, which takes up to a
+// quarter of a step, so a freed block waits for the next field of its size.
 #pragma once
 
 #include <cstddef>

@@ -20,7 +20,8 @@ namespace {
 
 // Turns a vector of weights into p, and one of g·v into ds. `mean` is Σ p · (g·v − best).
 template <class T>
-HWY_INLINE void finish_factors(Vector<T> inverse_total, Vector<T> best, Vector<T> mean, T scale, T* weights, T* dots) {
+HWY_INLINE void finish_factors(Vector<T> inverse_total, Vector<T> best, Vector<T> mean, T scale, T* weights,
+                               T* dots) {
   const Vector<T> share = hn::Mul(load(weights), inverse_total);
   const Vector<T> excess = hn::Sub(hn::Sub(load(dots), best), mean);
   store(share, weights);
@@ -127,7 +128,8 @@ class BackwardTiles {
     std::fill_n(sums, key_width_ * kLanes<T>, T{0});
     for (HeldChunk<T>& chunk : chunks_) {
       const int64_t end = chunk.keys.count * kLanes<T>;
-      for (int64_t at = 0; at < end; at += kLanes<T>) finish_factors<T>(inverse, best, mean, scale, chunk.weights + at, chunk.grad_scores + at);
+      for (int64_t at = 0; at < end; at += kLanes<T>)
+        finish_factors<T>(inverse, best, mean, scale, chunk.weights + at, chunk.grad_scores + at);
       sum_over_keys<T>(chunk.grad_scores, chunk.keys, keys, broadcast(T{1}), sums);
     }
     return all_finite(sums, key_width_);
@@ -158,7 +160,7 @@ class BackwardTiles {
   Scratch<T> grad_queries_;
   Scratch<T> grads_;
   Scratch<HeldChunk<T>> memory_;
-  
+
   std::span<HeldChunk<T>> chunks_;
 };
 
@@ -167,12 +169,19 @@ class BackwardWideHeads {
  public:
   static constexpr int64_t kTogether = kFewQueries;
 
-  BackwardWideHeads(const AttentionInputs& inputs, const AttentionGradients& gradients, KeySums<float>& keys, KeySums<float>& values)
-      : inputs_(inputs), gradients_(gradients), key_sums_(keys), value_sums_(values), keys_(inputs),
-        key_(inputs.key, 0, inputs.heads), value_(inputs.value, 0, inputs.heads) {}
+  BackwardWideHeads(const AttentionInputs& inputs, const AttentionGradients& gradients, KeySums<float>& keys,
+                    KeySums<float>& values)
+      : inputs_(inputs),
+        gradients_(gradients),
+        key_sums_(keys),
+        value_sums_(values),
+        keys_(inputs),
+        key_(inputs.key, 0, inputs.heads),
+        value_(inputs.value, 0, inputs.heads) {}
 
   void run(const QueryTile& tile) {
-    for_few_queries(tile, inputs_.heads, keys_, [&](const QueryTile& few, int64_t head) HWY_ATTR { return differentiate(few, head); });
+    for_few_queries(tile, inputs_.heads, keys_,
+                    [&](const QueryTile& few, int64_t head) HWY_ATTR { return differentiate(few, head); });
   }
 
  private:
@@ -184,13 +193,16 @@ class BackwardWideHeads {
     const bool is_finite = sum_over_pairs(grad_scores_.data(), keys_, key_.after(head), broadcast(1.0F),
                                           head_rows(gradients_.grad_query, few, head * key_.width));
     if (!is_finite && few.count > 1) return false;
-    add_over_pairs(grad_scores_.data(), keys_, queries, few.count, key_.width, key_sums_.rows(head * key_.width));
-    add_over_pairs(weights_.data(), keys_, grads, few.count, value_.width, value_sums_.rows(head * value_.width));
+    add_over_pairs(grad_scores_.data(), keys_, queries, few.count, key_.width,
+                   key_sums_.rows(head * key_.width));
+    add_over_pairs(weights_.data(), keys_, grads, few.count, value_.width,
+                   value_sums_.rows(head * value_.width));
     return true;
   }
 
   // p and ds.
-  void find_factors(const QueryRows<const float>& queries, const QueryRows<const float>& grads, int64_t head) {
+  void find_factors(const QueryRows<const float>& queries, const QueryRows<const float>& grads,
+                    int64_t head) {
     weights_.reserve(keys_.pairs());
     grad_scores_.reserve(keys_.pairs());
     float* const weights = weights_.data();
@@ -204,9 +216,10 @@ class BackwardWideHeads {
     });
     best = max_for_queries(best);
     Vector<float> mean = hn::Zero(kTag<float>);
-    const Vector<float> total = weigh_pairs(keys_, peak, weights, [&](int64_t at, Vector<float> weight) HWY_ATTR {
-      mean = hn::MulAdd(weight, hn::Sub(load(grad_scores + at), best), mean);
-    });
+    const Vector<float> total =
+        weigh_pairs(keys_, peak, weights, [&](int64_t at, Vector<float> weight) HWY_ATTR {
+          mean = hn::MulAdd(weight, hn::Sub(load(grad_scores + at), best), mean);
+        });
     const Vector<float> inverse = inverse_totals<float>(total, inputs_);
     mean = hn::Mul(sum_for_queries(mean), inverse);
     for (int64_t at = 0, end = keys_.pairs(); at < end; at += kLanes<float>)
@@ -286,7 +299,8 @@ void run_attend_backward(const AttentionInputs& inputs, const AttentionGradients
                          const Executor& executor) {
   if (inputs.query.element == Element::Float64)
     return attend_backward_as<double>(inputs, gradients, executor);
-  if (has_wide_heads(inputs)) return attend_backward_as<float, BackwardWideHeads>(inputs, gradients, executor);
+  if (has_wide_heads(inputs))
+    return attend_backward_as<float, BackwardWideHeads>(inputs, gradients, executor);
   attend_backward_as<float>(inputs, gradients, executor);
 }
 

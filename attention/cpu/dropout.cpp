@@ -1,7 +1,8 @@
 // Matrix products between a block of queries and a block of keys, whose weights stay in cache. With p the
 // softmax's weight, f dropout's factor for it, o the output and g its gradient,
 //
-//   o = Σ f · p · v,    dv += f · p · g,    ds = scale · p · (f · g·v − g·o),    dq += ds · k,    dk += ds · q.
+//   o = Σ f · p · v,    dv += f · p · g,    ds = scale · p · (f · g·v − g·o),    dq += ds · k,    dk += ds ·
+//   q.
 #include <discosphere/attention/cpu/dropout.h>
 #include <discosphere/attention/dropout.h>
 #include <discosphere/support/scratch.h>
@@ -35,7 +36,8 @@ struct SampleHead {
   int64_t head;
   int64_t heads;
 
-  SampleHead(int64_t number, int64_t of_heads) : sample(number / of_heads), head(number % of_heads), heads(of_heads) {}
+  SampleHead(int64_t number, int64_t of_heads)
+      : sample(number / of_heads), head(number % of_heads), heads(of_heads) {}
 
   template <class Byte>
   Byte* at(const BasicField<Byte>& field, int64_t point) const {
@@ -51,7 +53,8 @@ struct SampleHead {
 template <class T>
 class PackedRows {
  public:
-  PackedRows(const ConstField& field, SampleHead head) : field_(field), head_(head), width_(field.channels / head.heads) {}
+  PackedRows(const ConstField& field, SampleHead head)
+      : field_(field), head_(head), width_(field.channels / head.heads) {}
 
   // Points × channels.
   void pack(Range points) {
@@ -62,7 +65,8 @@ class PackedRows {
   void pack_transposed(Range points) {
     select(width_, points.size());
     const LeftOperand<T> rows = head_.rows<T>(field_, points.begin);
-    panels_.fill(data_.data(), [&](int64_t c, int64_t point) { return rows.data[point * rows.row_stride + c]; });
+    panels_.fill(data_.data(),
+                 [&](int64_t c, int64_t point) { return rows.data[point * rows.row_stride + c]; });
   }
 
   void multiply_left(LeftOperand<T> a, int64_t rows, Product<T> c) const {
@@ -89,7 +93,10 @@ template <class T>
 class KeyBlock {
  public:
   KeyBlock(const AttentionInputs& inputs, const Dropout& dropout, SampleHead head)
-      : inputs_(inputs), dropout_(dropout), head_(head), transposed_(inputs.key, head),
+      : inputs_(inputs),
+        dropout_(dropout),
+        head_(head),
+        transposed_(inputs.key, head),
         weights_{dropout.rate, points_of(inputs.query), 0, points_of(inputs.query), points_of(inputs.key)},
         samples_per_seed_(inputs.query.batch / std::ssize(dropout.seeds)) {}
 
@@ -97,12 +104,14 @@ class KeyBlock {
     keys_ = keys;
     transposed_.pack_transposed(keys);
     std::fill_n(log_areas_, kBlockKeys, -std::numeric_limits<T>::infinity());
-    std::copy_n(static_cast<const T*>(dropout_.log_areas) + head_.sample * weights_.keys + keys.begin, keys.size(), log_areas_);
+    std::copy_n(static_cast<const T*>(dropout_.log_areas) + head_.sample * weights_.keys + keys.begin,
+                keys.size(), log_areas_);
   }
 
   // q·k, in rows of kBlockKeys.
   void dot(Range queries, T* dots) const {
-    transposed_.multiply_left(head_.rows<T>(inputs_.query, queries.begin), queries.size(), product_in(dots, kBlockKeys, false));
+    transposed_.multiply_left(head_.rows<T>(inputs_.query, queries.begin), queries.size(),
+                              product_in(dots, kBlockKeys, false));
   }
 
   // −∞ past the last key.
@@ -114,10 +123,12 @@ class KeyBlock {
   HWY_NOINLINE void find_factors(int64_t query, T* factors) const {
     const DropoutBlock weights = weights_;
     const int64_t seed = dropout_.seeds[head_.sample / samples_per_seed_];
-    const int64_t row = (head_.sample % samples_per_seed_ * head_.heads + head_.head) * weights.queries + query;
+    const int64_t row =
+        (head_.sample % samples_per_seed_ * head_.heads + head_.head) * weights.queries + query;
     const int64_t first = weights.row_start(row) + keys_.begin;
     const auto factor = static_cast<T>(weights.factor());
-    for (int64_t key = 0; key < kBlockKeys; ++key) factors[key] = factor * static_cast<T>(static_cast<int32_t>(weights.keeps(seed, first + key)));
+    for (int64_t key = 0; key < kBlockKeys; ++key)
+      factors[key] = factor * static_cast<T>(static_cast<int32_t>(weights.keeps(seed, first + key)));
   }
 
  private:
@@ -176,7 +187,9 @@ void attend_queries(const AttentionInputs& inputs, const Dropout& dropout, Sampl
   const int64_t stride = round_up(width, kLanes<T>);
   const Scratch<T> sums(queries.size() * stride);
   std::fill_n(sums.data(), queries.size() * stride, T{0});
-  const auto sums_of = [&](int64_t query) { return std::span(&sums[(query - queries.begin) * stride], stride); };
+  const auto sums_of = [&](int64_t query) {
+    return std::span(&sums[(query - queries.begin) * stride], stride);
+  };
   const Scratch<T> weights(kBlockQueries * kBlockKeys);
   std::vector<Running<T>> softmaxes(queries.size());
   KeyBlock<T> block(inputs, dropout, head);
@@ -187,8 +200,10 @@ void attend_queries(const AttentionInputs& inputs, const Dropout& dropout, Sampl
     for (const Range some : cut(queries, kBlockQueries)) {
       block.dot(some, weights.data());
       for (int64_t query = some.begin; query < some.end; ++query)
-        softmaxes[query - queries.begin].absorb(block, keys.size(), query, &weights[(query - some.begin) * kBlockKeys], sums_of(query));
-      values.multiply_left({weights.data(), kBlockKeys, 1}, some.size(), product_in(sums_of(some.begin).data(), stride, true));
+        softmaxes[query - queries.begin].absorb(block, keys.size(), query,
+                                                &weights[(query - some.begin) * kBlockKeys], sums_of(query));
+      values.multiply_left({weights.data(), kBlockKeys, 1}, some.size(),
+                           product_in(sums_of(some.begin).data(), stride, true));
     }
   }
   for (int64_t query = queries.begin; query < queries.end; ++query) {
@@ -196,7 +211,8 @@ void attend_queries(const AttentionInputs& inputs, const Dropout& dropout, Sampl
     for (T& sum : sums_of(query)) sum /= static_cast<T>(total);
     *reinterpret_cast<T*>(head.at(log_sum, query)) = static_cast<T>(peak + std::log(total));
   }
-  write_points<T>(output, head.at(output, queries.begin), queries.size(), width, {sums.data(), stride}, nullptr);
+  write_points<T>(output, head.at(output, queries.begin), queries.size(), width, {sums.data(), stride},
+                  nullptr);
 }
 
 // A gradient while it is summed: [sample][head][point][channel], in whole vectors.
@@ -204,15 +220,22 @@ template <class T>
 class HeadSums {
  public:
   HeadSums(Field gradient, int64_t heads)
-      : gradient_(gradient), width_(gradient.channels / heads), stride_(round_up(width_, kLanes<T>)),
+      : gradient_(gradient),
+        width_(gradient.channels / heads),
+        stride_(round_up(width_, kLanes<T>)),
         sums_(gradient.batch * heads * points_of(gradient) * stride_) {}
 
   Product<T> from(SampleHead head, int64_t point) const {
-    return product_in(&sums_[((head.sample * head.heads + head.head) * points_of(gradient_) + point) * stride_], stride_, true);
+    return product_in(
+        &sums_[((head.sample * head.heads + head.head) * points_of(gradient_) + point) * stride_], stride_,
+        true);
   }
-  void clear(SampleHead head, Range points) const { std::fill_n(from(head, points.begin).data, points.size() * stride_, T{0}); }
+  void clear(SampleHead head, Range points) const {
+    std::fill_n(from(head, points.begin).data, points.size() * stride_, T{0});
+  }
   void write(SampleHead head, Range points) const {
-    write_points<T>(gradient_, head.at(gradient_, points.begin), points.size(), width_, {from(head, points.begin).data, stride_}, nullptr);
+    write_points<T>(gradient_, head.at(gradient_, points.begin), points.size(), width_,
+                    {from(head, points.begin).data, stride_}, nullptr);
   }
 
  private:
@@ -227,12 +250,17 @@ class Backward {
  public:
   Backward(const AttentionInputs& inputs, const Dropout& dropout, ConstField output, ConstField log_sum,
            const AttentionGradients& gradients)
-      : inputs_(inputs), dropout_(dropout), output_(output), log_sum_(log_sum), grad_(gradients.grad_output),
-        of_query_(gradients.grad_query, inputs.heads), of_key_(gradients.grad_key, inputs.heads),
+      : inputs_(inputs),
+        dropout_(dropout),
+        output_(output),
+        log_sum_(log_sum),
+        grad_(gradients.grad_output),
+        of_query_(gradients.grad_query, inputs.heads),
+        of_key_(gradients.grad_key, inputs.heads),
         of_value_(gradients.grad_value, inputs.heads) {}
 
-  // Queries and keys are both cut into shares. In each round a share of queries meets another share of keys, so
-  // no two tasks add to one sum, and the rounds' order fixes every rounding.
+  // Queries and keys are both cut into shares. In each round a share of queries meets another share of keys,
+  // so no two tasks add to one sum, and the rounds' order fixes every rounding.
   void run(const Executor& executor) const {
     const int64_t heads = inputs_.query.batch * inputs_.heads;
     const int64_t shares = executor.workers / std::gcd(executor.workers, heads);
@@ -244,7 +272,8 @@ class Backward {
         const SampleHead head(task / shares, inputs_.heads);
         const Range queries = share(inputs_.query, task % shares);
         const Range keys = share(inputs_.key, (task + round) % shares);
-        const std::array<std::pair<const HeadSums<T>&, Range>, 3> own{{{of_query_, queries}, {of_key_, keys}, {of_value_, keys}}};
+        const std::array<std::pair<const HeadSums<T>&, Range>, 3> own{
+            {{of_query_, queries}, {of_key_, keys}, {of_value_, keys}}};
         for (const auto& [sums, points] : own) {
           if (round == 0) sums.clear(head, points);
         }
@@ -261,7 +290,8 @@ class Backward {
     std::vector<T> means;  // g·o
     for (int64_t query = queries.begin; query < queries.end; ++query) {
       const T* const grad = head.rows<T>(grad_, query).data;
-      means.push_back(static_cast<T>(std::inner_product(grad, grad + grad_.channels / head.heads, head.rows<T>(output_, query).data, 0.0)));
+      means.push_back(static_cast<T>(std::inner_product(grad, grad + grad_.channels / head.heads,
+                                                        head.rows<T>(output_, query).data, 0.0)));
     }
     const Scratch<T> weights(kBlockQueries * kBlockKeys);
     const Scratch<T> grad_scores(kBlockQueries * kBlockKeys);
@@ -276,7 +306,8 @@ class Backward {
       value.pack_transposed(keys);
       for (const Range some : cut(queries, kBlockQueries)) {
         block.dot(some, weights.data());
-        value.multiply_left(head.rows<T>(grad_, some.begin), some.size(), product_in(grad_scores.data(), kBlockKeys, false));
+        value.multiply_left(head.rows<T>(grad_, some.begin), some.size(),
+                            product_in(grad_scores.data(), kBlockKeys, false));
         for (int64_t n = 0; n < some.size(); ++n) {
           finish_row(block, keys.size(), head, some.begin + n, means[some.begin + n - queries.begin],
                      &weights[n * kBlockKeys], &grad_scores[n * kBlockKeys]);
@@ -291,7 +322,8 @@ class Backward {
   }
 
   // Turns q·k into f · p, and g·v into ds.
-  void finish_row(const KeyBlock<T>& block, int64_t keys, SampleHead head, int64_t query, T mean, T* weights, T* dots) const {
+  void finish_row(const KeyBlock<T>& block, int64_t keys, SampleHead head, int64_t query, T mean, T* weights,
+                  T* dots) const {
     T factors[kBlockKeys];
     block.find_factors(query, factors);
     const Vector<T> log_sum = broadcast(*head.rows<T>(log_sum_, query).data);
@@ -300,7 +332,8 @@ class Backward {
       const Vector<T> share = exp_of_nonpositive<T>(hn::Sub(block.score(weights, key), log_sum));
       const Vector<T> factor = load(factors + key);
       store(hn::Mul(share, factor), weights + key);
-      store(hn::Mul(hn::Mul(scale, share), hn::MulSub(factor, load(dots + key), broadcast(mean))), dots + key);
+      store(hn::Mul(hn::Mul(scale, share), hn::MulSub(factor, load(dots + key), broadcast(mean))),
+            dots + key);
     }
   }
 
@@ -319,17 +352,22 @@ class Backward {
 void run_with_dropout(const AttentionInputs& inputs, const Dropout& dropout, Field output, Field log_sum,
                       const Executor& executor) {
   const int64_t heads = output.batch * inputs.heads;
-  const int64_t even_share = round_up(ceil_div(heads * points_of(output), executor.fine_parts()), kBlockQueries);
+  const int64_t even_share =
+      round_up(ceil_div(heads * points_of(output), executor.fine_parts()), kBlockQueries);
   const std::vector<Range> shares = cut({0, points_of(output)}, std::min(even_share, kQueriesPerTask));
   executor.run(heads * std::ssize(shares), [&](int64_t task) HWY_ATTR {
-    (output.element == Element::Float64 ? attend_queries<double> : attend_queries<float>)(
-        inputs, dropout, {task / std::ssize(shares), inputs.heads}, shares[task % shares.size()], output, log_sum);
+    (output.element == Element::Float64
+         ? attend_queries<double>
+         : attend_queries<float>)(inputs, dropout, {task / std::ssize(shares), inputs.heads},
+                                  shares[task % shares.size()], output, log_sum);
   });
 }
 
 void run_backward_with_dropout(const AttentionInputs& inputs, const Dropout& dropout, ConstField output,
-                               ConstField log_sum, const AttentionGradients& gradients, const Executor& executor) {
-  if (output.element == Element::Float64) return Backward<double>(inputs, dropout, output, log_sum, gradients).run(executor);
+                               ConstField log_sum, const AttentionGradients& gradients,
+                               const Executor& executor) {
+  if (output.element == Element::Float64)
+    return Backward<double>(inputs, dropout, output, log_sum, gradients).run(executor);
   Backward<float>(inputs, dropout, output, log_sum, gradients).run(executor);
 }
 
@@ -348,7 +386,8 @@ void attend_with_dropout(const AttentionInputs& inputs, const Dropout& dropout, 
 }
 
 void attend_backward_with_dropout(const AttentionInputs& inputs, const Dropout& dropout, ConstField output,
-                                  ConstField log_sum, const AttentionGradients& gradients, const Executor& executor) {
+                                  ConstField log_sum, const AttentionGradients& gradients,
+                                  const Executor& executor) {
   HWY_DYNAMIC_DISPATCH(run_backward_with_dropout)(inputs, dropout, output, log_sum, gradients, executor);
 }
 

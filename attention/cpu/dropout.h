@@ -16,6 +16,7 @@ void attend_with_dropout(const AttentionInputs& inputs, const Dropout& dropout, 
 
 // Relies on the forward pass's results. The three gradients are three fields.
 void attend_backward_with_dropout(const AttentionInputs& inputs, const Dropout& dropout, ConstField output,
-                                  ConstField log_sum, const AttentionGradients& gradients, const Executor& executor);
+                                  ConstField log_sum, const AttentionGradients& gradients,
+                                  const Executor& executor);
 
 }  // namespace discosphere::detail

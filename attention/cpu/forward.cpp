@@ -95,27 +95,36 @@ class ForwardWideHeads {
   static constexpr int64_t kTogether = kFewQueries;
 
   ForwardWideHeads(const AttentionInputs& inputs, Field output, Field log_sum)
-      : inputs_(inputs), output_(output), log_sum_(log_sum), keys_(inputs),
-        key_(inputs.key, 0, inputs.heads), value_(inputs.value, 0, inputs.heads) {}
+      : inputs_(inputs),
+        output_(output),
+        log_sum_(log_sum),
+        keys_(inputs),
+        key_(inputs.key, 0, inputs.heads),
+        value_(inputs.value, 0, inputs.heads) {}
 
   void run(const QueryTile& tile) {
-    for_few_queries(tile, inputs_.heads, keys_, [&](const QueryTile& few, int64_t head) HWY_ATTR { return attend(few, head); });
+    for_few_queries(tile, inputs_.heads, keys_,
+                    [&](const QueryTile& few, int64_t head) HWY_ATTR { return attend(few, head); });
   }
 
  private:
   bool attend(const QueryTile& few, int64_t head) {
     weights_.reserve(keys_.pairs());
-    const Vector<float> peak = score_pairs(head_rows(inputs_.query, few, head * key_.width), keys_, key_.after(head),
-                                           static_cast<float>(inputs_.scale), weights_.data());
-    const Vector<float> total = weigh_pairs(keys_, peak, weights_.data(), [](int64_t, Vector<float>) HWY_ATTR {});
+    const Vector<float> peak =
+        score_pairs(head_rows(inputs_.query, few, head * key_.width), keys_, key_.after(head),
+                    static_cast<float>(inputs_.scale), weights_.data());
+    const Vector<float> total =
+        weigh_pairs(keys_, peak, weights_.data(), [](int64_t, Vector<float>) HWY_ATTR {});
     float peaks[kLanes<float>];
     float totals[kLanes<float>];
     store(peak, peaks);
     store(total, totals);
-    const bool is_finite = sum_over_pairs(weights_.data(), keys_, value_.after(head), inverse_totals<float>(total, inputs_),
-                                          head_rows(output_, few, head * value_.width));
+    const bool is_finite =
+        sum_over_pairs(weights_.data(), keys_, value_.after(head), inverse_totals<float>(total, inputs_),
+                       head_rows(output_, few, head * value_.width));
     for (int64_t n = 0; n < few.count; ++n)
-      few.row<float>(log_sum_, n)[head] = peaks[n * kFewKeys] + (std::log(totals[n * kFewKeys]) + keys_.log_area_unit());
+      few.row<float>(log_sum_, n)[head] =
+          peaks[n * kFewKeys] + (std::log(totals[n * kFewKeys]) + keys_.log_area_unit());
     return is_finite;
   }
 

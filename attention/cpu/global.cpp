@@ -50,8 +50,11 @@ struct DropoutCall {
   DropoutCall(const Qkv& fields, const AttentionSettings& settings)
       : seeds(hash_seeds(settings).cpu().contiguous()),
         log_areas(log_areas_of(fields, settings).expand({fields[0].size(0), -1, -1, -1}).contiguous()),
-        inputs{settings.plan.get(), settings.heads, settings.scale, field_of(fields[0]), field_of(fields[1]), field_of(fields[2])},
-        dropout{settings.dropout, {seeds.const_data_ptr<int64_t>(), static_cast<size_t>(seeds.numel())}, log_areas.const_data_ptr()} {}
+        inputs{settings.plan.get(), settings.heads,      settings.scale,
+               field_of(fields[0]), field_of(fields[1]), field_of(fields[2])},
+        dropout{settings.dropout,
+                {seeds.const_data_ptr<int64_t>(), static_cast<size_t>(seeds.numel())},
+                log_areas.const_data_ptr()} {}
 };
 
 }  // namespace
@@ -60,7 +63,8 @@ std::tuple<at::Tensor, at::Tensor> attend_globally(const Qkv& inputs, const Atte
   if (settings.dropout > 0) {
     const DropoutCall call(inputs, settings);
     const auto [output, log_sum] = empty_results(inputs, settings.heads);
-    attend_with_dropout(call.inputs, call.dropout, mutable_field_of(output), mutable_field_of(log_sum), flushing_executor());
+    attend_with_dropout(call.inputs, call.dropout, mutable_field_of(output), mutable_field_of(log_sum),
+                        flushing_executor());
     return {output, log_sum};
   }
   const AttentionPlan& plan = *settings.plan;
@@ -78,7 +82,9 @@ Qkv global_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at:
     const DropoutCall call(inputs, settings);
     Qkv grads = empty_gradients(inputs, /*shared=*/false);
     attend_backward_with_dropout(call.inputs, call.dropout, field_of(output), field_of(log_sum),
-        {field_of(grad_output), mutable_field_of(grads[0]), mutable_field_of(grads[1]), mutable_field_of(grads[2])}, flushing_executor());
+                                 {field_of(grad_output), mutable_field_of(grads[0]),
+                                  mutable_field_of(grads[1]), mutable_field_of(grads[2])},
+                                 flushing_executor());
     return grads;
   }
   const AttentionPlan& plan = *settings.plan;

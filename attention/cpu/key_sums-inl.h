@@ -27,7 +27,8 @@ inline Range reach_of(const AttentionInputs& inputs, const QueryTile& tile) {
 }
 
 template <class T>
-std::vector<Part> plan_parts(const AttentionInputs& inputs, const QueryTiles<T>& tiles, int64_t count, int64_t together) {
+std::vector<Part> plan_parts(const AttentionInputs& inputs, const QueryTiles<T>& tiles, int64_t count,
+                             int64_t together) {
   const int64_t rings = inputs.key.batch * inputs.key.nlat;
   std::vector<Part> parts;
   int64_t claimed = 0;
@@ -76,7 +77,8 @@ class KeySums {
   auto rows(int64_t channel) const {
     return [whole = whole_, spill = spill_.data(), first_owned = part_.owned.begin * nlon_,
             first_spilled = part_.spilled.begin * nlon_, stride = channels_, channel](int64_t point) {
-      return (point >= first_owned ? whole + point * stride : spill + (point - first_spilled) * stride) + channel;
+      return (point >= first_owned ? whole + point * stride : spill + (point - first_spilled) * stride) +
+             channel;
     };
   }
   T* row(int64_t point) const { return rows(0)(point); }

@@ -78,8 +78,7 @@ TensorPair attention_cpu(const OptionalTensor& mask, const at::Tensor& query, co
   const AttentionSettings settings = checked_settings(mask, inputs, spec, heads, scale, dropout, seed);
   if (query.numel() == 0) return empty_results(inputs, heads);
   const auto fused = settings.plan->is_local() ? attend_locally : attend_globally;
-  const auto [output, log_sum] =
-      fused(widened(inputs), settings);
+  const auto [output, log_sum] = fused(widened(inputs), settings);
   return {as_field(output, query.scalar_type()), widened(log_sum)};
 }
 

@@ -91,7 +91,8 @@ void conv_backward(const CpuConv& conv, ConstField grad_output, const ConvGradie
   pass.weight = gradients.weight;
   pass.layer_input = gradients.input;
   pass.gradient = gradients.grad_weight;
-  const int64_t bytes = grad_output.channels * pass.mixing.targets * pass.basis_size * bytes_of_sums(grad_output.element);
+  const int64_t bytes =
+      grad_output.channels * pass.mixing.targets * pass.basis_size * bytes_of_sums(grad_output.element);
   const int64_t slices = pass.layer_input ? ceil_div(executor.workers * bytes, conv.most_gradient_bytes) : 1;
   slices > 1 ? execute_in_slices(pass, slices, conv, executor) : execute(pass, conv, executor);
 }

@@ -8,9 +8,10 @@ namespace discosphere::detail {
 struct CpuConv {
   const ConvPlan& plan;
   int64_t groups;
-  const Schedule* schedule;  // null if a grid is flat
+  const Schedule* schedule;                    // null if a grid is flat
   BFloat16Product bfloat16_product = nullptr;  // if set, tiles of float32 sums are mixed with it
-  // Each thread sums a weight gradient of its own. Beyond this for all together, they work on a slice at a time.
+  // Each thread sums a weight gradient of its own. Beyond this for all together, they work on a slice at a
+  // time.
   int64_t most_gradient_bytes = int64_t{256} << 20;
 };
 

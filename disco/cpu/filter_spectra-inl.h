@@ -57,7 +57,9 @@ class FilterSpectra {
   }
 
   const RingTransform<T>& mixed_transform() const { return transform_of(mixed_.nlon, 1); }
-  const RingTransform<T>& filtered_transform() const { return transform_of(footprint_.source().nlon, aliases_); }
+  const RingTransform<T>& filtered_transform() const {
+    return transform_of(footprint_.source().nlon, aliases_);
+  }
 
   const std::vector<Component>& components() const { return symmetry_.components; }
 
@@ -73,13 +75,16 @@ class FilterSpectra {
     int64_t arc_step;
     int64_t alias_step;
 
-    const T* of(int64_t arc, int64_t alias) const { return all.data() + first + arc * arc_step + alias * alias_step; }
+    const T* of(int64_t arc, int64_t alias) const {
+      return all.data() + first + arc * arc_step + alias * alias_step;
+    }
   };
 
   Filters filters(int64_t ring, int64_t block) const {
     const int64_t step = aliases_ * term_size_;
     const int64_t size = std::ssize(footprint_.arcs(ring)) * step;
-    const std::span<const T> all(reinterpret_cast<const T*>(store_.rings[stored_as(ring)].get()) + block * size, size);
+    const std::span<const T> all(
+        reinterpret_cast<const T*>(store_.rings[stored_as(ring)].get()) + block * size, size);
     return mirrored(ring) ? Filters{all, size - step, -step, term_size_} : Filters{all, 0, step, term_size_};
   }
 
@@ -187,7 +192,8 @@ template <int Count, class T>
 HWY_INLINE void prefetch_filter(const T* filter, int64_t ahead) {
   constexpr int64_t kLine = 64 / sizeof(T);
   DISCOSPHERE_UNROLL
-  for (int64_t at = 0; at < Count * kBlockModes<T>; at += kLine) __builtin_prefetch(filter + ahead + at, 0, 2);
+  for (int64_t at = 0; at < Count * kBlockModes<T>; at += kLine)
+    __builtin_prefetch(filter + ahead + at, 0, 2);
 }
 
 // rows[channel][k] = Σ_terms H_k · filtered[channel]. An odd component's H is i times what is stored.

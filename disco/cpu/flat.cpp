@@ -278,7 +278,8 @@ void run_with(const Pass& pass, const Executor& executor) {
   // A point is read once for each disk that holds it, so one that needs converting or padding gets that
   // first.
   const bool stages = bytes_of(pass.source.element) != sizeof(T) || !mixer.reads_in_place();
-  SourceRows<T> source{reinterpret_cast<const T*>(pass.source.data), stages ? mixer.source_width() : pass.source.channels,
+  SourceRows<T> source{reinterpret_cast<const T*>(pass.source.data),
+                       stages ? mixer.source_width() : pass.source.channels,
                        pass.source.nlat * pass.source.nlon};
   const Scratch<T> staged(stages ? pass.source.batch * source.points * source.stride : 0);
   if (stages) {
@@ -290,12 +291,13 @@ void run_with(const Pass& pass, const Executor& executor) {
 
   // A tile's first point stands for its cost.
   const std::vector<Range> tiles = cut({0, neighbors.targets()}, Mixer::kPoints);
-  const auto parts =
-      split_by_cost(pass.source.batch * std::ssize(tiles),
-                    pass.layer_input ? executor.parts_with_sums(mixer.gradient_size() * sizeof(T)) : executor.fine_parts(), [&](int64_t tile) {
-                      return neighbors.taps_of(neighbors.visited(tiles[tile % tiles.size()].begin)) +
-                             pass.mixing.targets + 8;
-                    });
+  const auto parts = split_by_cost(
+      pass.source.batch * std::ssize(tiles),
+      pass.layer_input ? executor.parts_with_sums(mixer.gradient_size() * sizeof(T)) : executor.fine_parts(),
+      [&](int64_t tile) {
+        return neighbors.taps_of(neighbors.visited(tiles[tile % tiles.size()].begin)) + pass.mixing.targets +
+               8;
+      });
 
   // Each part sums its own gradient, and the parts are added in order: no race decides a rounding.
   const Scratch<T> gradients(pass.layer_input ? std::ssize(parts) * mixer.gradient_size() : 0);

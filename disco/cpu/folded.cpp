@@ -28,7 +28,8 @@ constexpr int kSpan = kRegisters == 32 ? 8 : 4;
 constexpr int kLoneSpan = 8;
 // Groups are taken a few at a time, so that the source rings under a disk stay in cache.
 constexpr int64_t kBlockChannels = 48;
-// A thread's part starts by reading all rings under its first disk. So many rings pay for that, and divide evenly.
+// A thread's part starts by reading all rings under its first disk. So many rings pay for that, and divide
+// evenly.
 constexpr int64_t kRingsPerPart = 16;
 constexpr int64_t kMaxFoldedValues = int64_t{1} << 21;
 
@@ -141,8 +142,9 @@ Layout lay_out(const Pass& pass, const RingList& rings, int64_t workers) {
   }
   const auto [groups, sources, targets] = pass.mixing;
   const int64_t fewest_blocks = ceil_div(kRingsPerPart * workers, pass.source.batch * std::ssize(rings));
-  const int64_t most = std::min({kBlockChannels / std::max(sources, targets),
-                                kMaxFoldedValues / (sources * targets * layout.most_taps), ceil_div(groups, fewest_blocks)});
+  const int64_t most =
+      std::min({kBlockChannels / std::max(sources, targets),
+                kMaxFoldedValues / (sources * targets * layout.most_taps), ceil_div(groups, fewest_blocks)});
   layout.block_groups = std::clamp<int64_t>(most, 1, groups);
   return layout;
 }
@@ -183,7 +185,8 @@ class FoldedRings {
     const int64_t period = layout_.period;
     T* slot = &sources_[ring % layout_.slots * slot_size_ + layout_.halo];
     read_ring_rows<T>(pass_.source, pass_.source.at(sample_, ring, 0, groups_.begin * pass_.mixing.sources),
-        {slot, groups_.size() * pass_.mixing.sources, source_stride_, footprint_.shift(), layout_.source_row()});
+                      {slot, groups_.size() * pass_.mixing.sources, source_stride_, footprint_.shift(),
+                       layout_.source_row()});
     for (int64_t c = 0; c < groups_.size() * pass_.mixing.sources; ++c) {
       for (int64_t phase = 0; phase < footprint_.shift(); ++phase) {
         T* row = slot + c * source_stride_ + phase * layout_.source_row();
@@ -266,11 +269,14 @@ class FoldedRings {
   }
 
   RingRows<T> target_rows() const {
-    return {targets_.data(), groups_.size() * pass_.mixing.targets, target_stride_, footprint_.phases(), layout_.length};
+    return {targets_.data(), groups_.size() * pass_.mixing.targets, target_stride_, footprint_.phases(),
+            layout_.length};
   }
 
   void add_gradient(int64_t ring, T* gradient) {
-    read_ring_rows<T>(pass_.layer_input, pass_.layer_input.at(sample_, ring, 0, groups_.begin * pass_.mixing.targets), target_rows());
+    read_ring_rows<T>(pass_.layer_input,
+                      pass_.layer_input.at(sample_, ring, 0, groups_.begin * pass_.mixing.targets),
+                      target_rows());
     for_each_tile([&](auto count, Taps<T> taps, const T* row) HWY_ATTR {
       taps.length = round_up(layout_.period, kLanes<T>);  // the input's last vector ends in zeros
       correlate_taps<count(), T>(taps, row, target_stride_);
@@ -316,15 +322,20 @@ void fold_and_apply(const Pass& pass, const RingList& rings, const Executor& exe
   };
   const CostModel model(pass);
   std::vector<double> costs;  // for one group
-  for (const int64_t ring : rings) costs.push_back(model.direct(DirectKernel::Folded, ring) / static_cast<double>(mixing.groups));
-  const auto cost = [&](int64_t item) { return costs[item % count] * static_cast<double>(groups_of(item).size()); };
+  for (const int64_t ring : rings)
+    costs.push_back(model.direct(DirectKernel::Folded, ring) / static_cast<double>(mixing.groups));
+  const auto cost = [&](int64_t item) {
+    return costs[item % count] * static_cast<double>(groups_of(item).size());
+  };
 
   const int64_t size = pass.basis_size;
   const int64_t stride = round_up(size, kLanes<T>);
   const int64_t pairs = pass.layer_input ? mixing.groups * mixing.sources * mixing.targets : 0;
   const int64_t items = pass.source.batch * blocks * count;
-  const int64_t long_parts = executor.workers * std::max<int64_t>(items / kRingsPerPart / executor.workers, 1);
-  const auto parts = split_by_cost(items, std::min(long_parts, executor.parts_with_sums(pairs * stride * sizeof(T))), cost);
+  const int64_t long_parts =
+      executor.workers * std::max<int64_t>(items / kRingsPerPart / executor.workers, 1);
+  const auto parts =
+      split_by_cost(items, std::min(long_parts, executor.parts_with_sums(pairs * stride * sizeof(T))), cost);
   const Scratch<T> gradients(std::ssize(parts) * pairs * stride);
   run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
     T* gradient = gradients.data() + part * pairs * stride;

@@ -21,7 +21,9 @@ struct RingRows {
   int64_t phases;
   int64_t row_stride;
 
-  T* row(int64_t channel, int64_t phase) const { return data + channel * channel_stride + phase * row_stride; }
+  T* row(int64_t channel, int64_t phase) const {
+    return data + channel * channel_stride + phase * row_stride;
+  }
 };
 
 // Calls visit(a point's place in one channel's rows, its longitude). The compiler can turn the usual stride
@@ -63,7 +65,8 @@ HWY_NOINLINE void write_rows_to_planes(const RingRows<T> rows, const T* bias, ty
     T* const own = rows.row(c, 0);
     T* const from = rows.phases == 1 ? own : line.data();
     if (rows.phases > 1)
-      for_each_point(rows, nlon / rows.phases, [&](int64_t place, int64_t point) { from[point] = own[place]; });
+      for_each_point(rows, nlon / rows.phases,
+                     [&](int64_t place, int64_t point) { from[point] = own[place]; });
     const Vector<T> offset = broadcast(bias ? bias[c] : T{0});
     int64_t p = 0;
     for (; p + kLanes<T> <= nlon; p += kLanes<T>) Codec::write(hn::Add(load(from + p), offset), to + p);
@@ -85,9 +88,11 @@ template <class T>
 void read_ring_rows(const ConstField& field, const std::byte* ring, const RingRows<T> rows) {
   with_codec<T>(field.element, [&, stride = field.channels]<class Codec>(Codec) HWY_ATTR {
     const auto* const from = reinterpret_cast<const typename Codec::Stored*>(ring);
-    if (field.in_planes) return read_rows_from_planes<T, Codec>(from, field.nlat * field.nlon, field.nlon, rows);
+    if (field.in_planes)
+      return read_rows_from_planes<T, Codec>(from, field.nlat * field.nlon, field.nlon, rows);
     for_each_vector(rows, field.nlon / rows.phases, [=](int64_t point, int64_t count, T* to) HWY_ATTR {
-      read_transposed<T, Codec>(from + point * stride, rows.phases * stride, count, rows.channels, to, rows.channel_stride);
+      read_transposed<T, Codec>(from + point * stride, rows.phases * stride, count, rows.channels, to,
+                                rows.channel_stride);
     });
   });
 }
@@ -97,10 +102,13 @@ template <class T>
 void write_ring_rows(const RingRows<T> rows, const T* bias, const Field& field, std::byte* ring) {
   with_codec<T>(field.element, [&, stride = field.channels]<class Codec>(Codec) HWY_ATTR {
     auto* const to = reinterpret_cast<typename Codec::Stored*>(ring);
-    if (field.in_planes) return write_rows_to_planes<T, Codec>(rows, bias, to, field.nlat * field.nlon, field.nlon);
-    for_each_vector(rows, field.nlon / rows.phases, [=](int64_t point, int64_t count, const T* from) HWY_ATTR {
-      write_transposed<T, Codec>(from, rows.channel_stride, count, rows.channels, to + point * stride, rows.phases * stride, bias);
-    });
+    if (field.in_planes)
+      return write_rows_to_planes<T, Codec>(rows, bias, to, field.nlat * field.nlon, field.nlon);
+    for_each_vector(rows, field.nlon / rows.phases,
+                    [=](int64_t point, int64_t count, const T* from) HWY_ATTR {
+                      write_transposed<T, Codec>(from, rows.channel_stride, count, rows.channels,
+                                                 to + point * stride, rows.phases * stride, bias);
+                    });
   });
 }
 

@@ -124,7 +124,8 @@ class RingTransform {
     const Vector<T> limit = broadcast(static_cast<T>(kLargestGoodValue));
     const int64_t step = fft_.sample_stride();
     auto good = hn::FirstN(kTag<T>, kLanes<T>);
-    for (int64_t at = 0; at < nlon_ * step; at += step) good = hn::And(good, hn::Le(hn::Abs(load(samples + at)), limit));
+    for (int64_t at = 0; at < nlon_ * step; at += step)
+      good = hn::And(good, hn::Le(hn::Abs(load(samples + at)), limit));
     return hn::AllTrue(kTag<T>, good);
   }
 

@@ -23,18 +23,25 @@ namespace {
 // A band should stay in the last cache, and give every thread some rings to transform.
 int64_t band_bytes(const Executor& executor) { return (16 + 2 * executor.workers) << 20; }
 
-// The spectra of some consecutive rings of one field, as [block][ring][alias][channel][kModeRow].
+// The spectra of some consecutive rings and samples of one field, as [block][ring][alias][channel][kModeRow].
+// Blocks are counted on from one sample to the next.
 template <class T>
 class BandSpectra {
  public:
   BandSpectra(const RingTransform<T>& transform, int64_t blocks, int64_t channels, const CostModel& model)
-      : transform_(transform), blocks_(blocks), channels_(channels),
-        vector_cost_(model.transform(transform.nlon(), static_cast<double>(blocks * transform.aliases() * kPanelVectors))) {}
+      : transform_(transform),
+        blocks_(blocks),
+        channels_(channels),
+        vector_cost_(model.transform(transform.nlon(),
+                                     static_cast<double>(blocks * transform.aliases() * kPanelVectors))) {}
 
   int64_t ring_size() const { return transform_.aliases() * channels_ * kModeRow<T>; }
   int64_t ring_bytes() const { return blocks_ * ring_size() * sizeof(T); }
   void reserve(int64_t rings) { data_ = Scratch<T>(blocks_ * rings * ring_size()); }
-  void cover(Range rings) { rings_ = rings; }
+  void cover(Range samples, Range rings) {
+    samples_ = samples;
+    rings_ = rings;
+  }
 
   T* data() const { return data_.data(); }
   int64_t offset(int64_t block, int64_t ring, int64_t alias = 0) const {
@@ -42,39 +49,40 @@ class BandSpectra {
   }
 
   // False if the rings hold a bad value.
-  bool analyze(const ConstField& field, int64_t sample, const Executor& executor) const {
+  bool analyze(const ConstField& field, const Executor& executor) const {
     std::atomic<bool> good = true;
-    for_each_vector(
-        executor, [&](int64_t ring, int64_t c, int64_t width, RingSpectrum<T> spectrum, T* work) HWY_ATTR {
-          if (good && !transform_.analyze(field, field.at(sample, ring, 0, c), width, spectrum, work))
-            good = false;
-        });
+    for_each_vector(field, executor,
+                    [&](const std::byte* ring, Range channels, RingSpectrum<T> spectrum, T* work) HWY_ATTR {
+                      if (good && !transform_.analyze(field, ring, channels.size(), spectrum, work))
+                        good = false;
+                    });
     return good;
   }
 
-  void synthesize(const Field& field, int64_t sample, const T* bias, const Executor& executor) const {
-    for_each_vector(executor,
-                    [&](int64_t ring, int64_t c, int64_t width, RingSpectrum<T> spectrum, T* work) HWY_ATTR {
-                      transform_.synthesize(spectrum, width, bias ? bias + c : nullptr, field,
-                                            field.at(sample, ring, 0, c), work);
+  void synthesize(const Field& field, const T* bias, const Executor& executor) const {
+    for_each_vector(field, executor,
+                    [&](std::byte* ring, Range channels, RingSpectrum<T> spectrum, T* work) HWY_ATTR {
+                      transform_.synthesize(spectrum, channels.size(), bias ? bias + channels.begin : nullptr,
+                                            field, ring, work);
                     });
   }
 
  private:
-  template <class Visit>
-  void for_each_vector(const Executor& executor, const Visit& visit) const {
-    const int64_t vectors = ceil_div(channels_, kLanes<T>);
+  template <class Byte, class Visit>
+  void for_each_vector(const BasicField<Byte>& field, const Executor& executor, const Visit& visit) const {
+    const std::vector<Range> vectors = cut({0, channels_}, kLanes<T>);
+    const int64_t per_sample = rings_.size() * std::ssize(vectors);
     const auto cost = [&](int64_t /*item*/) { return vector_cost_; };
-    const std::vector<Range> parts = split_by_cost(rings_.size() * vectors, executor.fine_parts(), cost);
+    const std::vector<Range> parts = split_by_cost(samples_.size() * per_sample, executor.fine_parts(), cost);
     run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
-      const Range items = parts[part];
       const Scratch<T> work(transform_.work_size());
-      for (int64_t item = items.begin; item < items.end; ++item) {
-        const int64_t ring = rings_.begin + item / vectors;
-        const int64_t c = item % vectors * kLanes<T>;
-        visit(ring, c, std::min(kLanes<T>, channels_ - c),
-              RingSpectrum<T>{&data_[offset(0, ring) + c * kModeRow<T>], rings_.size() * ring_size(),
-                              channels_ * kModeRow<T>},
+      for (int64_t item = parts[part].begin; item < parts[part].end; ++item) {
+        const int64_t nth_sample = item / per_sample;
+        const int64_t ring = rings_.begin + item % per_sample / std::ssize(vectors);
+        const Range channels = vectors[item % vectors.size()];
+        visit(field.at(samples_.begin + nth_sample, ring, 0, channels.begin), channels,
+              RingSpectrum<T>{&data_[offset(nth_sample * blocks_, ring) + channels.begin * kModeRow<T>],
+                              rings_.size() * ring_size(), channels_ * kModeRow<T>},
               work.data());
       }
     });
@@ -84,6 +92,7 @@ class BandSpectra {
   int64_t blocks_;
   int64_t channels_;
   double vector_cost_;
+  Range samples_;
   Range rings_;
   Scratch<T> data_;
 };
@@ -93,8 +102,8 @@ class SpectralPass {
  public:
   SpectralPass(const Pass& pass, Side mixing_side)
       : pass_(pass),
- model_(pass),
- mixing_side_(mixing_side),
+        model_(pass),
+        mixing_side_(mixing_side),
         gathers_((mixing_side == Side::Input) == pass.adjoint),
         footprint_(mixing_side == Side::Input ? pass.stencil->adjoint : pass.stencil->forward),
         filters_(*pass.plan, /*adjoint=*/mixing_side == Side::Input),
@@ -111,34 +120,33 @@ class SpectralPass {
                                         : 0),
         mixed_transform_(filters_.mixed_transform()),
         filtered_transform_(filters_.filtered_transform()),
-        source_(gathers_ ? filtered_transform_ : mixed_transform_, blocks_, pass.mixing.groups * pass.mixing.sources, model_),
-        target_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.target ? pass.mixing.groups * pass.mixing.targets : 0, model_),
-        layer_input_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_, pass.layer_input ? pass.mixing.groups * pass.mixing.targets : 0, model_) {}
+        source_(gathers_ ? filtered_transform_ : mixed_transform_, blocks_,
+                pass.mixing.groups * pass.mixing.sources, model_),
+        target_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_,
+                pass.target ? pass.mixing.groups * pass.mixing.targets : 0, model_),
+        layer_input_(gathers_ ? mixed_transform_ : filtered_transform_, blocks_,
+                     pass.layer_input ? pass.mixing.groups * pass.mixing.targets : 0, model_) {}
 
   std::vector<RingList> run(const RingList& rings, const Executor& executor) {
     std::vector<RingList> left_out(pass_.source.batch);
     const std::vector<Range> bands = plan_bands(rings, band_bytes(executor));
+    reserve_for(bands, executor);
     if (pass_.target) pack_weights(executor);
     parts_ = executor.parts_with_sums(gradient_size_ * sizeof(T));
     const Scratch<T> gradients(parts_ * gradient_size_);
     if (pass_.layer_input)
-      executor.run(parts_, [&](int64_t part) { std::fill_n(&gradients[part * gradient_size_], gradient_size_, T{0}); });
+      executor.run(parts_, [&](int64_t part) {
+        std::fill_n(&gradients[part * gradient_size_], gradient_size_, T{0});
+      });
 
     for (const Range band : bands) {
-      const Range reach = pass_.footprint().source_rings(band);
-      filters_.prepare(gathers_ ? band : reach, executor);
-      source_.cover(reach);
-      target_.cover(band);
-      layer_input_.cover(band);
-      for (int64_t sample = 0; sample < pass_.source.batch; ++sample) {
-        if (!source_.analyze(pass_.source, sample, executor) ||
-            (pass_.layer_input && !layer_input_.analyze(pass_.layer_input, sample, executor))) {
-          for (int64_t ring = band.begin; ring < band.end; ++ring) left_out[sample].push_back(ring);
-          continue;
+      filters_.prepare(gathers_ ? band : pass_.footprint().source_rings(band), executor);
+      for (const Range samples : cut({0, pass_.source.batch}, samples_at_once(band, executor))) {
+        if (run_band(samples, band, gradients.data(), executor)) continue;
+        for (const Range one : cut(samples, 1)) {
+          if (samples.size() > 1 && run_band(one, band, gradients.data(), executor)) continue;
+          for (int64_t ring = band.begin; ring < band.end; ++ring) left_out[one.begin].push_back(ring);
         }
-        multiply_band(band, gradients.data(), executor);
-        if (pass_.target)
-          target_.synthesize(pass_.target, sample, static_cast<const T*>(pass_.bias), executor);
       }
     }
     if (pass_.layer_input) add_gradients(gradients.data(), executor);
@@ -151,37 +159,62 @@ class SpectralPass {
     Scratch<T> transposed;  // the mixed field as a right operand
     std::vector<Term<T>> terms;
     std::vector<T> signs;
- int64_t ahead = 0;
+    int64_t ahead = 0;  // as in FilterSlice
   };
+
+  // False, with nothing written, if it meets a bad value.
+  bool run_band(Range samples, Range band, T* gradients, const Executor& executor) {
+    source_.cover(samples, pass_.footprint().source_rings(band));
+    target_.cover(samples, band);
+    layer_input_.cover(samples, band);
+    if (!source_.analyze(pass_.source, executor)) return false;
+    if (pass_.layer_input && !layer_input_.analyze(pass_.layer_input, executor)) return false;
+    multiply_band(samples.size() * blocks_, band, gradients, executor);
+    if (pass_.target) target_.synthesize(pass_.target, static_cast<const T*>(pass_.bias), executor);
+    return true;
+  }
+
+  int64_t reach_of(Range band) const { return pass_.footprint().source_rings(band).size(); }
+  int64_t sample_bytes(Range band) const {
+    return reach_of(band) * source_.ring_bytes() +
+           band.size() * (target_.ring_bytes() + layer_input_.ring_bytes());
+  }
 
   // Neighbouring bands both need the source rings between them. So a band may pass the budget until it is
   // well wider than that overlap.
-  std::vector<Range> plan_bands(const RingList& rings, int64_t budget) {
-    const auto reach = [&](Range band) { return pass_.footprint().source_rings(band).size(); };
+  std::vector<Range> plan_bands(const RingList& rings, int64_t budget) const {
     std::vector<Range> bands;
     for (const int64_t ring : rings) {
       if (!bands.empty() && bands.back().end == ring) {
         const Range wider{bands.back().begin, ring + 1};
-        const int64_t bytes = reach(wider) * source_.ring_bytes() +
-                              wider.size() * (target_.ring_bytes() + layer_input_.ring_bytes());
+        const int64_t bytes = sample_bytes(wider);
         if (bytes <= budget ||
-            (reach(wider) <= 4 * reach({ring, ring + 1}) && bytes <= budget + half_of_fields())) {
+            (reach_of(wider) <= 4 * reach_of({ring, ring + 1}) && bytes <= budget + half_of_fields())) {
           bands.back() = wider;
           continue;
         }
       }
       bands.push_back({ring, ring + 1});
     }
-    Range largest;
-    int64_t largest_reach = 0;
-    for (const Range band : bands) {
-      if (band.size() > largest.size()) largest = band;
-      largest_reach = std::max(largest_reach, reach(band));
-    }
-    source_.reserve(largest_reach);
-    target_.reserve(largest.size());
-    layer_input_.reserve(largest.size());
     return bands;
+  }
+
+  // Several, if one has too few rings for all threads, as the cap round a pole often does.
+  int64_t samples_at_once(Range band, const Executor& executor) const {
+    const int64_t wanted = std::min(ceil_div(executor.fine_parts(), band.size()), pass_.source.batch);
+    return std::clamp<int64_t>(band_bytes(executor) / sample_bytes(band), 1, wanted);
+  }
+
+  void reserve_for(const std::vector<Range>& bands, const Executor& executor) {
+    int64_t rings = 0;
+    int64_t source_rings = 0;
+    for (const Range band : bands) {
+      rings = std::max(rings, samples_at_once(band, executor) * band.size());
+      source_rings = std::max(source_rings, samples_at_once(band, executor) * reach_of(band));
+    }
+    source_.reserve(source_rings);
+    target_.reserve(rings);
+    layer_input_.reserve(rings);
   }
 
   // Half of what one sample's two fields take.
@@ -189,8 +222,8 @@ class SpectralPass {
     const Mixing& mixing = pass_.mixing;
     const Footprint& footprint = pass_.footprint();
     return mixing.groups *
-               (mixing.sources * footprint.source().points() + mixing.targets * footprint.target().points()) *
-               bytes_of(pass_.source.element) / 2;
+           (mixing.sources * footprint.source().points() + mixing.targets * footprint.target().points()) *
+           bytes_of(pass_.source.element) / 2;
   }
 
   Range filtered_block(int64_t f) const {
@@ -245,7 +278,7 @@ class SpectralPass {
 
   // A block of modes is cut further where nothing is then done twice: between its target rings to gather, and
   // between its filtered channels to scatter. Each part is fixed, and so is the order of its gradient's sums.
-  void multiply_band(Range band, T* gradients, const Executor& executor) const {
+  void multiply_band(int64_t blocks, Range band, T* gradients, const Executor& executor) const {
     const Range channels{0, pass_.mixing.groups * filtered_channels_};
     const Range lines = gathers_ ? band : channels;
     std::vector<double> costs;
@@ -253,7 +286,7 @@ class SpectralPass {
       costs.push_back(model_.products_of_modes(mixing_side_, ring) / static_cast<double>(blocks_));
     const double per_channel = std::reduce(costs.begin(), costs.end()) / static_cast<double>(channels.size());
     const auto cost = [&](int64_t item) { return gathers_ ? costs[item % band.size()] : per_channel; };
-    const std::vector<Range> parts = split_by_cost(blocks_ * lines.size(), parts_, cost);
+    const std::vector<Range> parts = split_by_cost(blocks * lines.size(), parts_, cost);
     run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
       Workspace space{
           Scratch<T>(filtered_step_ * basis_size_ * kModeRow<T>), Scratch<T>(mixed_panels_.size()), {}, {}};
@@ -268,7 +301,8 @@ class SpectralPass {
   }
 
   // `channels` are filtered ones, counted over all groups.
-  void multiply_block(int64_t block, Range target_rings, Range channels, Workspace& space, T* gradient) const {
+  void multiply_block(int64_t block, Range target_rings, Range channels, Workspace& space,
+                      T* gradient) const {
     const Range reach = pass_.footprint().source_rings(target_rings);
     const Range mixed_rings = gathers_ ? target_rings : reach;
     for (int64_t ring = target_rings.begin; !gathers_ && pass_.target && ring < target_rings.end; ++ring) {
@@ -279,18 +313,25 @@ class SpectralPass {
     }
     for (int64_t ring = mixed_rings.begin; ring < mixed_rings.end; ++ring) {
       list_terms(block, ring, gathers_ ? reach : target_rings, space);
-      space.ahead = ring + 1 < mixed_rings.end ? filters_.filters(ring + 1, block).all.data() - filters_.filters(ring, block).all.data() : 0;
-      for (int64_t group = channels.begin / filtered_channels_; group * filtered_channels_ < channels.end; ++group) {
+      const bool has_next = ring + 1 < mixed_rings.end && !footprint_.arcs(ring + 1).empty();
+      space.ahead =
+          has_next ? filters_of(ring + 1, block).all.data() - filters_of(ring, block).all.data() : 0;
+      for (int64_t group = channels.begin / filtered_channels_; group * filtered_channels_ < channels.end;
+           ++group) {
         const int64_t first = group * filtered_channels_;
-        multiply_group(block, ring, group, overlap({channels.begin - first, channels.end - first}, {0, filtered_channels_}), space, gradient);
+        multiply_group(block, ring, group,
+                       overlap({channels.begin - first, channels.end - first}, {0, filtered_channels_}),
+                       space, gradient);
       }
     }
   }
 
+  auto filters_of(int64_t ring, int64_t block) const { return filters_.filters(ring, block % blocks_); }
+
   void list_terms(int64_t block, int64_t ring, Range filtered_rings, Workspace& space) const {
     const BandSpectra<T>& filtered = gathers_ ? source_ : (pass_.target ? target_ : layer_input_);
     const std::span<const Arc> arcs = footprint_.arcs(ring);
-    const auto filters = filters_.filters(ring, block);
+    const auto filters = filters_of(ring, block);
     const int64_t aliases = footprint_.shift();
     space.terms.resize(arcs.size() * aliases);
     Term<T>* term = space.terms.data();
@@ -312,13 +353,15 @@ class SpectralPass {
     const int64_t count = std::ssize(space.signs);
     const int64_t step = ceil_div(count, ceil_div(count, kComponentsAtOnce));
     for (int64_t first = 0; first < count; first += step) {
-      const FilterSlice<T> slice{space.terms, first, filters_.components().data(), space.signs.data(), basis_size_, space.ahead};
+      const FilterSlice<T> slice{space.terms,        first,       filters_.components().data(),
+                                 space.signs.data(), basis_size_, space.ahead};
       with_constant<kComponentsAtOnce>(std::min(step, count - first),
                                        [&](auto size) HWY_ATTR { apply(size, slice); });
     }
   }
 
-  void multiply_group(int64_t block, int64_t ring, int64_t group, Range filtered, Workspace& space, T* gradient) const {
+  void multiply_group(int64_t block, int64_t ring, int64_t group, Range filtered, Workspace& space,
+                      T* gradient) const {
     const auto mixed_rows = [&](const BandSpectra<T>& spectra) {
       return spectra.data() + spectra.offset(block, ring) + group * mixed_channels_ * kModeRow<T>;
     };

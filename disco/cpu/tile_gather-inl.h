@@ -61,7 +61,7 @@ HWY_NOINLINE void sum_taps(std::span<const Slot<T>> slots, std::span<const Liste
     // A partial vector spills into the next function's place, which is stored after it.
     DISCOSPHERE_UNROLL
     for (int s = 0; s < Slots; ++s) {
- const int64_t width = slot[s].width;
+      const int64_t width = slot[s].width;
       T* out = slot[s].out + first_function * width;
       DISCOSPHERE_UNROLL
       for (int k = 0; k < Functions; ++k) store(sum[s][k], out + k * width);
@@ -80,8 +80,8 @@ class TileGather {
         footprint_(pass.footprint()),
         periods_(periods),
         max_vectors_(ceil_div(max_width, kLanes<T>)),
-        uses_taps_once_(periods * footprint_.phases() == footprint_.target().nlon && pass.mixing.groups == 1 &&
-                        pass.mixing.sources <= max_width) {}
+        uses_taps_once_(periods * footprint_.phases() == footprint_.target().nlon &&
+                        pass.mixing.groups == 1 && pass.mixing.sources <= max_width) {}
 
   // Where a row of the result holds channel c of `width` under function k. Rows have no gaps, and need
   // one spare vector at the end.
@@ -152,7 +152,9 @@ class TileGather {
     const int64_t size = functions_;
     const int64_t direction = reduced_->reduced() ? 1 : footprint_.tap_step();
     const int64_t step = direction * footprint_.phases() * size;
-    const auto first_tap = [&](const Arc& arc, const Run& run) { return (run.tap - arc.tap) * footprint_.tap_step(); };
+    const auto first_tap = [&](const Arc& arc, const Run& run) {
+      return (run.tap - arc.tap) * footprint_.tap_step();
+    };
     int64_t place = 0;
     list_begin_.assign(1, 0);
     for (int64_t phase = phases.begin; phase < phases.end; ++phase) {
@@ -161,7 +163,8 @@ class TileGather {
       int64_t earlier_taps = 0;
       for (const Arc& arc : footprint_.arcs(ring_)) {
         const Run run = footprint_.run(arc, phase);
-        const double* const table = reduced_->reduced() ? &reduced_->values[earlier_taps * size] : &pass_.stencil->values[arc.tap * size];
+        const double* const table = reduced_->reduced() ? &reduced_->values[earlier_taps * size]
+                                                        : &pass_.stencil->values[arc.tap * size];
         const int64_t position = stretch->position + run.first - stretch->first;
         int64_t own = first_tap(arc, run) * direction * size;
         int64_t later = first_tap(arc, footprint_.run(arc, phase + kPhasesAhead)) * direction * size;
@@ -188,7 +191,8 @@ class TileGather {
     }
   }
 
-  // Replaces the last phase's taps. One with only zeros stays with function 0, so that a NaN reaches its whole disk.
+  // Replaces the last phase's taps. One with only zeros stays with function 0, so that a NaN reaches its
+  // whole disk.
   void list_by_function(int64_t end) {
     const std::vector<ListedTap> all(taps_.data() + list_begin_.back(), taps_.data() + end);
     end = list_begin_.back();
@@ -238,7 +242,8 @@ class TileGather {
   const Footprint& footprint_;
   int64_t periods_;
   int64_t max_vectors_;
-  // Then each phase is listed just before its use, and stays in L1. Coprime longitudes have hundreds of phases.
+  // Then each phase is listed just before its use, and stays in L1. Coprime longitudes have hundreds of
+  // phases.
   bool uses_taps_once_;
 
   int64_t ring_ = -1;
@@ -246,7 +251,7 @@ class TileGather {
   int64_t functions_ = 0;
   std::vector<Stretch> stretches_;
   int64_t positions_ = 0;
-  
+
   Scratch<T> window_;  // [vector of channels][position][lane]
 
   bool sparse_ = false;

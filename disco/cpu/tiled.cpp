@@ -28,7 +28,7 @@ class TiledPass {
         packed_size_(matrices_.size(basis_size_)),
         reduced_(pass.plan->reduced_rings(pass.adjoint, pass.keeps_signs)),
         weights_(pass.target ? packed_size_ : 0),
- rounded_weights_(pass.target && pass.bfloat16_product ? packed_size_ : 0) {}
+        rounded_weights_(pass.target && pass.bfloat16_product ? packed_size_ : 0) {}
 
   void run(const Executor& executor) {
     if (pass_.target) matrices_.pack(weights_.data(), executor);
@@ -42,7 +42,8 @@ class TiledPass {
       costs.push_back(model.direct(DirectKernel::Tiled, ring) / static_cast<double>(tiles_per_ring_));
     const auto cost = [&](int64_t tile) { return costs[tile / tiles_per_ring_ % costs.size()]; };
     // Each part sums its own gradient, and the parts are added in order: no race decides a rounding.
-    const auto parts = split_by_cost(pass_.source.batch * std::ssize(rings_) * tiles_per_ring_,
+    const auto parts = split_by_cost(
+        pass_.source.batch * std::ssize(rings_) * tiles_per_ring_,
         pass_.layer_input ? executor.parts_with_sums(packed_size_ * sizeof(T)) : executor.fine_parts(), cost);
     const Scratch<T> gradients(pass_.layer_input ? std::ssize(parts) * packed_size_ : 0);
     run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
@@ -74,7 +75,8 @@ class TiledPass {
     });
   }
 
-  void mix(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, const Panels<T>& panels, Product<T> c) const {
+  void mix(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, const Panels<T>& panels,
+           Product<T> c) const {
     if constexpr (std::is_same_v<T, float>) {
       if (pass_.bfloat16_product) return multiply_pairs(pass_.bfloat16_product, a, rows, depth, b, panels, c);
     }
@@ -119,7 +121,7 @@ class TiledPass {
     T* sums = gradient;
     if (functions.reduced() && pass_.target) {
       matrices_.combine(functions, weights_.data(), space.ring_weights.data());
- round_weights(space.ring_weights.data(), functions.rank);
+      round_weights(space.ring_weights.data(), functions.rank);
       weights = space.ring_weights.data();
     }
     if (functions.reduced() && gradient) {
@@ -150,11 +152,11 @@ class TiledPass {
                           gathered, space.stride);
       if (pass_.target) {
         mix({gathered, space.stride, 1}, points.size(), columns, weights + matrix,
-                    Panels<T>(columns, targets), product_in(space.mixed.data(), padded_targets_, s > 0));
+            Panels<T>(columns, targets), product_in(space.mixed.data(), padded_targets_, s > 0));
       }
       if (gradient) {
-        mix({gathered, 1, space.stride}, columns, points.size(), space.layer_input.data(),
-                    input_panels_, product_in(gradient + matrix, padded_targets_, true));
+        mix({gathered, 1, space.stride}, columns, points.size(), space.layer_input.data(), input_panels_,
+            product_in(gradient + matrix, padded_targets_, true));
       }
     }
     if (!pass_.target) return;

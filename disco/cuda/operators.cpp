@@ -40,11 +40,10 @@ at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight, const Opt
   return output;
 }
 
-std::tuple<at::Tensor, at::Tensor> find_gradients(const at::Tensor& grad_output,
-                                                     const OptionalTensor& input,
-                                                     const OptionalTensor& weight, std::string_view spec,
-                                                     const OptionalTensor& table, int64_t groups,
-                                                     std::string_view algorithm) {
+std::tuple<at::Tensor, at::Tensor> find_gradients(const at::Tensor& grad_output, const OptionalTensor& input,
+                                                  const OptionalTensor& weight, std::string_view spec,
+                                                  const OptionalTensor& table, int64_t groups,
+                                                  std::string_view algorithm) {
   auto [grad_input, grad_weight] =
       conv_backward_meta(grad_output, input, weight, spec, table, groups, algorithm);
   if (grad_output.numel() == 0 || (!present(input) && !present(weight)))
@@ -77,10 +76,13 @@ at::Tensor conv_gpu(const at::Tensor& input, const at::Tensor& weight, const Opt
   return contiguous_if(contiguous, convolve(input, weight, bias, spec, table, groups, algorithm));
 }
 
-std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_output, const OptionalTensor& input,
-    const OptionalTensor& weight, std::string_view spec, const OptionalTensor& table, int64_t groups,
-    std::string_view algorithm, bool contiguous) {
-  const auto [of_input, of_weight] = find_gradients(grad_output, input, weight, spec, table, groups, algorithm);
+std::tuple<at::Tensor, at::Tensor> conv_backward_gpu(const at::Tensor& grad_output,
+                                                     const OptionalTensor& input,
+                                                     const OptionalTensor& weight, std::string_view spec,
+                                                     const OptionalTensor& table, int64_t groups,
+                                                     std::string_view algorithm, bool contiguous) {
+  const auto [of_input, of_weight] =
+      find_gradients(grad_output, input, weight, spec, table, groups, algorithm);
   return {contiguous_if(contiguous, of_input), of_weight};
 }
 

@@ -31,10 +31,11 @@ struct Settings {
     return conv_operator(input, weight, if_defined(bias), spec, table, groups, algorithm);
   }
 
-  Gradients gradients(const at::Tensor& grad, const at::Tensor& input, const at::Tensor& weight, bool contiguous = false) const {
+  Gradients gradients(const at::Tensor& grad, const at::Tensor& input, const at::Tensor& weight,
+                      bool contiguous = false) const {
     if (!grad.defined() || (!input.defined() && !weight.defined())) return {};
-    const auto [of_input, of_weight] =
-        conv_backward_operator(grad, if_defined(input), if_defined(weight), spec, table, groups, algorithm, contiguous);
+    const auto [of_input, of_weight] = conv_backward_operator(grad, if_defined(input), if_defined(weight),
+                                                              spec, table, groups, algorithm, contiguous);
     return {only_if(weight.defined(), of_input), only_if(input.defined(), of_weight)};
   }
 
@@ -46,8 +47,8 @@ struct Settings {
 at::Tensor conv_autograd(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                          std::string_view spec, const OptionalTensor& table, int64_t groups,
                          std::string_view algorithm, bool contiguous) {
-  at::Tensor output =
-      below_autograd([&] { return conv_operator(input, weight, bias, spec, table, groups, algorithm, contiguous); });
+  at::Tensor output = below_autograd(
+      [&] { return conv_operator(input, weight, bias, spec, table, groups, algorithm, contiguous); });
   const Tensors inputs{input, weight, or_undefined(bias)};
   if (!needs_gradient(inputs) && !has_tangent(inputs)) return output;
 
@@ -56,7 +57,7 @@ at::Tensor conv_autograd(const at::Tensor& input, const at::Tensor& weight, cons
     const Tensors saved{only_if(weight.requires_grad(), input), only_if(input.requires_grad(), weight)};
     set_backward({"DiscoConvBackward", inputs, {output}, saved, settings.constants()},
                  [settings, from_planes = !has_channels_last(input)](const Backward& call) -> Tensors {
- const auto [grad] = unpack<1>(call.grads);
+                   const auto [grad] = unpack<1>(call.grads);
                    const auto [x, w] = unpack<2>(call.saved);
                    const auto [for_input, for_weight, for_bias] = unpack<3>(call.wanted);
                    const Gradients of =
@@ -81,8 +82,9 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_autograd(const at::Tensor& grad
                                                           const OptionalTensor& weight, std::string_view spec,
                                                           const OptionalTensor& table, int64_t groups,
                                                           std::string_view algorithm, bool contiguous) {
-  const auto [grad_input, grad_weight] = below_autograd(
-      [&] { return conv_backward_operator(grad_output, input, weight, spec, table, groups, algorithm, contiguous); });
+  const auto [grad_input, grad_weight] = below_autograd([&] {
+    return conv_backward_operator(grad_output, input, weight, spec, table, groups, algorithm, contiguous);
+  });
   const Tensors inputs{grad_output, or_undefined(input), or_undefined(weight)};
   if (!needs_gradient(inputs) && !has_tangent(inputs)) return {grad_input, grad_weight};
 

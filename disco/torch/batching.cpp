@@ -28,8 +28,10 @@ at::Tensor conv_batched(const at::Tensor& input, const at::Tensor& weight, const
   const Vmap vmap;
   check_table(vmap, table);
   if (!vmap.maps({weight, or_undefined(bias)})) {
-    if (!vmap.maps(input)) return conv_operator(input, weight, bias, spec, table, groups, algorithm, contiguous);
-    return vmap.from_rows(conv_operator(vmap.in_rows(input), weight, bias, spec, table, groups, algorithm, contiguous));
+    if (!vmap.maps(input))
+      return conv_operator(input, weight, bias, spec, table, groups, algorithm, contiguous);
+    return vmap.from_rows(
+        conv_operator(vmap.in_rows(input), weight, bias, spec, table, groups, algorithm, contiguous));
   }
   // Weights that all read the same channels are just more output channels, which share the stencil's work.
   const bool shared = groups == 1 && !vmap.maps(input);
@@ -48,14 +50,15 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_batched(const at::Tensor& grad_
   if (!vmap.maps({grad_output, or_undefined(input), or_undefined(weight)}))
     return conv_backward_operator(grad_output, input, weight, spec, table, groups, algorithm, contiguous);
   if (!present(input) && present(weight) && !vmap.maps(*weight)) {
-    const auto [of_input, empty] =
-        conv_backward_operator(vmap.in_rows(grad_output), input, weight, spec, table, groups, algorithm, contiguous);
+    const auto [of_input, empty] = conv_backward_operator(vmap.in_rows(grad_output), input, weight, spec,
+                                                          table, groups, algorithm, contiguous);
     return {vmap.from_rows(of_input), empty};
   }
   // A batch would add up the weight's gradients, and each entry of the map needs its own.
-  const auto [of_input, of_weight] = conv_backward_operator(
-      vmap.in_channels(grad_output), if_defined(vmap.in_channels(or_undefined(input))),
-      if_defined(vmap.in_rows(or_undefined(weight))), spec, table, all_groups(vmap, groups), algorithm, contiguous);
+  const auto [of_input, of_weight] =
+      conv_backward_operator(vmap.in_channels(grad_output), if_defined(vmap.in_channels(or_undefined(input))),
+                             if_defined(vmap.in_rows(or_undefined(weight))), spec, table,
+                             all_groups(vmap, groups), algorithm, contiguous);
   return {present(weight) ? vmap.from_channels(of_input) : of_input,
           present(input) ? vmap.from_rows(of_weight) : of_weight};
 }

@@ -40,9 +40,9 @@ at::Tensor call_operator(const at::Tensor& input, const at::Tensor& mask, const 
   check_floating(input, "input");
   check_floating(weight, "weight");
   const at::Tensor field = with_two_axes(hidden(input, mask), "input", plan->spec.options.in_grid);
-  const at::Tensor output =
-      conv_operator(field, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, plan->json,
-                    stored_values(plan), options.groups(), name_of(options.algorithm()), asks_for_contiguous(options.memory_format(), input));
+  const at::Tensor output = conv_operator(
+      field, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt, plan->json, stored_values(plan),
+      options.groups(), name_of(options.algorithm()), asks_for_contiguous(options.memory_format(), input));
   return laid_out(with_grid_axes(output, plan->spec.options.out_grid), options.memory_format(), input);
 }
 

@@ -47,12 +47,14 @@ at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const Op
   check_weight(weight, functions, groups);
   check_channels(input, "input", weight.sym_size(1) * groups, weight, groups);
   check_bias(bias, weight);
-  return empty_field({input.sym_size(0), weight.sym_size(0), geometry.out().nlat, geometry.out().nlon}, input.options(), contiguous);
+  return empty_field({input.sym_size(0), weight.sym_size(0), geometry.out().nlat, geometry.out().nlon},
+                     input.options(), contiguous);
 }
 
 TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTensor& input,
                               const OptionalTensor& weight, std::string_view spec,
-                              const OptionalTensor& /*table*/, int64_t groups, std::string_view algorithm, bool contiguous) {
+                              const OptionalTensor& /*table*/, int64_t groups, std::string_view algorithm,
+                              bool contiguous) {
   const auto plan = plan_of_json<ConvPlan>(spec);
   const ConvSpec& geometry = plan->spec;
   check_algorithm(geometry, algorithm_named(algorithm));
@@ -66,7 +68,8 @@ TensorPair conv_backward_meta(const at::Tensor& grad_output, const OptionalTenso
     check_same_type_and_device(*weight, "weight", grad_output, "grad_output");
     check_weight(*weight, functions, groups);
     check_channels(grad_output, "grad_output", weight->sym_size(0), *weight, groups);
-    grad_input = empty_field({batch, weight->sym_size(1) * groups, geometry.in().nlat, geometry.in().nlon}, grad_output.options(), contiguous);
+    grad_input = empty_field({batch, weight->sym_size(1) * groups, geometry.in().nlat, geometry.in().nlon},
+                             grad_output.options(), contiguous);
   }
   if (present(input)) {
     check_field(*input, "input", geometry.in().nlat, geometry.in().nlon);
@@ -95,11 +98,13 @@ std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalT
 
 namespace {
 
-CpuConv layer_of(const ConvPlan& plan, const Mixing& mixing, std::string_view algorithm, const at::Tensor& source) {
+CpuConv layer_of(const ConvPlan& plan, const Mixing& mixing, std::string_view algorithm,
+                 const at::Tensor& source) {
   if (plan.spec.is_flat()) return {plan, mixing.groups, nullptr};
   const bool in_bfloat16 = source.scalar_type() == at::kBFloat16 && is_wide_enough_for_bfloat16(mixing);
   const BFloat16Product product = in_bfloat16 ? processors_bfloat16_product() : nullptr;
-  return {plan, mixing.groups, &plan.schedule(mixing, algorithm_named(algorithm), product != nullptr), product};
+  return {plan, mixing.groups, &plan.schedule(mixing, algorithm_named(algorithm), product != nullptr),
+          product};
 }
 
 // The kernels for regular grids read and write both layouts.
@@ -122,7 +127,8 @@ at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const Opt
                     std::string_view spec, const OptionalTensor& table, int64_t groups,
                     std::string_view algorithm, bool contiguous) {
   const bool planes = takes_planes(spec);
-  const at::Tensor output = conv_meta(input, weight, bias, spec, table, groups, algorithm, contiguous && planes);
+  const at::Tensor output =
+      conv_meta(input, weight, bias, spec, table, groups, algorithm, contiguous && planes);
   if (output.numel() > 0) {
     const at::Tensor dense_input = dense(input, planes);
     const at::Tensor dense_weight = as_sums(weight);
@@ -130,7 +136,8 @@ at::Tensor conv_cpu(const at::Tensor& input, const at::Tensor& weight, const Opt
     const auto plan = conv_plan(spec, table);
     conv_forward(layer_of(*plan, checked_mixing(input.size(1), output.size(1), groups), algorithm, input),
                  view_of(dense_input), dense_weight.const_data_ptr(),
-                 present(bias) ? dense_bias.const_data_ptr() : nullptr, mutable_view_of(output), flushing_executor());
+                 present(bias) ? dense_bias.const_data_ptr() : nullptr, mutable_view_of(output),
+                 flushing_executor());
   }
   return contiguous_if(contiguous && !planes, output);
 }
@@ -157,8 +164,9 @@ TensorPair conv_backward_cpu(const at::Tensor& grad_output, const OptionalTensor
     }
     const auto plan = conv_plan(spec, table);
     const int64_t in_channels = (present(input) ? *input : grad_input).size(1);
-    conv_backward(layer_of(*plan, checked_mixing(in_channels, grad_output.size(1), groups), algorithm, grad_output),
-                  view_of(dense_grad), gradients, flushing_executor());
+    conv_backward(
+        layer_of(*plan, checked_mixing(in_channels, grad_output.size(1), groups), algorithm, grad_output),
+        view_of(dense_grad), gradients, flushing_executor());
   }
   return {contiguous_if(contiguous && !planes, grad_input), weight_sums.to(grad_output.scalar_type())};
 }
@@ -170,7 +178,8 @@ at::Tensor conv_autocast(const at::Tensor& input, const at::Tensor& weight, cons
       autocasts(input);  // a stored table leads here under the CPU's autocast, whatever the device
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   if (!casts) return conv_operator(input, weight, bias, spec, table, groups, algorithm, contiguous);
-  return conv_operator(autocast(input), autocast(weight), autocast(bias), spec, table, groups, algorithm, contiguous);
+  return conv_operator(autocast(input), autocast(weight), autocast(bias), spec, table, groups, algorithm,
+                       contiguous);
 }
 
 }  // namespace
@@ -184,7 +193,8 @@ at::Tensor conv_operator(const at::Tensor& input, const at::Tensor& weight, cons
 
 TensorPair conv_backward_operator(const at::Tensor& grad_output, const OptionalTensor& input,
                                   const OptionalTensor& weight, std::string_view spec,
-                                  const OptionalTensor& table, int64_t groups, std::string_view algorithm, bool contiguous) {
+                                  const OptionalTensor& table, int64_t groups, std::string_view algorithm,
+                                  bool contiguous) {
   static const auto handle =
       find_operator<decltype(conv_backward_operator)>("discosphere::disco_conv_backward");
   return handle.call(grad_output, input, weight, spec, table, groups, algorithm, contiguous);

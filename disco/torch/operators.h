@@ -22,7 +22,8 @@ std::tuple<at::Tensor, at::Tensor> conv_backward_operator(const at::Tensor& grad
                                                           const OptionalTensor& input,
                                                           const OptionalTensor& weight, std::string_view spec,
                                                           const OptionalTensor& table, int64_t groups,
-                                                          std::string_view algorithm, bool contiguous = false);
+                                                          std::string_view algorithm,
+                                                          bool contiguous = false);
 
 // The Meta kernels check the arguments and allocate the results; the others start by calling them.
 at::Tensor conv_meta(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,

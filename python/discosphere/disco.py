@@ -122,7 +122,9 @@ class _Convolution(LearnedLayer):
     ) -> torch.Tensor:
         field = self._with_two_axes(hidden(x, mask), "input", self._in_length)
         return self._with_grid_axes(
-            torch.ops.discosphere.disco_conv(field, self._after_loading_points(weight), *arguments, self._asks_for_contiguous(x))
+            torch.ops.discosphere.disco_conv(
+                field, self._after_loading_points(weight), *arguments, self._asks_for_contiguous(x)
+            )
         )
 
     def extra_repr(self) -> str:

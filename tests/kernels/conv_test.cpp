@@ -214,7 +214,8 @@ TEST(ConvKernel, EveryBasisSizeUpToSeveralRegisterTiles) {
 
 TEST(ConvKernel, HatsThatAreMostlyZero) {
   for (const int64_t nlon : {24, 12, 36}) {
-    const oracle::Filter filter{Grid::legendre_gauss(9, 24), Grid::legendre_gauss(8, nlon), "piecewise linear", {5, 4}, 0.9};
+    const oracle::Filter filter{
+        Grid::legendre_gauss(9, 24), Grid::legendre_gauss(8, nlon), "piecewise linear", {5, 4}, 0.9};
     EXPECT_TRUE(ds::detail::skips_zeros(*plan_of(filter)));
     check(filter, {{3, 2}, {35, 18}});
   }
@@ -284,8 +285,9 @@ TEST(ConvKernel, MixesWithABFloat16Product) {
       const Buffer g(kType, kBatch, grid, channels.out);
       const Buffer w(Element::Float32, weights);
       const Buffer bias(Element::Float32, channels.out);
-      const Results expected = by_definition(filter, oracle::psi(filter), channels, x.randomize(random),
-                                             w.randomize(random), bias.randomize(random), g.randomize(random));
+      const Results expected =
+          by_definition(filter, oracle::psi(filter), channels, x.randomize(random), w.randomize(random),
+                        bias.randomize(random), g.randomize(random));
       const Schedule tiled = schedules(filter, random).front();
       const ds::detail::CpuConv layer{*plan, channels.groups, &tiled, plain_bfloat16_product};
       on_every_instruction_set([&] {

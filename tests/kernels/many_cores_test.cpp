@@ -74,7 +74,8 @@ TEST(ManyCores, WorkDividesWithinATenthOfEvenly) {
              even += std::reduce(busy.begin(), busy.end()) / kThreads;
              longest += std::ranges::max(busy);
            }));
-      std::cout << layer.name << ", vectors of " << detail::vector_shape().floats << ": " << longest / even << '\n';
+      std::cout << layer.name << ", vectors of " << detail::vector_shape().floats << ": " << longest / even
+                << '\n';
       EXPECT_LE(longest / even, 1.1) << layer.name;
     }
   });
@@ -83,7 +84,8 @@ TEST(ManyCores, WorkDividesWithinATenthOfEvenly) {
 TEST(ManyCores, TheWidestLayersScratchStaysUnderAGibibyte) {
   size_t most = 0;
   std::vector<size_t> seen;
-  step(production_layers().front(), estimating([&](std::span<const double> costs, const detail::Executor::Task& task) {
+  step(production_layers().front(),
+       estimating([&](std::span<const double> costs, const detail::Executor::Task& task) {
          most = std::max(most, detail::take_scratch_peak());
          const size_t shared = detail::take_scratch_peak();
          // The bands and slices of a pass are alike, so one task of each kind of call stands for all.

@@ -55,7 +55,8 @@ class Buffer {
         bytes_((kBefore + size_ + kAfter) * width_, std::byte{0xff}),
         field_{bytes_.data() + kBefore * width_, element, batch, nlat, nlon, channels, in_planes} {}
   Buffer(Element element, int64_t batch, const Grid& grid, int64_t channels, bool in_planes = false)
-      : Buffer(element, batch, ds::detail::size_of(grid).nlat, ds::detail::size_of(grid).nlon, channels, in_planes) {}
+      : Buffer(element, batch, ds::detail::size_of(grid).nlat, ds::detail::size_of(grid).nlon, channels,
+               in_planes) {}
   Buffer(Element element, int64_t count) : Buffer(element, 1, 1, 1, count) {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -71,7 +72,8 @@ class Buffer {
 
   ds::detail::Field field() const { return field_; }
   ds::detail::ConstField view() const {
-    return {field_.data, field_.element, field_.batch, field_.nlat, field_.nlon, field_.channels, field_.in_planes};
+    return {field_.data, field_.element,  field_.batch,    field_.nlat,
+            field_.nlon, field_.channels, field_.in_planes};
   }
   void* data() const { return field_.data; }
   void zero() const { std::memset(field_.data, 0, size_ * width_); }
@@ -84,8 +86,7 @@ class Buffer {
       if (field_.element == Element::Float64) at<double>(i) = value;
       if (field_.element == Element::Float32) at<float>(i) = float(value);
       if (field_.element == Element::BFloat16) at<uint16_t>(i) = bfloat16_from_float(float(value));
-      if (field_.element == Element::Float16)
-        at<uint16_t>(i) = ds::detail::float16_from_float(float(value));
+      if (field_.element == Element::Float16) at<uint16_t>(i) = ds::detail::float16_from_float(float(value));
     }
     return values();
   }

@@ -43,7 +43,8 @@ struct Core {
       const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {heads, -1}); };
       const Tensor scores = torch::einsum("bhcq,bhck->bhqk", {split(t[0]), split(t[1])}) * scale +
                             measure.log().to(t[0].scalar_type());
-      return torch::einsum("bhqk,bhck->bhcq", {scores.softmax(-1) * dropout_factors.to(scores.scalar_type()), split(t[2])})
+      return torch::einsum("bhqk,bhck->bhcq",
+                           {scores.softmax(-1) * dropout_factors.to(scores.scalar_type()), split(t[2])})
           .reshape({t[0].size(0), value, out.nlat(), out.nlon()});
     };
   }
@@ -92,7 +93,8 @@ void expect_as_exact_as_plain(const Core& core, const Function& ours, const Func
                                            {at::kFloat, 280.0, 1.0},
                                            {at::kFloat, 0.0, 8.0},
                                            {at::kFloat, 5e4, 1e3}}) {
-    SCOPED_TRACE(c10::str(type, ", ", mean, " ± ", spread, core.cutoff ? ", local, " : ", global, ", core.key));
+    SCOPED_TRACE(
+        c10::str(type, ", ", mean, " ± ", spread, core.cutoff ? ", local, " : ", global, ", core.key));
     Tensors t = core.inputs(type);
     for (Tensor& field : t) field = field * spread + mean;
     if (mean > 0 && spread == 1) t[0] = core.inputs(type)[0];  // so that no key takes all the weight
@@ -113,7 +115,8 @@ void expect_as_exact_as_plain(const Core& core, const Function& ours, const Func
 TEST(Attention, MatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
   const Grid fine = Grid::equiangular(9, 18);
   const Grid coarse = Grid::legendre_gauss(6, 12);
-  for (const Core& core : {Core{fine, coarse, 0.8, 2, 8, 8}, Core{fine, coarse, {}, 2, 8, 8}, Core{fine, coarse, 0.8, 2, 64, 64, 0.14}})
+  for (const Core& core : {Core{fine, coarse, 0.8, 2, 8, 8}, Core{fine, coarse, {}, 2, 8, 8},
+                           Core{fine, coarse, 0.8, 2, 64, 64, 0.14}})
     expect_as_exact_as_plain(core, core.ours(), core.dense());
 }
 
@@ -281,7 +284,9 @@ Function dropping(const Core& core) {
 Tensor dropout_factors(const Core& core) {
   const int64_t keys = core.in.npoints();
   Tensors t = core.inputs();
-  t[2] = torch::eye(keys, at::kDouble).view({1, keys, core.in.nlat(), core.in.nlon()}).repeat({2, core.heads, 1, 1});
+  t[2] = torch::eye(keys, at::kDouble)
+             .view({1, keys, core.in.nlat(), core.in.nlon()})
+             .repeat({2, core.heads, 1, 1});
   return dropping(core)(t).ne(0).to(at::kDouble).flatten(2).unflatten(1, {core.heads, keys}).mT() / 0.75;
 }
 

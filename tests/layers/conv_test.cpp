@@ -275,7 +275,8 @@ void expect_a_wide_bfloat16_layer_to_match_the_oracle() {
 }
 
 TEST(Conv, AWideBFloat16LayerMatchesTheOracleOnTheProcessorsMatrixInstructions) {
-  if (ds::detail::processors_bfloat16_product() == nullptr) GTEST_SKIP() << "the processor has no AMX or AVX512-BF16";
+  if (ds::detail::processors_bfloat16_product() == nullptr)
+    GTEST_SKIP() << "the processor has no AMX or AVX512-BF16";
   on_every_instruction_set(expect_a_wide_bfloat16_layer_to_match_the_oracle);
 }
 

@@ -131,7 +131,9 @@ def attention(request, device):
     in_shape, out_shape = GRIDS[name]
 
     def make(heads):
-        layer = ds.NeighborhoodAttentionS2(channels, in_shape, out_shape, num_heads=heads, theta_cutoff=CUTOFF)
+        layer = ds.NeighborhoodAttentionS2(
+            channels, in_shape, out_shape, num_heads=heads, theta_cutoff=CUTOFF
+        )
         for parameter in randomized(layer).parameters():
             parameter.data *= (4 / channels) ** 0.5
         return layer.to(device)

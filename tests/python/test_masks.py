@@ -96,7 +96,10 @@ def test_attention(name, heads, cutoff, device):
 @pytest.mark.parametrize("heads", [1, 2])
 def test_attention_with_wide_heads(heads, device):
     (grid, source), (out, target) = GRIDS["regular"], GRIDS["gaussian"]
-    layer, mask = ds.NeighborhoodAttentionS2(grid, out, 64, heads, theta_cutoff=0.7), random_mask(1, grid.shape)
+    layer, mask = (
+        ds.NeighborhoodAttentionS2(grid, out, 64, heads, theta_cutoff=0.7),
+        random_mask(1, grid.shape),
+    )
     fields = [torch.randn(3, 64, *out.shape), *(holed(64, mask, torch.float32) for _ in range(2))]
     oracle = lambda p, m, *fields: points.attention(source, target, p, *fields, heads, 0.7, m)  # noqa: E731
     expect_like_oracle(layer, oracle, fields, mask, device)

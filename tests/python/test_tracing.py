@@ -6,7 +6,18 @@ import torch._inductor.cudagraph_trees
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import discosphere as ds
-from support import FEW_SCATTERED, LAYERS, SCATTERED, assert_close, conv, dropping_attention, field, randomized, run_python, step
+from support import (
+    FEW_SCATTERED,
+    LAYERS,
+    SCATTERED,
+    assert_close,
+    conv,
+    dropping_attention,
+    field,
+    randomized,
+    run_python,
+    step,
+)
 
 KERNELS = {"disco_conv", "attention", "project", "interpolate", "pool"}
 BACKWARD_KERNELS = {"disco_conv_backward", "attention_backward", "project_backward"}
@@ -50,14 +61,25 @@ def test_every_kernel_passes_opcheck():
         torch.library.opcheck(operator, leaves)
 
 
-@pytest.mark.parametrize("make", [conv, lambda **options: ds.DiscreteContinuousConvS2(SCATTERED, FEW_SCATTERED, 4, 6, (2, 2), "morlet", **options)], ids=["regular", "flat"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        conv,
+        lambda **options: ds.DiscreteContinuousConvS2(
+            SCATTERED, FEW_SCATTERED, 4, 6, (2, 2), "morlet", **options
+        ),
+    ],
+    ids=["regular", "flat"],
+)
 def test_convolutions_with_contiguous_results_pass_opcheck(make):
     layer = make(memory_format=torch.contiguous_format)
     with Recorder() as recorder:
         step(layer, layer, field())
     assert [args[-1] for _, args in recorder.calls] == [True, True]
     for operator, args in recorder.calls:
-        torch.library.opcheck(operator, torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, args))
+        torch.library.opcheck(
+            operator, torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, args)
+        )
 
 
 def test_attention_with_dropout_passes_opcheck():
