@@ -167,8 +167,6 @@ class BackwardTiles {
 // The same steps for wide heads.
 class BackwardWideHeads {
  public:
-  static constexpr int64_t kTogether = kFewQueries;
-
   BackwardWideHeads(const AttentionInputs& inputs, const AttentionGradients& gradients, KeySums<float>& keys,
                     KeySums<float>& values)
       : inputs_(inputs),
@@ -300,7 +298,7 @@ void run_attend_backward(const AttentionInputs& inputs, const AttentionGradients
   if (inputs.query.element == Element::Float64)
     return attend_backward_as<double>(inputs, gradients, executor);
   if (has_wide_heads(inputs))
-    return attend_backward_as<float, BackwardWideHeads>(inputs, gradients, executor);
+    return attend_backward_as<float, KernelByRing<BackwardWideHeads, BackwardTiles<float>>>(inputs, gradients, executor);
   attend_backward_as<float>(inputs, gradients, executor);
 }
 

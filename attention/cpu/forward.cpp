@@ -92,8 +92,6 @@ class ForwardTiles {
 // The same for wide heads, which hold all their scores.
 class ForwardWideHeads {
  public:
-  static constexpr int64_t kTogether = kFewQueries;
-
   ForwardWideHeads(const AttentionInputs& inputs, Field output, Field log_sum)
       : inputs_(inputs),
         output_(output),
@@ -152,7 +150,7 @@ void attend_as(const AttentionInputs& inputs, Field output, Field log_sum, const
 
 void run_attend(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
   if (output.element == Element::Float64) return attend_as<double>(inputs, output, log_sum, executor);
-  if (has_wide_heads(inputs)) return attend_as<float, ForwardWideHeads>(inputs, output, log_sum, executor);
+  if (has_wide_heads(inputs)) return attend_as<float, KernelByRing<ForwardWideHeads, ForwardTiles<float>>>(inputs, output, log_sum, executor);
   attend_as<float>(inputs, output, log_sum, executor);
 }
 

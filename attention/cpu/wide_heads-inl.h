@@ -322,6 +322,28 @@ HWY_INLINE void for_few_queries(const QueryTile& tile, int64_t heads, FewQueries
   }
 }
 
+// Near the poles the keys of a few queries no longer fit L1, and runs are so long that a whole tile masks
+// little. Those rings go to the other kernel, which loads each key once for all of a tile.
+template <class ForFewKeys, class ForManyKeys>
+class KernelByRing {
+ public:
+  static constexpr int64_t kTogether = kFewQueries;
+
+  template <class... Results>
+  explicit KernelByRing(const AttentionInputs& inputs, Results&... results)
+      : footprint_(*inputs.plan->footprint), for_few_(inputs, results...), for_many_(inputs, results...) {}
+
+  void run(const QueryTile& tile) {
+    constexpr int64_t kManyKeys = 16 * kLanes<float>;
+    footprint_.ring_taps(tile.ring) > kManyKeys * footprint_.phases() ? for_many_.run(tile) : for_few_.run(tile);
+  }
+
+ private:
+  const Footprint& footprint_;
+  ForFewKeys for_few_;
+  ForManyKeys for_many_;
+};
+
 }  // namespace discosphere::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

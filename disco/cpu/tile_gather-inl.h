@@ -17,7 +17,10 @@ namespace discosphere::detail::HWY_NAMESPACE {
 
 // The inner loop holds functions × slots sums, one source vector per slot and one tap value.
 inline constexpr int kSlots = 3;
-inline constexpr int kFunctionsAtOnce = kRegisters == 32 ? 9 : 4;
+// Coprime longitudes give each point of a ring its own taps, so a narrow layer has no more slots than this.
+inline constexpr int kFewSlots = 2;
+template <int Slots>
+inline constexpr int kFunctionsAtOnce = std::min((kRegisters - 1) / Slots - 1, 9);
 // To skip a table's zeros, it takes one function at a time, with its own list of taps.
 inline constexpr int kSparseSlots = 8;
 
@@ -109,23 +112,27 @@ class TileGather {
     const int64_t periods = points.size() / phases;
     fill_window(sample, points.begin / phases, periods, channels);
 
-    const int64_t size = functions_;
-    const int64_t functions = ceil_div(size, ceil_div(size, kFunctionsAtOnce));
     for (int64_t phase = 0; phase < phases; ++phase) {
       if (uses_taps_once_) list_taps({phase, phase + 1});
       const int64_t listed = uses_taps_once_ ? 0 : phase;
       list_slots(periods, channels.size(), rows + phase * row_stride, phases * row_stride);
-      for (int64_t k = 0; sparse_ && k < size; ++k)
-        sum_taps<1, kSparseSlots, T>(slots_, list(listed * size + k), values_.data(), k);
-      for (int64_t k = 0; !sparse_ && k < size; k += functions) {
-        with_constant<kFunctionsAtOnce>(std::min(functions, size - k), [&](auto count) HWY_ATTR {
-          sum_taps<count(), kSlots, T>(slots_, list(listed), values_.data(), k);
-        });
-      }
+      for (int64_t k = 0; sparse_ && k < functions_; ++k)
+        sum_taps<1, kSparseSlots, T>(slots_, list(listed * functions_ + k), values_.data(), k);
+      if (!sparse_) slots_.size() == kFewSlots ? sum_densely<kFewSlots>(listed) : sum_densely<kSlots>(listed);
     }
   }
 
  private:
+  template <int Slots>
+  void sum_densely(int64_t listed) const {
+    const int64_t step = ceil_div(functions_, ceil_div(functions_, kFunctionsAtOnce<Slots>));
+    for (int64_t k = 0; k < functions_; k += step) {
+      with_constant<kFunctionsAtOnce<Slots>>(std::min(step, functions_ - k), [&](auto count) HWY_ATTR {
+        sum_taps<count(), Slots, T>(slots_, list(listed), values_.data(), k);
+      });
+    }
+  }
+
   // The source points on one arc that the first period of a tile reaches, and their place in the window.
   struct Stretch {
     int64_t ring;
@@ -226,7 +233,7 @@ class TileGather {
 
   void list_slots(int64_t periods, int64_t width, T* rows, int64_t period_stride) {
     const int64_t used = periods * ceil_div(width, kLanes<T>);
-    slots_.resize(round_up(used, sparse_ ? kSparseSlots : kSlots));
+    slots_.resize(round_up(used, sparse_ ? kSparseSlots : (used <= kFewSlots ? kFewSlots : kSlots)));
     Slot<T>* slot = slots_.data();
     for (int64_t c = 0; c < width; c += kLanes<T>) {
       for (int64_t period = 0; period < periods; ++period) {
