@@ -64,7 +64,13 @@ template <class T>
 class MixedRadixFft {
  public:
   explicit MixedRadixFft(int64_t length) : length_(length), radices_(radices_of(length)) {
-    for (int64_t k = 0; k < length; ++k) roots_.emplace_back(turn(k, length));
+    int64_t block = length;
+    for (const int64_t radix : radices_) {
+      std::vector<std::complex<T>>& roots = roots_.emplace_back();
+      for (int64_t k = 0; k < radix; ++k) roots.emplace_back(turn(k, radix));
+      for (int64_t i = radix; i < block; ++i) roots.emplace_back(turn(i / radix * (i % radix), block));
+      block /= radix;
+    }
   }
 
   int64_t length() const { return length_; }
@@ -85,11 +91,6 @@ class MixedRadixFft {
   // A longer block is finished before the next one is begun, so that its later stages run in L1.
   static constexpr int64_t kBlockInCache = 16384 / sizeof(Complex<T>);
 
-  template <bool Inverse>
-  std::complex<T> root(int64_t k) const {
-    return Inverse ? std::conj(roots_[k]) : roots_[k];
-  }
-
   // The stages from `level` on, for `blocks` consecutive blocks.
   template <bool Inverse>
   void transform(T* data, size_t level, int64_t block, int64_t blocks) const {
@@ -98,7 +99,7 @@ class MixedRadixFft {
     const auto own_stage = [&]() HWY_ATTR {
       with_constant<std::size(kRadices)>(
           std::ranges::find(kRadices, radix) - kRadices + 1,
-          [&](auto nth) HWY_ATTR { this->stage<kRadices[nth() - 1], Inverse>(data, block, blocks); });
+          [&](auto nth) HWY_ATTR { this->stage<kRadices[nth() - 1], Inverse>(data, roots_[level].data(), block, blocks); });
     };
     if (!Inverse) own_stage();
     const int64_t pieces = block > kBlockInCache ? radix : 1;
@@ -149,15 +150,15 @@ class MixedRadixFft {
   }
 
   template <int Radix, bool Inverse>
-  HWY_NOINLINE void stage(T* data, int64_t block, int64_t blocks) const {
+  HWY_NOINLINE void stage(T* data, const std::complex<T>* roots, int64_t block, int64_t blocks) const {
     const int64_t part = block / Radix;
-    const int64_t root_step = length_ / block;
+    const auto root = [&](int64_t i) { return Inverse ? std::conj(roots[i]) : roots[i]; };
     std::complex<T> unity[Radix];
-    for (int k = 0; k < Radix; ++k) unity[k] = root<Inverse>(k * (length_ / Radix));
+    for (int k = 0; k < Radix; ++k) unity[k] = root(k);
     const auto column = [&](int64_t first, auto is_twiddled) HWY_ATTR {
       std::complex<T> twiddles[Radix];
       DISCOSPHERE_UNROLL
-      for (int k = 1; k < Radix; ++k) twiddles[k] = root<Inverse>(k * first * root_step);
+      for (int k = 1; k < Radix; ++k) twiddles[k] = root(first * Radix + k);
       for (int64_t at = first; at < block * blocks; at += block) {
         Complex<T> x[Radix];
         DISCOSPHERE_UNROLL
@@ -177,7 +178,8 @@ class MixedRadixFft {
 
   int64_t length_;
   std::vector<int64_t> radices_;
-  std::vector<std::complex<T>> roots_;
+  // For each stage, its radix's roots of unity, and then the twiddles of each column but the first.
+  std::vector<std::vector<std::complex<T>>> roots_;
 };
 
 // For any length n, of which only the first `modes` are wanted. Where n has a large prime factor it is
