@@ -3,7 +3,7 @@
 namespace discosphere::detail {
 namespace {
 
-// From timings of single kernels on an Intel Xeon, and not yet fitted.
+// Set by hand from timings of single kernels, in no particular unit. The script has not yet fitted them.
 constexpr WorkTimes kAvx512{
     .product = 1.2,
     .tap = 1.25,
@@ -26,7 +26,7 @@ constexpr WorkTimes kAvx512{
     .sum_lanes = 12,
 };
 
-// Fitted on an AMD EPYC with Zen 3 cores. They also stand in for narrower vectors.
+// In nanoseconds, fitted on an AMD EPYC with Zen 3 cores. They also stand in for narrower vectors.
 constexpr WorkTimes kAvx2{
     .product = 0.184,
     .tap = 0.18,

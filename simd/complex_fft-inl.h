@@ -98,8 +98,9 @@ class MixedRadixFft {
     const int64_t radix = radices_[level];
     const auto own_stage = [&]() HWY_ATTR {
       with_constant<std::size(kRadices)>(
-          std::ranges::find(kRadices, radix) - kRadices + 1,
-          [&](auto nth) HWY_ATTR { this->stage<kRadices[nth() - 1], Inverse>(data, roots_[level].data(), block, blocks); });
+          std::ranges::find(kRadices, radix) - kRadices + 1, [&](auto nth) HWY_ATTR {
+            this->stage<kRadices[nth() - 1], Inverse>(data, roots_[level].data(), block, blocks);
+          });
     };
     if (!Inverse) own_stage();
     const int64_t pieces = block > kBlockInCache ? radix : 1;

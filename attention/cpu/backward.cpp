@@ -298,7 +298,8 @@ void run_attend_backward(const AttentionInputs& inputs, const AttentionGradients
   if (inputs.query.element == Element::Float64)
     return attend_backward_as<double>(inputs, gradients, executor);
   if (has_wide_heads(inputs))
-    return attend_backward_as<float, KernelByRing<BackwardWideHeads, BackwardTiles<float>>>(inputs, gradients, executor);
+    return attend_backward_as<float, KernelByRing<BackwardWideHeads, BackwardTiles<float>>>(inputs, gradients,
+                                                                                            executor);
   attend_backward_as<float>(inputs, gradients, executor);
 }
 

@@ -150,7 +150,9 @@ void attend_as(const AttentionInputs& inputs, Field output, Field log_sum, const
 
 void run_attend(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
   if (output.element == Element::Float64) return attend_as<double>(inputs, output, log_sum, executor);
-  if (has_wide_heads(inputs)) return attend_as<float, KernelByRing<ForwardWideHeads, ForwardTiles<float>>>(inputs, output, log_sum, executor);
+  if (has_wide_heads(inputs))
+    return attend_as<float, KernelByRing<ForwardWideHeads, ForwardTiles<float>>>(inputs, output, log_sum,
+                                                                                 executor);
   attend_as<float>(inputs, output, log_sum, executor);
 }
 

@@ -335,7 +335,8 @@ class KernelByRing {
 
   void run(const QueryTile& tile) {
     constexpr int64_t kManyKeys = 16 * kLanes<float>;
-    footprint_.ring_taps(tile.ring) > kManyKeys * footprint_.phases() ? for_many_.run(tile) : for_few_.run(tile);
+    footprint_.ring_taps(tile.ring) > kManyKeys* footprint_.phases() ? for_many_.run(tile)
+                                                                     : for_few_.run(tile);
   }
 
  private:
