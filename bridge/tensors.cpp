@@ -79,7 +79,8 @@ void check_bias(const OptionalTensor& bias, const at::Tensor& weight) {
 at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool contiguous) {
   at::Tensor tensor = at::empty_symint(
       sizes, options, contiguous ? at::MemoryFormat::Contiguous : channels_last_format(sizes.size()));
-  // PyTorch's own block is still untouched, and so costs nothing. Its memory profiler sees no other.
+  // PyTorch's block is untouched, so swapping it for a used one is cheap. Its memory profiler would miss
+  // ours.
   if (tensor.is_cpu() && has_values(tensor) && tensor.nbytes() >= kSmallestReusedField &&
       !c10::memoryProfilingEnabled()) {
     tensor.storage().set_data_ptr_noswap({nullptr, at::kCPU});

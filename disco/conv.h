@@ -2,7 +2,7 @@
 //
 // Inputs have the shape (batch, channels, the grid's shape) and any strides. Outputs are in channels-last
 // memory by default, and a gradient has its tensor's layout. Each field that is not channels last costs one
-// copy.
+// copy, except a contiguous one on a CPU, between regular grids.
 //
 // A `mask` is boolean, true where the input is valid, and broadcasts to it. Hidden values count as 0, and are
 // never read.

@@ -14,17 +14,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 
+// Zeros fill up AMX's last step of 32, since oneDNN would otherwise shorten every step to a divisor of the
+// depth.
+inline int64_t padded_depth(int64_t depth) { return round_up(depth, depth < 32 ? 2 : 32); }
+
 // Rounds a right operand's first `depth` rows in place. Rows 2r and 2r + 1 then share the memory of row r.
 inline void pair_rows(float* b, int64_t depth, const Panels<float>& panels) {
   const BFloat16Codec::Wide wide;
   const hn::RebindToUnsigned<BFloat16Codec::Wide> bits;
   for (int64_t start = 0; start < panels.padded_columns(); start += panels.step()) {
     const int64_t width = panels.width(start);
-    for (int64_t row = 0; row < depth; row += 2) {
-      const float* const from = b + panels.offset(row, start);
+    for (int64_t row = 0; row < padded_depth(depth); row += 2) {
       for (int64_t c = 0; c < width; c += kLanes<float>) {
-        const auto low = hn::And(BFloat16Codec::rounded(load(from + c)), hn::Set(wide, 0xffff));
-        const auto high = row + 1 < depth ? BFloat16Codec::rounded(load(from + width + c)) : hn::Zero(wide);
+        const auto rounded = [&](int64_t own) HWY_ATTR {
+          return own < depth ? BFloat16Codec::rounded(load(b + panels.offset(own, start) + c))
+                             : hn::Zero(wide);
+        };
+        const auto low = hn::And(rounded(row), hn::Set(wide, 0xffff));
+        const auto high = rounded(row + 1);
         const auto pairs = hn::Or(hn::BitCast(bits, low), hn::ShiftLeft<16>(hn::BitCast(bits, high)));
         store(hn::BitCast(kTag<float>, pairs), b + panels.offset(row / 2, start) + c);
       }
@@ -51,9 +58,10 @@ inline void multiply_pairs(BFloat16Product product, LeftOperand<float> a, int64_
                                              stride);
     }
   }
-  for (int64_t row = 0; depth % 2 != 0 && row < rows; ++row) left[row * stride + depth] = 0;
+  for (int64_t row = 0; row < rows; ++row)
+    std::fill_n(left.data() + row * stride + depth, padded_depth(depth) - depth, uint16_t{0});
   for (int64_t start = 0; start < panels.padded_columns(); start += panels.step()) {
-    product({rows, panels.width(start), round_up(depth, 2), left.data(), stride,
+    product({rows, panels.width(start), padded_depth(depth), left.data(), stride,
              reinterpret_cast<const uint16_t*>(b + panels.offset(0, start)), c.data + start, c.row_stride,
              c.addend != nullptr});
   }

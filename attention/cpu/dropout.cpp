@@ -1,8 +1,8 @@
 // Matrix products between a block of queries and a block of keys, whose weights stay in cache. With p the
 // softmax's weight, f dropout's factor for it, o the output and g its gradient,
 //
-//   o = Σ f · p · v,    dv += f · p · g,    ds = scale · p · (f · g·v − g·o),    dq += ds · k,    dk += ds ·
-//   q.
+//   o = Σ f · p · v,    dv += f · p · g,    ds = scale · p · (f · g·v − g·o),
+//   dq += ds · k,    dk += ds · q.
 #include <discosphere/attention/cpu/dropout.h>
 #include <discosphere/attention/dropout.h>
 #include <discosphere/support/scratch.h>

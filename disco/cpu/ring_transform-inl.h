@@ -1,4 +1,4 @@
-// Takes rings between channels-last memory and spectra that have the modes in the vector lanes.
+// Takes rings between a field and spectra that have the modes in the vector lanes.
 //
 // Channels are mixed on one of a stencil's two grids, the mixed grid, with h longitudes; the other is the
 // filtered grid, with n. On their common circle of L steps, a filter ψ has the spectrum H(f) = Σ ψ(m) exp(2πi

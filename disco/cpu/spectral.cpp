@@ -8,7 +8,6 @@
 #include <discosphere/disco/cpu/kernels.h>
 
 #include <atomic>
-#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/spectral.cpp"
@@ -276,24 +275,40 @@ class SpectralPass {
     });
   }
 
+  // To scatter, two pieces of a band both mix the source rings between them. So there are several only where
+  // blocks and channels alone would leave threads idle.
+  std::vector<Range> pieces_of(Range band, int64_t blocks) const {
+    if (gathers_) return {band};
+    const int64_t wanted = ceil_div(parts_, blocks * pass_.mixing.groups * filtered_channels_);
+    return cut(band, std::max(ceil_div(band.size(), wanted), reach_of({band.begin, band.begin + 1})));
+  }
+
   // A block of modes is cut further where nothing is then done twice: between its target rings to gather, and
   // between its filtered channels to scatter. Each part is fixed, and so is the order of its gradient's sums.
   void multiply_band(int64_t blocks, Range band, T* gradients, const Executor& executor) const {
     const Range channels{0, pass_.mixing.groups * filtered_channels_};
     const Range lines = gathers_ ? band : channels;
-    std::vector<double> costs;
-    for (int64_t ring = band.begin; ring < band.end; ++ring)
-      costs.push_back(model_.products_of_modes(mixing_side_, ring) / static_cast<double>(blocks_));
-    const double per_channel = std::reduce(costs.begin(), costs.end()) / static_cast<double>(channels.size());
-    const auto cost = [&](int64_t item) { return gathers_ ? costs[item % band.size()] : per_channel; };
-    const std::vector<Range> parts = split_by_cost(blocks * lines.size(), parts_, cost);
+    const std::vector<Range> pieces = pieces_of(band, blocks);
+    std::vector<double> costs;  // [piece][line]
+    for (const Range piece : pieces) {
+      double sum = 0;
+      for (int64_t ring = piece.begin; ring < piece.end; ++ring) {
+        const double own = model_.products_of_modes(mixing_side_, ring) / static_cast<double>(blocks_);
+        if (gathers_) costs.push_back(own);
+        sum += own;
+      }
+      if (!gathers_) costs.insert(costs.end(), channels.size(), sum / static_cast<double>(channels.size()));
+    }
+    const auto cost = [&](int64_t item) { return costs[item % costs.size()]; };
+    const std::vector<Range> parts = split_by_cost(blocks * std::ssize(costs), parts_, cost);
     run_parts(executor, parts, cost, [&](int64_t part) HWY_ATTR {
       Workspace space{
           Scratch<T>(filtered_step_ * basis_size_ * kModeRow<T>), Scratch<T>(mixed_panels_.size()), {}, {}};
       for (int64_t item = parts[part].begin; item < parts[part].end;) {
         const int64_t first = lines.begin + item % lines.size();
         const Range own{first, std::min(lines.end, first + parts[part].end - item)};
-        multiply_block(item / lines.size(), gathers_ ? own : band, gathers_ ? channels : own, space,
+        const Range piece = pieces[item / lines.size() % pieces.size()];
+        multiply_block(item / std::ssize(costs), gathers_ ? own : piece, gathers_ ? channels : own, space,
                        gradients + part * gradient_size_);
         item += own.size();
       }
@@ -314,8 +329,9 @@ class SpectralPass {
     for (int64_t ring = mixed_rings.begin; ring < mixed_rings.end; ++ring) {
       list_terms(block, ring, gathers_ ? reach : target_rings, space);
       const bool has_next = ring + 1 < mixed_rings.end && !footprint_.arcs(ring + 1).empty();
-      space.ahead =
-          has_next ? filters_of(ring + 1, block).all.data() - filters_of(ring, block).all.data() : 0;
+      space.ahead = has_next && !space.terms.empty()
+                        ? filters_of(ring + 1, block).all.data() - filters_of(ring, block).all.data()
+                        : 0;
       for (int64_t group = channels.begin / filtered_channels_; group * filtered_channels_ < channels.end;
            ++group) {
         const int64_t first = group * filtered_channels_;

@@ -69,7 +69,7 @@ def _initialize(tensor: torch.Tensor, spec: _native.ParameterSpec) -> None:
 
 
 class Layer(torch.nn.Module):
-    """Operators return channels-last memory; a layer can be asked for the other layout, or its input's."""
+    """A layer returns channels-last memory, unless it is asked for the other layout, or its input's."""
 
     _held: _native.Plan | None = None
     _spec: str  # the plan's JSON, which is what tracing and pickles keep
