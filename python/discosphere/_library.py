@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.compiler.config
 from torch._subclasses import FakeTensorMode
 
 _REBUILD = (
@@ -37,6 +38,9 @@ except ImportError as error:
         f"discosphere was built against PyTorch {BUILT_WITH_TORCH}, and does not load with this build of it, "
         f"{torch.__version__}: {error}. {_REBUILD}"
     ) from error
+
+# torch.compile finds a backward graph on disk by its forward graph alone, and would keep an older release's.
+torch.compiler.config.cache_key_tag += f"discosphere-{VERSION}"
 
 
 def _without_table(mode: FakeTensorMode, operator: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -151,6 +151,14 @@ def test_an_exported_program_runs_in_a_new_process(tmp_path, strict, device):
     assert_close(torch.load(tmp_path / "y.pt"), model(x))
 
 
+def test_the_version_joins_the_users_tag_in_the_compilers_cache_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_COMPILE_CACHE_KEY_TAG", "mine")
+    result = run_python(
+        "-c", "import torch, discosphere; print(torch.compiler.config.cache_key_tag)", cwd=tmp_path
+    )
+    assert result.stdout.strip() == f"minediscosphere-{ds.__version__}", result.stderr
+
+
 def test_a_stored_table_on_the_cpu_traces_beside_gpu_tensors():
     layer = LAYERS["custom conv"]()
     with torch._subclasses.FakeTensorMode() as mode:
