@@ -8,8 +8,8 @@ endfunction()
 # One run for each way to sum the gradients that upsample, for each fused direct form, and with nothing forced.
 # `too_slow` continues a filter of tests to leave out.
 function(discosphere_add_gpu_runs name program too_slow)
-  # These are about the CPU's memory and threads, or write files that parallel runs would share.
-  set(left_out "Threads.*:Checkpoint*:*.AStepHolds*:*.MemoryDoesNotGrow*:*.HoldsNoSquareMatrix*${too_slow}")
+  # These are about the CPU's own kernels, memory and threads, or write files that parallel runs would share.
+  set(left_out "Cpu*:Threads.*:Checkpoint*:*.AStepHolds*:*.MemoryDoesNotGrow*:*.HoldsNoSquareMatrix*${too_slow}")
   # This compares two runs bitwise, which atomics do not allow.
   set(bitwise "Conv.AutocastRuns*")
   set(upsampling "RecordedCases.*:GpuConv.*:GpuAttention.*:GpuGlobalAttention.*:Conv.Matches*:Conv.Odd*:Attention.Matches*:Attention.Half*:Flat.*:Masks.Attention*")

@@ -115,9 +115,13 @@ void expect_as_exact_as_plain(const Core& core, const Function& ours, const Func
 TEST(Attention, MatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
   const Grid fine = Grid::equiangular(9, 18);
   const Grid coarse = Grid::legendre_gauss(6, 12);
-  for (const Core& core : {Core{fine, coarse, 0.8, 2, 8, 8}, Core{fine, coarse, {}, 2, 8, 8},
-                           Core{fine, coarse, 0.8, 2, 64, 64, 0.14}})
+  for (const Core& core : {Core{fine, coarse, 0.8, 2, 8, 8}, Core{fine, coarse, {}, 2, 8, 8}})
     expect_as_exact_as_plain(core, core.ours(), core.dense());
+}
+
+TEST(CpuAttention, TheKernelForWideHeadsIsAsAccurate) {
+  const Core core{Grid::equiangular(9, 18), Grid::legendre_gauss(6, 12), 0.8, 2, 64, 64, 0.14};
+  expect_as_exact_as_plain(core, core.ours(), core.dense());
 }
 
 TEST(Attention, MatchesTheOracleAtLargeTiedScores) {
@@ -290,7 +294,8 @@ Tensor dropout_factors(const Core& core) {
   return dropping(core)(t).ne(0).to(at::kDouble).flatten(2).unflatten(1, {core.heads, keys}).mT() / 0.75;
 }
 
-TEST(GlobalAttention, DropoutMatchesTheOracleOverSeveralBlocksAndThreads) {
+// A GPU's draw depends on the type and the widths, so those factors do not hold there.
+TEST(CpuAttention, DropoutMatchesTheOracleOverSeveralBlocksAndThreads) {
   const int before = at::get_num_threads();
   for (const Core& core : {Core{Grid::legendre_gauss(9, 31), Grid::legendre_gauss(7, 15), {}, 3, 9, 51},
                            Core{Grid::legendre_gauss(3, 5), Grid::legendre_gauss(21, 41), {}, 1, 17, 1}}) {
@@ -306,7 +311,7 @@ TEST(GlobalAttention, DropoutMatchesTheOracleOverSeveralBlocksAndThreads) {
   at::set_num_threads(before);
 }
 
-TEST(GlobalAttention, DropoutMatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
+TEST(CpuAttention, DropoutMatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
   const Core core{Grid::legendre_gauss(9, 18), Grid::legendre_gauss(6, 12), {}, 2, 8, 8};
   expect_as_exact_as_plain(core, dropping(core), core.dense(dropout_factors(core)));
 }

@@ -274,20 +274,20 @@ void expect_a_wide_bfloat16_layer_to_match_the_oracle() {
   expect_same_function(layer.ours(), layer.dense(), layer.inputs(at::kBFloat16), 0x1p-7);
 }
 
-TEST(Conv, AWideBFloat16LayerMatchesTheOracleOnTheProcessorsMatrixInstructions) {
+TEST(CpuConv, AWideBFloat16LayerMatchesTheOracleOnTheProcessorsMatrixInstructions) {
   if (ds::detail::processors_bfloat16_product() == nullptr)
     GTEST_SKIP() << "the processor has no AMX or AVX512-BF16";
   on_every_instruction_set(expect_a_wide_bfloat16_layer_to_match_the_oracle);
 }
 
-TEST(Conv, AWideBFloat16LayerMatchesTheOracleWithoutOneDnn) {
+TEST(CpuConv, AWideBFloat16LayerMatchesTheOracleWithoutOneDnn) {
   at::globalContext().setUserEnabledMkldnn(false);
   EXPECT_EQ(ds::detail::processors_bfloat16_product(), nullptr);
   expect_a_wide_bfloat16_layer_to_match_the_oracle();
   at::globalContext().setUserEnabledMkldnn(true);
 }
 
-TEST(Conv, SubnormalInputsCountAsZero) {
+TEST(CpuConv, SubnormalInputsCountAsZero) {
   for (const Layer& layer : layers()) {
     Tensors t = layer.inputs(at::kFloat);
     t[1] *= 1e10;
