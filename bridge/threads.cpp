@@ -29,7 +29,7 @@ class FlushSubnormals {
  public:
   FlushSubnormals() {
     std::fegetenv(&callers_);
-    at::globalContext().setFlushDenormal(true);
+    at::Context::setFlushDenormal(true);
   }
   FlushSubnormals(const FlushSubnormals&) = delete;
   FlushSubnormals& operator=(const FlushSubnormals&) = delete;

@@ -183,7 +183,7 @@ HWY_INLINE void dot_pairs(const QueryRows<const float>& queries, const FewQuerie
     DISCOSPHERE_UNROLL
     for (int key = 0; key < kFewKeys; ++key) rows[key] = head.data + points[key] * head.stride;
     DISCOSPHERE_UNROLL
-    for (int i = 0; i < kLanes<float>; ++i) sum[i] = hn::Zero(kTag<float>);
+    for (Vector<float>& own : sum) own = hn::Zero(kTag<float>);
     for (int64_t first = 0; first < head.width; first += kHeldChannels) {
       DISCOSPHERE_UNROLL
       for (int64_t c = 0; c < kHeldChannels; c += kLanes<float>) {

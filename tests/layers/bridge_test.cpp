@@ -62,7 +62,7 @@ TEST(Threads, FlushingLastsOnlyAsLongAsTheTasks) {
   EXPECT_EQ(count_flushing(ds::detail::torch_executor()), 0);
   EXPECT_FALSE(flushes_subnormals());
 
-  at::globalContext().setFlushDenormal(true);
+  at::Context::setFlushDenormal(true);
   std::fesetround(FE_UPWARD);
   count_flushing(flushing);
   EXPECT_TRUE(flushes_subnormals());
