@@ -277,10 +277,10 @@ class SpectralPass {
 
   // To scatter, two pieces of a band both mix the source rings between them. So there are several only where
   // blocks and channels alone would leave threads idle.
-  std::vector<Range> pieces_of(Range band, int64_t blocks) const {
-    if (gathers_) return {band};
-    const int64_t wanted = ceil_div(parts_, blocks * pass_.mixing.groups * filtered_channels_);
-    return cut(band, std::max(ceil_div(band.size(), wanted), reach_of({band.begin, band.begin + 1})));
+  std::vector<Range> pieces_of(Range band, int64_t blocks, const Executor& executor) const {
+    const int64_t items = blocks * pass_.mixing.groups * filtered_channels_;
+    if (gathers_ || items >= executor.workers) return {band};
+    return cut(band, std::max(ceil_div(band.size(), parts_ / items), reach_of({band.begin, band.begin + 1})));
   }
 
   // A block of modes is cut further where nothing is then done twice: between its target rings to gather, and
@@ -288,7 +288,7 @@ class SpectralPass {
   void multiply_band(int64_t blocks, Range band, T* gradients, const Executor& executor) const {
     const Range channels{0, pass_.mixing.groups * filtered_channels_};
     const Range lines = gathers_ ? band : channels;
-    const std::vector<Range> pieces = pieces_of(band, blocks);
+    const std::vector<Range> pieces = pieces_of(band, blocks, executor);
     std::vector<double> costs;  // [piece][line]
     for (const Range piece : pieces) {
       double sum = 0;
