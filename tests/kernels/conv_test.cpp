@@ -109,7 +109,7 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
       const auto check_layer = [&](ds::detail::CpuConv layer) {
         // So small that the weight's gradient is summed in a few slices.
         if (std::bernoulli_distribution(0.3)(random)) layer.most_gradient_bytes = 4 * weights;
-        const auto executor = threads(std::uniform_int_distribution(1, 3)(random));
+        const auto executor = threads(std::array{1, 2, 3, 12}[random() % 4]);
         const Buffer y = field_on(filter.out, element, channels.out);
         conv_forward(layer, x.view(), w.data(), bias.data(), y.field(), executor);
         EXPECT_TRUE(near(y.values(), expected.output, tolerance_of(element)));
