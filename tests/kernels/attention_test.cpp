@@ -233,8 +233,10 @@ TEST(AttentionKernel, WideHeads) {
   check(Grid::equiangular(5, 19), Grid::equiangular(5, 19), 0.9, {2, 32, 64});
   check(Grid::equiangular(13, 24), Grid::from_rings({0.6, 2.5}, {}, 9, -0.4), 0.3, {1, 64, 32});
   check(Grid::legendre_gauss(4, 25), Grid::equiangular(2, 7), 3.2, {1, 32, 32});
-  // The poles have so many keys that they go to the other kernel, and both add to the keys' gradients.
-  check(Grid::legendre_gauss(6, 140), Grid::equiangular(3, 5), 1.0, {1, 32, 32});
+  // The poles' 280 keys go to the other kernel. At the smaller cutoff the equator's 120 do not, with 8 lanes
+  // or 16, so both kernels add to the keys' gradients.
+  for (const double cutoff : {0.86, 1.0})
+    check(Grid::legendre_gauss(6, 140), Grid::equiangular(3, 5), cutoff, {1, 32, 32});
   for (const auto& [in, out] : {std::pair{20, 10}, {10, 20}, {12, 9}, {7, 23}, {1, 5}, {6, 1}})
     check(Grid::equiangular(5, in), Grid::legendre_gauss(3, out), in == 1 ? 2 : 0.9, {1, 32, 32});
 }
