@@ -29,7 +29,7 @@ include(cmake/Parts.cmake)
 
 # A part needs only those before it.
 set(include_root "${PROJECT_BINARY_DIR}/include")
-foreach(part support simd gpu basis bridge disco attention resample fields checkpoint distributed)
+foreach(part support simd gpu basis bridge disco attention resample fields harmonics checkpoint distributed)
   add_subdirectory(${part})
 endforeach()
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/discosphere.h" "${include_root}/discosphere/discosphere.h" SYMBOLIC)

@@ -7,5 +7,8 @@
 #include <discosphere/disco/conv.h>
 #include <discosphere/fields/fill.h>
 #include <discosphere/fields/winds.h>
+#include <discosphere/harmonics/quadrature.h>
+#include <discosphere/harmonics/sht.h>
+#include <discosphere/harmonics/spectral_conv.h>
 #include <discosphere/resample/resample.h>
 #include <discosphere/support/clear_cache.h>

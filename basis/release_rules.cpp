@@ -21,6 +21,8 @@ ReleaseRules rules_of(Convention convention) {
       .unit_zernike = !early,
       .float32_knots = early,
       .early_neighborhood = early,
+      .triangular_truncation = convention >= Convention::TorchHarmonics_0_9_0,
+      .schmidt_vectors = convention >= Convention::TorchHarmonics_0_9_0,
   };
 }
 

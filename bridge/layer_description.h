@@ -36,6 +36,8 @@ struct LayerDescription {
   std::vector<ParameterSpec> parameters{};
   // The name of the one that a migration rescales.
   std::string rescaled{};
+  // A harmonic transform's lmax and mmax as they were given, with 0 for the default.
+  std::map<std::string, int64_t> given{};
 };
 
 // By their names in a model.

@@ -98,7 +98,11 @@ at::Tensor copy_field(const at::Tensor& from, const at::Tensor& to) {
   const bool is_plain = from.is_cpu() && has_values(from) && has_values(to) && !is_recorded;
   if (!is_plain || from.dim() != 4 || from.dtype() != to.dtype() || from.size(1) < 8 || from.numel() == 0)
     return to.copy_(from);
-  if (from.is_contiguous() && to.is_contiguous(at::MemoryFormat::ChannelsLast)) {
+  if (from.scalar_type() == at::kComplexFloat && !from.is_conj()) {
+    copy_field(from.view(at::kDouble), to.view(at::kDouble));  // the same bits
+  } else if (!from.is_floating_point()) {
+    to.copy_(from);
+  } else if (from.is_contiguous() && to.is_contiguous(at::MemoryFormat::ChannelsLast)) {
     copy_from_planes(from.const_data_ptr(), mutable_field_of(to), torch_executor());
   } else if (to.is_contiguous() && from.is_contiguous(at::MemoryFormat::ChannelsLast)) {
     advise_huge_pages(to.mutable_data_ptr(), to.nbytes());

@@ -1,5 +1,5 @@
 # Saved models: the file format, and migration between conventions.
-discosphere_add_part(checkpoint NEEDS disco attention resample fields
+discosphere_add_part(checkpoint NEEDS disco attention resample fields harmonics
   CORE atomic_file.cpp migration.cpp model_file.cpp plans.cpp releases.cpp safetensors.cpp takeover.cpp
   TORCH checkpoint.cpp values.cpp)
 target_compile_options(discosphere_checkpoint_core PRIVATE ${glue_optimization})

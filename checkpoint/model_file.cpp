@@ -239,8 +239,8 @@ LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDe
   for (const auto& [plain, name] : live_layers) {
     if (saved_layers.contains(plain)) continue;
     // Without weights to give it away, a layer that a file with records lacks was not in the saved model.
-    require(file.records.empty() || !layers.at(name).numbers.empty(), "the file has no ", layer_title(name),
-            ". Build the model as it was saved");
+    require(file.records.empty() || !layers.at(name).numbers.empty() || may_lack_record(layers.at(name)),
+            "the file has no ", layer_title(name), ". Build the model as it was saved");
     check_against_releases(name, layers.at(name), trained_with);
   }
   return steps;
@@ -248,7 +248,10 @@ LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDe
 
 NewPlans check_layers(const Contents& file, const LayerDescriptions& layers) {
   const NameIndex saved_layers = PlainNames({}, file.records).index(file.records);
-  const NameIndex live_layers = PlainNames({}, layers).index(layers);
+  NameIndex live_layers = PlainNames({}, layers).index(layers);
+  std::erase_if(live_layers, [&](const auto& entry) {
+    return !saved_layers.contains(entry.first) && may_lack_record(layers.at(entry.second));
+  });
   check_none_missing("the model has no discosphere layer ", live_layers, saved_layers);
   check_none_missing("the file has no layer ", saved_layers, live_layers);
   return check_records(file, saved_layers, layers, live_layers);

@@ -4,6 +4,8 @@
 #include <discosphere/basis/warnings.h>
 #include <discosphere/bridge/layer_record.h>
 #include <discosphere/disco/plan.h>
+#include <discosphere/harmonics/plan.h>
+#include <discosphere/harmonics/quadrature_plan.h>
 #include <discosphere/resample/interpolation.h>
 
 #include <cmath>
@@ -41,6 +43,15 @@ LayerDescription built_under(LayerDescription layer, Convention convention) {
     layer.plan = ConvPlan::of(resolve_stencil_options(
         old.in_grid, old.out_grid, old.basis, unless_default("cutoff", old.cutoff),
         unless_default("normalization", old.normalization), ZeroSupport::Legacy, convention, old.transposed));
+  } else if (const auto* plan = dynamic_cast<const HarmonicPlan*>(layer.plan.get());
+             plan && !layer.given.empty()) {
+    HarmonicSpec spec = plan->spec;
+    spec.convention = convention;
+    spec.truncation = resolve_truncation(spec.grid, {layer.given["lmax"], layer.given["mmax"]}, convention);
+    // Further orders are only zeros.
+    if (plan_of_spec<HarmonicPlan>(spec)->orders() == plan->orders())
+      spec.truncation.mmax = plan->spec.truncation.mmax;
+    layer.plan = plan_of_spec<HarmonicPlan>(spec);
   }
   return layer;
 }
@@ -59,6 +70,11 @@ std::string difference_from_release(const LayerDescription& layer, Convention re
 }
 
 }  // namespace
+
+bool may_lack_record(const LayerDescription& layer) {
+  return dynamic_cast<const HarmonicPlan*>(layer.plan.get()) != nullptr ||
+         dynamic_cast<const QuadraturePlan*>(layer.plan.get()) != nullptr;
+}
 
 void check_against_releases(const std::string& name, const LayerDescription& layer,
                             std::optional<Convention> trained_with) {

@@ -29,7 +29,8 @@ endforeach()
 
 foreach(header discosphere.h attention/attention.h basis/convention.h basis/filter_basis.h basis/grid.h
     bridge/layer_description.h bridge/saved_layer.h checkpoint/checkpoint.h disco/algorithm.h disco/conv.h
-    distributed/distributed.h distributed/mesh.h fields/fill.h fields/winds.h resample/pool_grid.h resample/resample.h
+    distributed/distributed.h distributed/mesh.h fields/fill.h fields/winds.h harmonics/harmonic_norm.h
+    harmonics/quadrature.h harmonics/sht.h harmonics/spectral_conv.h resample/pool_grid.h resample/resample.h
     resample/resample_mode.h support/clear_cache.h support/fixed_options.h)
   get_filename_component(folder "${header}" DIRECTORY)
   install(FILES "${header}" DESTINATION "${header_dir}/discosphere/${folder}")

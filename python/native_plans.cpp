@@ -10,6 +10,8 @@
 #include <discosphere/distributed/split.h>
 #include <discosphere/fields/fill_plan.h>
 #include <discosphere/fields/wind_plan.h>
+#include <discosphere/harmonics/description.h>
+#include <discosphere/harmonics/quadrature_plan.h>
 #include <discosphere/resample/interpolation.h>
 #include <discosphere/resample/pooling.h>
 #include <discosphere/support/clear_cache.h>
@@ -136,6 +138,46 @@ void bind_fields(py::module_& module) {
   module.def("wind_spec", [](const Grid& grid) { return WindSpec{grid}.to_json(); });
 }
 
+void bind_harmonics(py::module_& module) {
+  using Counts = std::pair<int64_t, int64_t>;
+  PlanClass<HarmonicPlan>(module, "HarmonicPlan")
+      .def_property_readonly("lmax", [](const HarmonicPlan& plan) { return plan.spec.truncation.lmax; })
+      .def_property_readonly("mmax", [](const HarmonicPlan& plan) { return plan.spec.truncation.mmax; })
+      .def(
+          "prepare", [](const HarmonicPlan& plan) { plan.legendre(); }, WithoutGil())
+      .def("dense_table", [](const HarmonicPlan& plan) { return to_bytes(plan.dense_table()); })
+      .def("describe",
+           [](const std::shared_ptr<HarmonicPlan>& plan, const std::optional<Counts>& given) {
+             return describe_transform(
+                 plan, given ? std::optional(Truncation{given->first, given->second}) : std::nullopt);
+           })
+      .def("describe_conv",
+           [](const std::shared_ptr<HarmonicPlan>& plan, int64_t in, int64_t out, int64_t groups, bool bias) {
+             return describe_spectral_conv(plan, in, out, groups, bias);
+           });
+  module.def(
+      "harmonic_plan",
+      [](const Grid& grid, Counts given, std::string_view norm, bool csphase, bool inverse, bool vector,
+         std::string_view convention) {
+        const Convention release = convention_named(convention);
+        return held(
+            plan_of_spec<HarmonicPlan>({grid, resolve_truncation(grid, {given.first, given.second}, release),
+                                        harmonic_norm_named(norm), csphase, inverse, vector, release}));
+      },
+      WithoutGil());
+  module.def("shared_degrees",
+             [](const Grid& in, const Grid& out, int64_t given, std::string_view convention) {
+               return resolve_shared_degrees(in, out, given, convention_named(convention));
+             });
+  module.def("check_spectral_groups", &check_spectral_groups);
+  module.def(
+      "quadrature_plan",
+      [](const Grid& grid, bool normalize) {
+        return std::shared_ptr<Plan>(held(plan_of_spec<QuadraturePlan>({grid, normalize})));
+      },
+      WithoutGil());
+}
+
 void bind_splits(py::module_& module) {
   py::class_<Split, std::shared_ptr<Split>>(module, "Split")
       .def_property_readonly("nbytes", [](const Split& split) { return split.bytes(); })
@@ -175,6 +217,7 @@ void bind_plans(py::module_& module) {
   bind_attention(module);
   bind_resampling(module);
   bind_fields(module);
+  bind_harmonics(module);
   bind_splits(module);
 }
 

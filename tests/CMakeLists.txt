@@ -19,7 +19,7 @@ foreach(part IN LISTS parts)
 endforeach()
 
 # Tables and kernels, without LibTorch.
-set(kernel_parts simd bridge disco attention resample)
+set(kernel_parts simd bridge disco attention resample harmonics)
 discosphere_collect(kernel_objects objects core ${kernel_parts})
 set(kernel_tests
   kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/schedule_test.cpp
@@ -42,7 +42,7 @@ if(DISCOSPHERE_SANITIZED_TESTS)
   add_test(NAME kernels_sanitized COMMAND sanitized_kernel_tests)
 
   # The registry and a convolution under ThreadSanitizer. One instruction set is enough for that.
-  list(FILTER sanitized_sources EXCLUDE REGEX "/(attention/cpu|resample)/[a-z_/]+\\.cpp$")
+  list(FILTER sanitized_sources EXCLUDE REGEX "/(attention/cpu|resample|harmonics)/[a-z_/]+\\.cpp$")
   add_executable(thread_tests $<TARGET_OBJECTS:thread_test_objects> ${sanitized_sources} $<TARGET_OBJECTS:oracle>)
   add_library(thread_test_objects OBJECT kernels/threads_test.cpp)
   set_target_properties(thread_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -86,7 +86,8 @@ add_test(NAME installed_package COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BI
 add_library(fuzz_target OBJECT fuzz/reader.cpp)
 target_link_libraries(fuzz_target PRIVATE discosphere_basis)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  discosphere_collect(fuzzed_sources sources core support basis bridge disco attention resample fields checkpoint)
+  discosphere_collect(fuzzed_sources sources core support basis bridge disco attention resample fields harmonics
+    checkpoint)
   list(FILTER fuzzed_sources EXCLUDE REGEX "/cpu/[a-z_]+\\.cpp$")
   set(fuzzer -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
   add_executable(fuzz_reader EXCLUDE_FROM_ALL fuzz/reader.cpp ${fuzzed_sources})

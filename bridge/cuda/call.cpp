@@ -60,7 +60,7 @@ std::optional<std::pair<Gpu, Element>> gpu_at(const Placement& place) {
 Call::Call(const at::Tensor& tensor)
     : device_(tensor.device()), device_guard_(device_), gpu_(gpu_with_settings(device_)) {}
 
-std::shared_ptr<TableMemory> Call::upload(const Plan& owner,
+std::shared_ptr<TableMemory> Call::upload(const Registered& owner,
                                           const std::function<void(TableMemory&)>& fill) const {
   TORCH_CHECK(!is_capturing_graph(device_),
               "a layer was first called during CUDA graph capture, when it cannot upload its tables; run it "

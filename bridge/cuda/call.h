@@ -85,7 +85,8 @@ class Call {
   }
 
  private:
-  std::shared_ptr<TableMemory> upload(const Plan& owner, const std::function<void(TableMemory&)>& fill) const;
+  std::shared_ptr<TableMemory> upload(const Registered& owner,
+                                      const std::function<void(TableMemory&)>& fill) const;
   void use(TableMemory& memory) const;
 
   c10::Device device_;

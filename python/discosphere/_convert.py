@@ -15,14 +15,15 @@ from typing import Any, TypeVar
 import torch
 from torch.nn.utils import parametrize
 
-from . import _foreign_split, _native, _probe
+from . import _foreign_harmonics, _foreign_split, _native, _probe
 from ._arguments import text, wants_contiguous
 from ._candidates import candidates
-from ._foreign import COUNTERPARTS, is_foreign_layer, is_theirs, looks_like_ours, names_set_by
+from ._foreign import COUNTERPARTS, HARMONIC_NAMES, is_foreign_layer, is_theirs, looks_like_ours, names_set_by
 from ._foreign_split import FAILURES
-from ._layer import GridLayer, drawing, is_same
+from ._layer import Layer, drawing, is_same
 from ._shards import is_sharded
 from ._warnings import quietly, warn_the_caller
+from .spectral_convolution import SpectralConvS2
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -62,7 +63,9 @@ def _with_plain_weights(old: torch.nn.Module) -> Any:
 
 def _equal_layer(
     described: Any, to_run: Any, memory_format: torch.memory_format, algorithm: str
-) -> GridLayer:
+) -> Layer:
+    if type(described).__name__ in HARMONIC_NAMES:
+        return _foreign_harmonics.equal_layer(described, memory_format)
     twin = _probe.random_twin(to_run)
     inputs = _probe.random_inputs(twin)
     if type(twin).__name__.startswith("Distributed"):
@@ -118,7 +121,7 @@ def _take_hooks(new: torch.nn.Module, old: torch.nn.Module) -> None:
             vars(hook)["module"] = weakref.ref(new)
 
 
-def _take_over(new: GridLayer, old: torch.nn.Module) -> GridLayer:
+def _take_over(new: Layer, old: torch.nn.Module) -> Layer:
     cls = parametrize.type_before_parametrizations(old)
     if cls.__name__ != type(new).__name__:
         new.__class__ = COUNTERPARTS[cls.__name__]
@@ -145,14 +148,26 @@ def _undisturbed() -> Iterator[None]:
         yield
 
 
-def replacement(old: torch.nn.Module, memory_format: torch.memory_format, algorithm: str) -> GridLayer:
+def _replace_transforms(convolution: SpectralConvS2, algorithm: str) -> None:
+    for name in {"sht", "isht", "quadrature"} & convolution._modules.keys():
+        if not isinstance(part := getattr(convolution, name), Layer):
+            setattr(convolution, name, replacement(part, torch.channels_last, algorithm))
+
+
+def _format_for(old: torch.nn.Module, memory_format: torch.memory_format) -> torch.memory_format:
+    """Release 0.1 left the harmonic layers alone, so code that calls `convert` may `view` their outputs."""
+    is_harmonic = parametrize.type_before_parametrizations(old).__name__ in HARMONIC_NAMES
+    return torch.contiguous_format if is_harmonic and memory_format != torch.preserve_format else memory_format
+
+
+def replacement(old: torch.nn.Module, memory_format: torch.memory_format, algorithm: str) -> Layer:
     """Raises one of FAILURES, with the reason, if there is none. For a split layer, on all of its ranks."""
 
     def checked() -> Any:
         _check_kind(old)
         return _with_plain_weights(old)
 
-    def replace(described: Any, to_run: Any) -> GridLayer:
+    def replace(described: Any, to_run: Any) -> Layer:
         return _take_over(_equal_layer(described, to_run, memory_format, algorithm), old)
 
     with _undisturbed():
@@ -163,6 +178,8 @@ def replacement(old: torch.nn.Module, memory_format: torch.memory_format, algori
         else:
             plain = checked()
             new = replace(plain, plain)
+    if isinstance(new, SpectralConvS2):
+        _replace_transforms(new, algorithm)
     _take_hooks(new, old)
     return new
 
@@ -172,10 +189,10 @@ def check_options(memory_format: torch.memory_format, algorithm: str) -> None:
     _native.check_algorithm(text("algorithm", algorithm))
 
 
-def _report(found: int, swapped: list[GridLayer]) -> None:
+def _report(found: int, swapped: list[Layer]) -> None:
     if not found:
         warn_the_caller(
-            "convert found no torch-harmonics convolution, attention or resampling layer, and changed "
+            "convert found no torch-harmonics layer that discosphere has, and changed "
             "nothing. Pass the module that holds them as submodules, and convert it only once"
         )
         return
@@ -213,19 +230,26 @@ def convert(
 
     A layer that cannot be reproduced stays, with a warning that says why. If `model` is itself such a layer,
     its replacement is returned. `algorithm` goes to the convolutions. A line on stderr says what was swapped.
+    Harmonic layers keep their contiguous outputs, unless `memory_format` is `torch.preserve_format`.
     If the model has split layers, all ranks of their groups must make this call.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     check_options(memory_format, algorithm)
-    foreign = {name: part for name, part in model.named_modules() if looks_like_ours(part)}
+    found = 0
     replacements: dict[torch.nn.Module, Any] = {}
-    for name, old in foreign.items():
+    for name, old in list(model.named_modules()):
+        # A spectral convolution brings its own transforms.
+        parent = model.get_submodule(name.rpartition(".")[0])
+        is_brought = isinstance(replacements.get(parent), SpectralConvS2) and old not in replacements[parent].children()
+        if is_brought or not looks_like_ours(old):
+            continue
+        found += 1
         try:
-            replacements[old] = replacement(old, memory_format, algorithm)
+            replacements[old] = replacement(old, _format_for(old, memory_format), algorithm)
         except FAILURES as error:
             warn_the_caller(f'discosphere left layer "{name}" ({type(old).__name__}) in place: {error}')
-    _report(len(foreign), list(replacements.values()))
+    _report(found, list(replacements.values()))
     for parent in [*model.modules(), *replacements.values()]:
         _redirected(vars(parent), replacements)
     result: _Model = replacements.get(model, model)

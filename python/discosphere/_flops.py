@@ -113,3 +113,24 @@ def _interpolate(x: _Shape, spec: str, *_: Any, out_shape: Any) -> int:
 @register_flop_formula(_operators.pool)
 def _pool(x: _Shape, spec: str, adjoint: bool, extents: Any, out_shape: _Shape) -> int:
     return 2 * math.prod(x if adjoint else out_shape) * int(math.prod(json.loads(spec)["kernel_size"]))
+
+
+@register_flop_formula(_operators.harmonics)
+def _harmonics(x: _Shape, spec: str, *_: Any, out_shape: Any) -> int:
+    """The sums over rings, of real and imaginary parts. PyTorch counts no FFTs."""
+    return _per_pair(x, spec, x[1] * (8 if json.loads(spec)["vector"] else 2))
+
+
+def _degree_products(coefficients: _Shape, weight: _Shape) -> int:
+    """A complex product is four real ones, and a degree l has l + 1 orders."""
+    return 8 * coefficients[0] * math.prod(weight) * (weight[3] + 1) // 2
+
+
+@register_flop_formula(_operators.mix_degrees)
+def _mix_degrees(x: _Shape, weight: _Shape, *_: Any, out_shape: Any) -> int:
+    return _degree_products(x, weight)
+
+
+@register_flop_formula(_operators.correlate_degrees)
+def _correlate_degrees(x: _Shape, *_: Any, out_shape: _Shape) -> int:
+    return _degree_products(x, out_shape)

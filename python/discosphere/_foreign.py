@@ -9,13 +9,17 @@ from pathlib import Path
 import torch
 
 from . import distributed
-from ._layer import GridLayer, Layer
+from ._layer import Layer
 from .attention import AttentionS2, NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2
 from .resample import ResampleS2
+from .sht import InverseRealSHT, InverseRealVectorSHT, QuadratureS2, RealSHT, RealVectorSHT
+from .spectral_convolution import SpectralConvS2
 
+_HARMONIC_LAYERS = (RealSHT, InverseRealSHT, RealVectorSHT, InverseRealVectorSHT, SpectralConvS2, QuadratureS2)
+HARMONIC_NAMES = {cls.__name__ for cls in _HARMONIC_LAYERS}
 # Ours, by the names that they share with torch-harmonics.
-COUNTERPARTS: dict[str, type[GridLayer]] = {
+COUNTERPARTS: dict[str, type[Layer]] = {
     cls.__name__: cls
     for cls in (
         DiscreteContinuousConvS2,
@@ -27,10 +31,11 @@ COUNTERPARTS: dict[str, type[GridLayer]] = {
         distributed.DistributedDiscreteContinuousConvTransposeS2,
         distributed.DistributedNeighborhoodAttentionS2,
         distributed.DistributedResampleS2,
+        *_HARMONIC_LAYERS,
     )
 }
 RELEASES = ("0.7.4", "0.8.0", "0.9.0", "0.9.1", "0.9.2", "0.9.3")
-_FAMILIAR_NAME = re.compile("DiscreteContinuousConv|AttentionS2|ResampleS2")
+_FAMILIAR_NAME = re.compile("DiscreteContinuousConv|AttentionS2|ResampleS2|^(Inverse)?Real(Vector)?SHT$")
 
 
 def installed_release() -> str:
@@ -39,9 +44,9 @@ def installed_release() -> str:
 
 
 def _is_aces(cls: type) -> bool:
-    """By its folder, since `fme.core.disco` can be loaded under any name, without the rest of fme."""
+    """By its file, since `fme.core.disco` can be loaded under any name, without the rest of fme."""
     file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-    return Path(file).parent.parts[-3:] == ("fme", "core", "disco")
+    return Path(file).match("fme/core/disco/*") or Path(file).match("fme/sht_fix.py")
 
 
 def is_theirs(cls: type) -> bool:
@@ -64,8 +69,13 @@ def convention_to_try(cls: type) -> str:
 
 
 def is_foreign_layer(module: torch.nn.Module) -> bool:
-    """Also for subclasses."""
-    return any(_FAMILIAR_NAME.search(cls.__name__) and is_theirs(cls) for cls in type(module).__mro__)
+    """Also for subclasses. Their examples, like many models, have a SpectralConvS2 of their own."""
+    return any(
+        (_FAMILIAR_NAME.search(cls.__name__) or cls.__name__ in HARMONIC_NAMES)
+        and is_theirs(cls)
+        and ".examples" not in cls.__module__
+        for cls in type(module).__mro__
+    )
 
 
 def looks_like_ours(module: torch.nn.Module) -> bool:
@@ -89,5 +99,5 @@ def names_set_by(cls: type) -> set[str]:
             names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
             # Buffers are registered by a string. Theirs are tables, weights or indices.
             strings = (text for text in inspect.unwrap(method).__code__.co_consts if isinstance(text, str))
-            names |= {text for text in strings if re.search("psi|weights|idx", text)}
+            names |= {text for text in strings if re.search("psi|weights|idx|pct|quad_weight", text)}
     return names

@@ -1,4 +1,4 @@
-"""Lets a constructor also take its two grids first, in place of shapes, as torch-harmonics 1.0's do."""
+"""Lets a constructor also take its grids first, in place of shapes, as torch-harmonics 1.0's do."""
 
 import functools
 import inspect
@@ -7,8 +7,13 @@ from typing import Any
 
 from .quadrature import Grid, _is_grid, _own_grid
 
-_GRIDS = ("grid_in", "grid_out")
-_SIZES = ("in_shape", "out_shape", "nlat_in", "nlon_in", "nlat_out", "nlon_out")
+# For each argument that takes a grid, those that take its shape, its nlat and its nlon.
+_SIZES = {
+    "grid_in": ("in_shape", "nlat_in", "nlon_in"),
+    "grid_out": ("out_shape", "nlat_out", "nlon_out"),
+    "grid": ("img_shape", "nlat", "nlon"),
+}
+_ALL_SIZES = {name for names in _SIZES.values() for name in names}
 
 _Constructor = Callable[..., None]
 
@@ -16,7 +21,7 @@ _Constructor = Callable[..., None]
 def _is_grid_first(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if args:
         return _is_grid(args[0])
-    return _is_grid(kwargs.get("grid_in")) and kwargs.keys().isdisjoint(_SIZES)
+    return _is_grid(kwargs.get("grid_in", kwargs.get("grid"))) and kwargs.keys().isdisjoint(_ALL_SIZES)
 
 
 def grid_first(
@@ -26,8 +31,9 @@ def grid_first(
 
     def decorate(constructor: _Constructor) -> _Constructor:
         parameters = inspect.signature(constructor).parameters
-        grids = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in _GRIDS]
-        others = [value for name, value in parameters.items() if name not in ("self", *_GRIDS, *_SIZES)]
+        names = [name for name in _SIZES if name in parameters]
+        grids = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        others = [value for name, value in parameters.items() if name not in ("self", *names, *_ALL_SIZES)]
         signature = inspect.Signature(grids + others)
 
         @functools.wraps(constructor)
@@ -36,12 +42,12 @@ def grid_first(
                 return constructor(self, *args, **kwargs)
 
             given = dict(signature.bind(*args, **kwargs).arguments)
-            for side in ("in", "out"):
-                grid = given[f"grid_{side}"] = _own_grid(given[f"grid_{side}"])
+            for name in names:
+                grid = given[name] = _own_grid(given[name])
                 if not isinstance(grid, Grid):
-                    raise TypeError(f"grid_{side} is {grid!r}; expected a Grid, as the other one is")
-                sizes = {f"{side}_shape": grid.shape, f"nlat_{side}": grid.nlat, f"nlon_{side}": grid.nlon}
-                given |= {name: size for name, size in sizes.items() if name in parameters}
+                    raise TypeError(f"{name} is {grid!r}; expected a Grid, as the other one is")
+                sizes = zip(_SIZES[name], (grid.shape, grid.nlat, grid.nlon), strict=True)
+                given |= {size: value for size, value in sizes if size in parameters}
             if spacing_of is not None and given.get("theta_cutoff") is None:
                 given["theta_cutoff"] = spacing_of(given["grid_in"], given["grid_out"]).node_spacing
             return constructor(self, **given)

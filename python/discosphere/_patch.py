@@ -53,10 +53,10 @@ def _follows_from_convention(original: type, given: dict[str, Any]) -> bool:
 def _built_directly(original: type, given: dict[str, Any]) -> torch.nn.Module | None:
     """None if we refuse the arguments or warn of them, as when rounding decides their table."""
     name = original.__name__
-    options = {"memory_format": _options["memory_format"]}
-    if "Resample" not in name:
+    options = {} if name == "QuadratureS2" else {"memory_format": _options["memory_format"]}
+    if options and "Resample" not in name:
         options["convention"] = f"torch-harmonics-{installed_release()}"
-    if "Conv" in name:
+    if "DiscreteContinuousConv" in name:
         options["algorithm"] = _options["algorithm"]
     random_state = torch.get_rng_state()
     try:
@@ -292,7 +292,7 @@ def patch(*, algorithm: str = "auto", memory_format: torch.memory_format = torch
     if _undo is not None:
         return
     names = vars(split) | vars(package)
-    originals = [names[name] for name in COUNTERPARTS if name in names]
+    originals = [names[name] for name in COUNTERPARTS if getattr(names.get(name), "__name__", "") == name]
     pairs: list[tuple[Any, Any]] = [(original, _stand_in(original)) for original in originals]
     pairs.append((split.init, _then(split.init, lambda: _follow_groups(split))))
     pairs.append((split.finalize, _then(split.finalize, distributed.finalize)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ._layer import GridLayer
+from ._layer import Layer
 
 # Of the largest difference, relative to the output's largest value.
 _TOLERANCE = 1e-4
@@ -51,7 +51,7 @@ def random_inputs(twin: Any) -> list[torch.Tensor]:
     return [field(channels, twin.nlat_in, twin.nlon_in)]
 
 
-def output_with_weights_of(twin: Any, new: GridLayer, inputs: list[torch.Tensor]) -> torch.Tensor:
+def output_with_weights_of(twin: Any, new: Layer, inputs: list[torch.Tensor]) -> torch.Tensor:
     weights = {name: getattr(twin, name) for name, _ in new.named_parameters()}
     if isinstance(scale := getattr(twin, "scale", None), torch.Tensor) and hasattr(new, "scale"):
         weights["scale"] = scale

@@ -1,5 +1,6 @@
 """Grids: where a field's points lie, and how much of the sphere each stands for."""
 
+import importlib
 import json
 import math
 from collections.abc import Iterable
@@ -274,22 +275,31 @@ def _required_grid(value: Any) -> Grid:
     return grid
 
 
+def _shape_on(grid: str | Grid, nlat: int, nlon: int) -> tuple[int, ...]:
+    """For a layer that takes these two numbers in place of a shape."""
+    return grid.shape if isinstance(grid, Grid) and (grid.nlat, grid.nlon) == (nlat, nlon) else (nlat, nlon)
+
+
 def _layer_grid(side: str, grid: str | Grid, shape: Integers) -> Grid:
-    """From a layer's `grid_in` and `in_shape`, or `grid_out` and `out_shape`."""
+    """From a layer's `grid_in` and `in_shape`, `grid_out` and `out_shape`, or `grid` and `img_shape`."""
+    grid_name, shape_name = (f"grid_{side}", f"{side}_shape") if side else ("grid", "img_shape")
     if _is_grid(shape):
-        raise TypeError(f"{side}_shape is {shape}; expected a shape. Grids go first, before the channels")
-    sizes = tuple(integers(f"{side}_shape", shape))
+        raise TypeError(f"{shape_name} is {shape}; expected a shape. Grids go first, before the channels")
+    sizes = tuple(integers(shape_name, shape))
     if not isinstance(grid, Grid):
         if len(sizes) != 2:
-            raise ValueError(
-                f"{side}_shape is {shape!r}; expected (nlat, nlon), or a flat Grid as grid_{side}"
-            )
-        return _wrap(_named(text(f"grid_{side}", grid), *sizes))
+            raise ValueError(f"{shape_name} is {shape!r}; expected (nlat, nlon), or a flat Grid as {grid_name}")
+        return _wrap(_named(text(grid_name, grid), *sizes))
     if grid.shape != sizes:
-        raise ValueError(
-            f"grid_{side} is {grid} and the shape given for it is {sizes}; expected {grid.shape}"
-        )
+        raise ValueError(f"{grid_name} is {grid} and the shape given for it is {sizes}; expected {grid.shape}")
     return grid
+
+
+def __getattr__(name: str) -> Any:
+    """torch-harmonics has QuadratureS2 in this module, which our layers import."""
+    if name == "QuadratureS2":
+        return importlib.import_module(".sht", __package__).QuadratureS2
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def precompute_latitudes(nlat: int, grid: str = "equiangular") -> tuple[torch.Tensor, torch.Tensor]:

@@ -9,13 +9,9 @@ from ._arguments import Integers, integer, integers, text
 from ._grid_first import grid_first
 from ._layer import GridLayer, Layer
 from ._masks import checked
-from .quadrature import Grid, _own_grid, _required_grid, _wrap
+from .quadrature import Grid, _own_grid, _required_grid, _shape_on, _wrap
 
 __all__ = ["AvgPool1dS2", "AvgPool2dS2", "AvgPool3dS2", "ResampleS2"]
-
-
-def _shape(grid: str | Grid, nlat: int, nlon: int) -> tuple[int, ...]:
-    return grid.shape if isinstance(grid, Grid) and (grid.nlat, grid.nlon) == (nlat, nlon) else (nlat, nlon)
 
 
 class ResampleS2(GridLayer):
@@ -42,8 +38,8 @@ class ResampleS2(GridLayer):
         memory_format: torch.memory_format = torch.channels_last,
     ) -> None:
         grid_in, grid_out = _own_grid(grid_in), _own_grid(grid_out)
-        in_shape = _shape(grid_in, integer("nlat_in", nlat_in), integer("nlon_in", nlon_in))
-        out_shape = _shape(grid_out, integer("nlat_out", nlat_out), integer("nlon_out", nlon_out))
+        in_shape = _shape_on(grid_in, integer("nlat_in", nlat_in), integer("nlon_in", nlon_in))
+        out_shape = _shape_on(grid_out, integer("nlat_out", nlat_out), integer("nlon_out", nlon_out))
         super().__init__(in_shape, out_shape, grid_in, grid_out, memory_format)
         self.mode = text("mode", mode)
         self._hold(_native.interpolation_plan(self._in._native, self._out._native, self.mode))

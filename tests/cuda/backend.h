@@ -30,7 +30,9 @@ inline constexpr std::array kGpuOperators{"disco_conv",
                                           "project",
                                           "project_backward",
                                           "interpolate",
-                                          "pool"};
+                                          "pool",
+                                          "harmonics",
+                                          "quadrature_weights"};
 
 c10::Device gpu_device();
 

@@ -1,0 +1,47 @@
+// The registered operators of this folder.
+#pragma once
+
+#include <discosphere/bridge/tensors.h>
+#include <discosphere/harmonics/plan.h>
+#include <discosphere/harmonics/quadrature_plan.h>
+#include <discosphere/harmonics/sht.h>
+
+namespace discosphere::detail {
+
+// With its functions computed.
+std::shared_ptr<const HarmonicPlan> transform_plan(const SHTOptions& options, bool inverse, bool vector);
+
+// The layer. It reshapes an input with any leading axes for the operator below.
+at::Tensor sht_layer(const at::Tensor& input, std::string_view spec, bool contiguous);
+
+// The spec's transform or its adjoint, between a field (batch, channels, components · rows, columns) and
+// coefficients (batch, channels, components · lmax, mmax).
+at::Tensor harmonics_operator(const at::Tensor& input, std::string_view spec, bool adjoint, bool contiguous);
+// Checks the arguments and allocates the result.
+at::Tensor harmonics_meta(const at::Tensor& input, std::string_view spec, bool adjoint, bool contiguous);
+
+// Contiguous or else channels last, whichever is nearer to the tensor's own strides.
+at::Tensor in_either_layout(const at::Tensor& tensor);
+
+// Completes the view of such a tensor, which may be complex.
+template <class AnyField>
+AnyField described(AnyField field, const at::Tensor& tensor) {
+  if (tensor.scalar_type() == at::kComplexDouble) field.element = Element::Float64;
+  field.in_planes = tensor.is_contiguous();
+  return field;
+}
+
+inline at::ScalarType real_sum_type(const at::Tensor& tensor) {
+  return sum_type(c10::toRealValueType(tensor.scalar_type()));
+}
+
+// What a spectral convolution does to its coefficients: adds bias · integral if there are those, and mixes
+// the channels of each degree.
+at::Tensor filter_layer(const at::Tensor& coefficients, const at::Tensor& weight, const OptionalTensor& bias,
+                        const OptionalTensor& integral);
+
+at::Tensor quadrature_layer(const at::Tensor& input, std::string_view spec);
+// For the operator quadrature_weights: the plan's, in a new tensor on the CPU.
+at::Tensor quadrature_weight_tensor(const QuadraturePlan& plan, at::ScalarType type);
+
+}  // namespace discosphere::detail

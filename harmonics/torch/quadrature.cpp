@@ -1,0 +1,99 @@
+#include <discosphere/harmonics/quadrature.h>
+
+#include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/transforms.h>
+#include <discosphere/harmonics/torch/operators.h>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/where.h>
+#include <torch/library.h>
+
+namespace discosphere {
+namespace detail {
+namespace {
+
+at::Tensor quadrature_weights_meta(const at::Tensor& like, std::string_view spec) {
+  return at::empty(plan_of_json<QuadraturePlan>(spec)->weight_shape(),
+                   like.options().dtype(real_sum_type(like)));
+}
+
+at::Tensor quadrature_weights_cpu(const at::Tensor& like, std::string_view spec) {
+  return quadrature_weight_tensor(*plan_of_json<QuadraturePlan>(spec), real_sum_type(like));
+}
+
+const char* changed_quadrature_option(const QuadratureOptions& built, const QuadratureOptions& now) {
+  return first_changed(
+      {{"grid", built.grid() == now.grid()}, {"normalize", built.normalize() == now.normalize()}});
+}
+
+std::shared_ptr<const QuadraturePlan> quadrature_plan(const QuadratureOptions& options) {
+  return plan_of_spec<QuadraturePlan>({options.grid(), options.normalize()});
+}
+
+}  // namespace
+
+at::Tensor quadrature_weight_tensor(const QuadraturePlan& plan, at::ScalarType type) {
+  return at::from_blob(const_cast<double*>(plan.weights().data()), plan.weight_shape(), at::kDouble)
+      .to(type, /*non_blocking=*/false, /*copy=*/true);
+}
+
+at::Tensor quadrature_layer(const at::Tensor& input, std::string_view spec) {
+  static const auto handle =
+      find_operator<decltype(quadrature_weights_cpu)>("discosphere::quadrature_weights");
+  const auto plan = plan_of_json<QuadraturePlan>(spec);
+  const Grid& grid = plan->spec.grid;
+  const int64_t axes = std::ssize(grid.shape());
+  TORCH_CHECK(input.defined() && input.layout() == at::kStrided, "input is ", input.toString(),
+              "; expected a dense tensor");
+  TORCH_CHECK(input.dim() >= axes && input.sym_sizes().slice(input.dim() - axes) ==
+                                         c10::fromIntArrayRefKnownNonNegative(grid.shape()),
+              "input has shape ", input.sym_sizes(), "; expected (..., ", c10::Join(", ", grid.shape()), ")");
+
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::Tensor weights = handle.call(unwrapped(input).detach(), spec);
+  at::Tensor terms = keeping_layout(input);
+  if (grid.is_regular()) terms = terms.sum(-1, false, c10::promoteTypes(input.scalar_type(), at::kFloat));
+  if (may_have_zero_areas(grid)) terms = at::where(weights.gt(0), terms, 0);
+  at::Tensor integral = terms.mul(weights).sum(at::IntArrayRef({-2, -1}).slice(2 - weights.dim()));
+  while (integral.dim() < 2) integral = integral.unsqueeze(0);
+  return integral;
+}
+
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  library.def("quadrature_weights(Tensor like, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
+  library.impl("quadrature_weights", c10::kMeta, quadrature_weights_meta);
+  library.impl("quadrature_weights", c10::kCPU, quadrature_weights_cpu);
+  library.impl("quadrature_weights", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+
+  library.def("quadrature(Tensor input, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
+  library.impl("quadrature", c10::DispatchKey::CompositeImplicitAutograd, quadrature_layer);
+  library.impl("quadrature", kBeforeTransforms, quadrature_layer);
+}
+
+}  // namespace detail
+
+at::Tensor quadrature(const at::Tensor& input, const QuadratureOptions& options) {
+  return detail::quadrature_layer(input, detail::quadrature_plan(options)->json);
+}
+
+QuadratureImpl::QuadratureImpl(QuadratureOptions options) : options(std::move(options)) {
+  QuadratureImpl::reset();
+}
+
+at::Tensor QuadratureImpl::forward(const at::Tensor& input) {
+  fixed_.check(options);
+  return detail::quadrature_layer(input, plan_->json);
+}
+
+void QuadratureImpl::reset() {
+  plan_ = detail::quadrature_plan(options);
+  fixed_.remember(options, detail::changed_quadrature_option);
+}
+
+void QuadratureImpl::pretty_print(std::ostream& stream) const {
+  stream << "discosphere::Quadrature(" << options.grid()
+         << ", normalize=" << (options.normalize() ? "true" : "false") << ')';
+}
+
+}  // namespace discosphere

@@ -1,0 +1,179 @@
+"""Spherical harmonic transforms, and integrals over the sphere."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+
+from . import _native
+from ._arguments import Integers, convention_name, integer, integers, text
+from ._grid_first import grid_first
+from ._layer import Layer, after_loading_points
+from .quadrature import Grid, _layer_grid, _own_grid, _shape_on
+
+__all__ = ["InverseRealSHT", "InverseRealVectorSHT", "QuadratureS2", "RealSHT", "RealVectorSHT"]
+
+
+class _LayerWithTable(Layer):
+    """Offers the table that torch-harmonics keeps in a buffer, for code that reads it. Nothing here does."""
+
+    _listed_table: torch.Tensor | None = None
+
+    def __init__(self, memory_format: torch.memory_format, table_type: torch.dtype) -> None:
+        super().__init__(memory_format)
+        # Empty. It has the type and the device that the buffer would have.
+        self._like_table = torch.empty(0, dtype=table_type)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        self._like_table, self._listed_table = fn(self._like_table), None
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+
+    def _list_table(self) -> torch.Tensor:
+        raise NotImplementedError
+
+    def _table(self) -> torch.Tensor:
+        if self._listed_table is None:
+            with torch.inference_mode(False):
+                like = self._like_table
+                self._listed_table = self._list_table().to("cpu" if like.is_meta else like.device, like.dtype)
+        return self._listed_table
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_listed_table": None}
+
+
+def _table_attribute() -> Any:
+    """Setting it only warns."""
+    return property(_LayerWithTable._table, lambda layer, value: None, doc="torch-harmonics' table, to read.")
+
+
+class _Transform(_LayerWithTable):
+    _inverse: ClassVar[bool]
+    _vector: ClassVar[bool]
+    _plan: _native.HarmonicPlan
+    _fixed = (*Layer._fixed, "nlat", "nlon", "lmax", "mmax", "grid", "norm", "csphase", "convention")
+    _their_tables = ("weights", "pct", "dpct")
+
+    @grid_first()
+    def __init__(
+        self,
+        nlat: int,
+        nlon: int,
+        lmax: int | None = None,
+        mmax: int | None = None,
+        grid: str | Grid = "equiangular",
+        norm: str = "ortho",
+        csphase: bool = True,
+        *,
+        convention: str | None = None,
+        memory_format: torch.memory_format = torch.channels_last,
+    ) -> None:
+        super().__init__(memory_format, torch.float64)
+        self.grid = _own_grid(grid)
+        self.nlat, self.nlon = integer("nlat", nlat), integer("nlon", nlon)
+        self._grid = _layer_grid("", self.grid, _shape_on(self.grid, self.nlat, self.nlon))
+        self.norm, self.csphase = text("norm", norm), bool(csphase)
+        self.convention = convention_name(convention)
+        given = (0 if lmax is None else integer("lmax", lmax), 0 if mmax is None else integer("mmax", mmax))
+        self._given: tuple[int, int] | None = given
+        plan = _native.harmonic_plan(
+            self._grid._native, given, self.norm, self.csphase, self._inverse, self._vector, self.convention
+        )
+        self.lmax, self.mmax = plan.lmax, plan.mmax
+        self._hold(plan)
+
+    def _hold(self, plan: Any) -> None:
+        super()._hold(plan)
+        plan.prepare()
+
+    def forward(self, x: torch.Tensor, *, _contiguous: bool = False) -> torch.Tensor:
+        output: torch.Tensor = torch.ops.discosphere.sht(
+            x, self._spec, _contiguous or self._asks_for_contiguous(x)
+        )
+        return output
+
+    def _description(self) -> _native.LayerDescription:
+        return self._plan.describe(self._given)
+
+    def _list_table(self) -> torch.Tensor:
+        table = torch.frombuffer(self._plan.dense_table(), dtype=torch.float64)
+        table = table.view(*((2,) if self._vector else ()), self.mmax, self.lmax, self.nlat)
+        # The last two axes of the inverse table changed places in torch-harmonics 0.9.0.
+        return table.mT if self._inverse and self.convention >= "torch-harmonics-0.9.0" else table
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self._grid}, lmax={self.lmax}, mmax={self.mmax}, norm={self.norm!r}, csphase={self.csphase}, "
+            f"convention={self.convention!r}"
+        )
+
+
+class RealSHT(_Transform):
+    """From a real field (..., *grid.shape) to its complex coefficients (..., lmax, mmax).
+
+    Those of degree l < `lmax` and order 0 ≤ m < `mmax`; they are 0 for m > l. `convention` decides the default
+    truncation. `norm` is "ortho", "four-pi" or "schmidt". Sums and results are in float32, unless the field is
+    float64. Also built grid first: (grid, lmax, mmax, norm, csphase).
+    """
+
+    _inverse, _vector = False, False
+    weights = _table_attribute()
+
+
+class InverseRealSHT(_Transform):
+    """From complex coefficients (..., lmax, mmax) to a real field (..., *grid.shape). Built like RealSHT."""
+
+    _inverse, _vector = True, False
+    pct = _table_attribute()
+
+
+class RealVectorSHT(_Transform):
+    """From a vector field (..., 2, *grid.shape) to complex coefficients (..., 2, lmax, mmax).
+
+    The field's components point south and east, so a wind is (-v, u). The coefficients are spheroidal and
+    toroidal: times -l(l + 1) those of the divergence, and times l(l + 1) of the vorticity. Built like RealSHT.
+    """
+
+    _inverse, _vector = False, True
+    weights = _table_attribute()
+
+
+class InverseRealVectorSHT(_Transform):
+    """From RealVectorSHT's coefficients (..., 2, lmax, mmax) to a vector field (..., 2, *grid.shape)."""
+
+    _inverse, _vector = True, True
+    dpct = _table_attribute()
+
+
+class QuadratureS2(_LayerWithTable):
+    """The integral of (..., *grid.shape) over any grid, or with `normalize` that divided by 4π.
+
+    The result has the leading axes, and axes of 1 before them if they are fewer than two. Also built grid
+    first: (grid, normalize).
+    """
+
+    _fixed = ("img_shape", "grid", "normalize")
+    _their_tables = ("quad_weight",)
+    quad_weight = _table_attribute()
+
+    @grid_first()
+    def __init__(self, img_shape: Integers, grid: str | Grid = "equiangular", normalize: bool = False) -> None:
+        super().__init__(torch.contiguous_format, torch.float32)
+        self.grid, self.normalize = _own_grid(grid), bool(normalize)
+        self._grid = _layer_grid("", self.grid, integers("img_shape", img_shape))
+        self._hold(_native.quadrature_plan(self._grid._native, self.normalize))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        field = after_loading_points(x, self._grid._user_points, self._spec, "grid")
+        output: torch.Tensor = torch.ops.discosphere.quadrature(field, self._spec)
+        return output
+
+    def _implied_options(self) -> dict[str, Any]:
+        return {"img_shape": self._grid.shape}
+
+    def _list_table(self) -> torch.Tensor:
+        return self._grid.areas.view(1, 1, *self._grid.shape) / (4 * math.pi if self.normalize else 1)
+
+    def extra_repr(self) -> str:
+        return f"{self._grid}, normalize={self.normalize}"

@@ -1,0 +1,95 @@
+"""Global convolution, through spherical harmonics."""
+
+import math
+
+import torch
+
+from . import _native
+from ._arguments import Integers, convention_name, integer
+from ._grid_first import grid_first
+from ._layer import GridLayer, drawing
+from .quadrature import Grid
+from .sht import InverseRealSHT, QuadratureS2, RealSHT
+
+__all__ = ["SpectralConvS2"]
+
+
+class SpectralConvS2(GridLayer):
+    """From (batch, in_channels, *in_shape) to (batch, out_channels, *out_shape), in the input's type.
+
+    Each degree l < `lmax` has one complex matrix on the channels of a group: `weight` is (num_groups,
+    in_channels / num_groups, out_channels / num_groups, lmax). With `bias`, the input's coefficients first
+    gain `spectral_bias`, (1, in_channels, lmax, lmax), times their channel's integral. Also built grid first:
+    (grid_in, grid_out, in_channels, out_channels, num_groups, bias).
+    """
+
+    _plan: _native.HarmonicPlan
+    _fixed = (*GridLayer._fixed, "in_channels", "out_channels", "num_groups", "lmax", "mmax", "convention")
+
+    @grid_first()
+    def __init__(
+        self,
+        in_shape: Integers,
+        out_shape: Integers,
+        in_channels: int,
+        out_channels: int,
+        num_groups: int = 1,
+        grid_in: str | Grid = "equiangular",
+        grid_out: str | Grid = "equiangular",
+        bias: bool = False,
+        *,
+        lmax: int | None = None,
+        convention: str | None = None,
+        memory_format: torch.memory_format = torch.channels_last,
+    ) -> None:
+        super().__init__(in_shape, out_shape, grid_in, grid_out, memory_format)
+        self.in_channels = integer("in_channels", in_channels)
+        self.out_channels = integer("out_channels", out_channels)
+        self.num_groups = groups = integer("num_groups", num_groups)
+        _native.check_spectral_groups(self.in_channels, self.out_channels, groups)
+        self.convention = convention_name(convention)
+        given = 0 if lmax is None else integer("lmax", lmax)
+        self.lmax = self.mmax = _native.shared_degrees(self._in._native, self._out._native, given, self.convention)
+
+        self.sht, self.isht = (
+            cls(grid.nlat, grid.nlon, self.lmax, self.mmax, name, convention=self.convention)
+            for cls, grid, name in ((RealSHT, self._in, self.grid_in), (InverseRealSHT, self._out, self.grid_out))
+        )
+        shape = groups, self.in_channels // groups, self.out_channels // groups, self.lmax
+        self.weight = torch.nn.Parameter(torch.empty(shape, dtype=torch.complex64))
+        # As in torch-harmonics, these two are no attributes without a bias.
+        if bias:
+            shape = 1, self.in_channels, self.lmax, self.mmax
+            self.spectral_bias = torch.nn.Parameter(torch.empty(shape, dtype=torch.complex64))
+            self.quadrature = QuadratureS2(self._in.shape, self.grid_in)
+        self._hold(self.sht._plan)
+        SpectralConvS2.reset_parameters(self)
+
+    def reset_parameters(self) -> None:
+        """Draws the weight anew, and puts the bias back to zero."""
+        with drawing, torch.no_grad():
+            self.weight.normal_().mul_(math.sqrt(self.num_groups / self.in_channels))
+            # Only the real part of degree 0 counts, so that gets the whole variance.
+            self.weight[..., 0] *= math.sqrt(2)
+            if (bias := self._bias()) is not None:
+                bias.zero_()
+
+    def _bias(self) -> torch.Tensor | None:
+        return getattr(self, "spectral_bias", None)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        bias = self._bias()
+        integral = None if bias is None else self.quadrature(x)
+        mixed = torch.ops.discosphere.spectral_filter(self.sht(x), self.weight, bias, integral)
+        output: torch.Tensor = self.isht(mixed, _contiguous=self._asks_for_contiguous(x))
+        return output.to(x.dtype)
+
+    def _description(self) -> _native.LayerDescription:
+        has_bias = "quadrature" in self._modules
+        return self._plan.describe_conv(self.in_channels, self.out_channels, self.num_groups, has_bias)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, num_groups={self.num_groups}, "
+            f"bias={'quadrature' in self._modules}"
+        )
