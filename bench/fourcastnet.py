@@ -1,13 +1,13 @@
-"""A network with the shape of FourCastNet 3 (Bonev et al., 2025), on torch-harmonics' layers.
+"""A network with the shape of FourCastNet 3 (Bonev et al., 2025), on torch-harmonics' layers or ours.
 
 It has that model's widths, groups and cutoffs in grid cells, and half its depth: one global block and four
 local ones. The encoders, the decoders and each local block hold DISCO convolutions.
 """
 
 import math
+from types import ModuleType
 
 import torch
-import torch_harmonics as th
 from torch import nn
 
 LEVELS, PER_LEVEL, SURFACE, AUXILIARY = 13, 5, 7, 12  # fields
@@ -21,8 +21,8 @@ Shape = tuple[int, int]
 Grid = tuple[Shape, str]
 
 
-def convolution(inputs: int, outputs: int, source: Grid, target: Grid, rings: int, groups: int) -> nn.Module:
-    layer: nn.Module = th.DiscreteContinuousConvS2(
+def convolution(library: ModuleType, inputs: int, outputs: int, source: Grid, target: Grid, rings: int, groups: int) -> nn.Module:
+    layer: nn.Module = library.DiscreteContinuousConvS2(
         inputs,
         outputs,
         source[0],
@@ -42,10 +42,10 @@ def convolution(inputs: int, outputs: int, source: Grid, target: Grid, rings: in
 class GlobalConvolution(nn.Module):
     """Mixes the channels of each spherical harmonic, with one matrix for each degree."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, library: ModuleType, grid: Grid) -> None:
         super().__init__()
         self.there, self.back = (
-            cls(*grid[0], grid=grid[1]).float() for cls in (th.RealSHT, th.InverseRealSHT)
+            cls(*grid[0], grid=grid[1]).float() for cls in (library.RealSHT, library.InverseRealSHT)
         )
         self.weight = nn.Parameter(
             torch.randn(WIDTH, WIDTH, self.there.lmax, dtype=torch.cfloat) / WIDTH**0.5
@@ -76,23 +76,23 @@ class Block(nn.Module):
 class FourCastNet(nn.Module):
     """Takes (batch, INPUTS, *img_size): the levels' fields, the surface's, then the auxiliary ones."""
 
-    def __init__(self, img_size: Shape) -> None:
+    def __init__(self, library: ModuleType, img_size: Shape) -> None:
         super().__init__()
         outer: Grid = img_size, "equiangular"
         inner: Grid = (img_size[0] // 2, img_size[1] // 2), "legendre-gauss"
 
         def encoder(fields: int, width: int) -> nn.Module:
-            return convolution(fields, width, outer, inner, rings=2, groups=fields)
+            return convolution(library, fields, width, outer, inner, rings=2, groups=fields)
 
         def decoder(width: int, fields: int) -> nn.Module:
-            refine = th.ResampleS2(*inner[0], *outer[0], grid_in=inner[1], grid_out=outer[1])
-            return nn.Sequential(refine, convolution(width, fields, outer, outer, rings=2, groups=fields))
+            refine = library.ResampleS2(*inner[0], *outer[0], grid_in=inner[1], grid_out=outer[1])
+            return nn.Sequential(refine, convolution(library, width, fields, outer, outer, rings=2, groups=fields))
 
         self.encode_level = encoder(PER_LEVEL, LEVEL_WIDTH)
         self.encode_surface = encoder(SURFACE, SURFACE_WIDTH)
         self.encode_auxiliary = encoder(AUXILIARY, AUXILIARY_WIDTH)
-        local = (convolution(WIDTH, WIDTH, inner, inner, rings=4, groups=1) for _ in range(LOCAL_BLOCKS))
-        self.blocks = nn.ModuleList(Block(mixer) for mixer in (GlobalConvolution(inner), *local))
+        local = (convolution(library, WIDTH, WIDTH, inner, inner, rings=4, groups=1) for _ in range(LOCAL_BLOCKS))
+        self.blocks = nn.ModuleList(Block(mixer) for mixer in (GlobalConvolution(library, inner), *local))
         self.decode_level = decoder(LEVEL_WIDTH, PER_LEVEL)
         self.decode_surface = decoder(SURFACE_WIDTH, SURFACE)
 

@@ -11,6 +11,7 @@ from functools import partial
 
 import fourcastnet
 import torch
+import torch_harmonics
 from remote import Figures, print_table, take_turns
 from torch_harmonics.examples import models
 
@@ -20,7 +21,7 @@ TOLERANCE = 1e-5
 FORMATS = {"preserve_format": torch.preserve_format, "channels_last": torch.channels_last}
 # Each with its input's shape. All but the first are torch-harmonics' examples.
 NETWORKS: dict[str, tuple[Callable[..., torch.nn.Module], tuple[int, int, int, int]]] = {
-    "FourCastNet 3's shape": (fourcastnet.FourCastNet, (1, fourcastnet.INPUTS, 121, 240)),
+    "FourCastNet 3's shape": (partial(fourcastnet.FourCastNet, torch_harmonics), (1, fourcastnet.INPUTS, 121, 240)),
     "U-Net": (
         partial(
             models.SphericalUNet,
@@ -46,6 +47,10 @@ NETWORKS: dict[str, tuple[Callable[..., torch.nn.Module], tuple[int, int, int, i
     ),
     "local neural operator": (
         partial(models.LocalSphericalNeuralOperator, embed_dim=64, scale_factor=2, num_layers=4),
+        (2, 3, 128, 256),
+    ),
+    "SFNO": (
+        partial(models.SphericalFourierNeuralOperator, embed_dim=64, scale_factor=2, num_layers=4),
         (2, 3, 128, 256),
     ),
 }

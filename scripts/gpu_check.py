@@ -1,7 +1,7 @@
 """Builds once for this machine's GPU, and then tests, times and profiles on it. Needs no network.
 
 Settings come from the environment:
-  GPU_STAGES     some of "tests python bench peer tune profile sanitizer", by default all; or "build"
+  GPU_STAGES     some of "tests python bench peer harmonics tune profile sanitizer", by default all; or "build"
   GPU_WORKLOADS  a regular expression for the workloads to time, tune and profile
   GPU_SECONDS    a limit for the whole command. Each stage also has its own.
   GPU_LOGS       the folder for the logs; by default build-gpu/logs
@@ -37,14 +37,14 @@ VERDICTS = RESULTS / "verdicts.json"
 WORKLOAD_FILES = [ROOT / "bench/workloads.json", ROOT / "bench/gpu_workloads.json"]
 SOURCE = re.compile(r".*\.(h|hpp|cpp|cu|cuh|cmake|in|py|sh|a|so[.0-9]*)|CMakeLists\.txt|.*workloads\.json")
 REHEARSAL = "No GPU: a rehearsal on the CPU, whose figures mean nothing"
-STAGES = ("tests", "python", "bench", "peer", "tune", "profile", "sanitizer")
+STAGES = ("tests", "python", "bench", "peer", "harmonics", "tune", "profile", "sanitizer")
 STAGES_ON_WORKLOADS = ("bench", "peer", "tune", "profile")
 STAGE_SECONDS = 360
 BUILD_SECONDS = 3600
 FIT_SECONDS = 10
 SWITCH = "DISCOSPHERE_FUSED_KERNELS"
 # The logs of these stages are joined into checks.log, since a GPU machine may send only eight files back.
-CHECKS = ("build", "tests", "python", "sanitizer")
+CHECKS = ("build", "tests", "python", "harmonics", "sanitizer")
 MAX_JOINED_BYTES = 3 << 20  # of each
 TUNING_FILES = ("tune.jsonl", "sm_*.h.new", "sm_*.h.rehearsal")
 
@@ -113,8 +113,8 @@ def sanitizer_run(tool: str, sums: str, tests: str, kernels: str = "") -> Comman
 
 def sanitizer_steps() -> list[Step]:
     """Memory comes first, and has its verdict even if the far slower search for races runs out of time."""
-    all_kernels = "GpuConv.*:GpuAttention.*:GpuResample.*"
-    with_barriers = "GpuConv.LongRuns*:GpuAttention.LongRuns*:GpuResample.AnyTwoGrids"
+    all_kernels = "GpuConv.*:GpuAttention.*:GpuResample.*:Harmonics.*"
+    with_barriers = "GpuConv.LongRuns*:GpuAttention.LongRuns*:GpuResample.AnyTwoGrids:Harmonics.Channels*"
     memory = [
         sanitizer_run("memcheck", "vector", all_kernels),
         sanitizer_run("memcheck", "gather", all_kernels),
@@ -169,12 +169,14 @@ def stages(device: str, workloads: str, machine: Machine, logs: Path) -> dict[st
     bench, peer, tune = (RESULTS / f"{name}-{time.time_ns()}.jsonl" for name in ("bench", "peer", "tune"))
     benchmark = BUILD / "tests/cuda/discosphere_gpu_bench"
     only = ["--only", workloads]
+    rehearse = ["--rehearse"] if device == "cpu" else []
     commands = {
         "tests": Command(["ctest", "--test-dir", BUILD, *ctest], "", {SWITCH: "0"}),
         "bench": Command([benchmark, device, *WORKLOAD_FILES, workloads, bench]),
         "peer": Command(
             [sys.executable, "bench/gpu_peer.py", "--device", device, *only, "--json", peer], "", python
         ),
+        "harmonics": Command([sys.executable, "bench/harmonics.py", "--device", device, *rehearse], "", python),
         "profile": Command([sys.executable, "bench/gpu_profile.py", *only], "", python),
     }
     timing = Command([benchmark, "tune", device, *WORKLOAD_FILES, workloads, tune])

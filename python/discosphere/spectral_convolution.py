@@ -67,10 +67,10 @@ class SpectralConvS2(GridLayer):
 
     def reset_parameters(self) -> None:
         """Draws the weight anew, and puts the bias back to zero."""
+        deviations = torch.full_like(self.weight[0, 0, 0], math.sqrt(self.num_groups / self.in_channels))
+        deviations[0] *= math.sqrt(2)  # only the real part of degree 0 counts
         with drawing, torch.no_grad():
-            self.weight.normal_().mul_(math.sqrt(self.num_groups / self.in_channels))
-            # Only the real part of degree 0 counts, so that gets the whole variance.
-            self.weight[..., 0] *= math.sqrt(2)
+            self.weight.normal_().mul_(deviations)
             if (bias := self._bias()) is not None:
                 bias.zero_()
 
