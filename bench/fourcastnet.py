@@ -21,7 +21,9 @@ Shape = tuple[int, int]
 Grid = tuple[Shape, str]
 
 
-def convolution(library: ModuleType, inputs: int, outputs: int, source: Grid, target: Grid, rings: int, groups: int) -> nn.Module:
+def convolution(
+    library: ModuleType, inputs: int, outputs: int, source: Grid, target: Grid, rings: int, groups: int
+) -> nn.Module:
     layer: nn.Module = library.DiscreteContinuousConvS2(
         inputs,
         outputs,
@@ -86,12 +88,16 @@ class FourCastNet(nn.Module):
 
         def decoder(width: int, fields: int) -> nn.Module:
             refine = library.ResampleS2(*inner[0], *outer[0], grid_in=inner[1], grid_out=outer[1])
-            return nn.Sequential(refine, convolution(library, width, fields, outer, outer, rings=2, groups=fields))
+            return nn.Sequential(
+                refine, convolution(library, width, fields, outer, outer, rings=2, groups=fields)
+            )
 
         self.encode_level = encoder(PER_LEVEL, LEVEL_WIDTH)
         self.encode_surface = encoder(SURFACE, SURFACE_WIDTH)
         self.encode_auxiliary = encoder(AUXILIARY, AUXILIARY_WIDTH)
-        local = (convolution(library, WIDTH, WIDTH, inner, inner, rings=4, groups=1) for _ in range(LOCAL_BLOCKS))
+        local = (
+            convolution(library, WIDTH, WIDTH, inner, inner, rings=4, groups=1) for _ in range(LOCAL_BLOCKS)
+        )
         self.blocks = nn.ModuleList(Block(mixer) for mixer in (GlobalConvolution(library, inner), *local))
         self.decode_level = decoder(LEVEL_WIDTH, PER_LEVEL)
         self.decode_surface = decoder(SURFACE_WIDTH, SURFACE)

@@ -67,7 +67,9 @@ def ducc_round_trip(ducc: ModuleType, x: torch.Tensor, outputs: list[torch.Tenso
         outputs.clear()
         for field in x[0].numpy():
             coefficients = ducc.sht.analysis_2d(map=field[None], **options)
-            outputs.append(torch.from_numpy(ducc.sht.synthesis_2d(alm=coefficients, ntheta=nlat, nphi=nlon, **options)))
+            outputs.append(
+                torch.from_numpy(ducc.sht.synthesis_2d(alm=coefficients, ntheta=nlat, nphi=nlon, **options))
+            )
 
     return {"forward": seconds(work, "cpu")}
 

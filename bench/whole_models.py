@@ -21,7 +21,10 @@ TOLERANCE = 1e-5
 FORMATS = {"preserve_format": torch.preserve_format, "channels_last": torch.channels_last}
 # Each with its input's shape. All but the first are torch-harmonics' examples.
 NETWORKS: dict[str, tuple[Callable[..., torch.nn.Module], tuple[int, int, int, int]]] = {
-    "FourCastNet 3's shape": (partial(fourcastnet.FourCastNet, torch_harmonics), (1, fourcastnet.INPUTS, 121, 240)),
+    "FourCastNet 3's shape": (
+        partial(fourcastnet.FourCastNet, torch_harmonics),
+        (1, fourcastnet.INPUTS, 121, 240),
+    ),
     "U-Net": (
         partial(
             models.SphericalUNet,

@@ -176,7 +176,9 @@ def stages(device: str, workloads: str, machine: Machine, logs: Path) -> dict[st
         "peer": Command(
             [sys.executable, "bench/gpu_peer.py", "--device", device, *only, "--json", peer], "", python
         ),
-        "harmonics": Command([sys.executable, "bench/harmonics.py", "--device", device, *rehearse], "", python),
+        "harmonics": Command(
+            [sys.executable, "bench/harmonics.py", "--device", device, *rehearse], "", python
+        ),
         "profile": Command([sys.executable, "bench/gpu_profile.py", *only], "", python),
     }
     timing = Command([benchmark, "tune", device, *WORKLOAD_FILES, workloads, tune])

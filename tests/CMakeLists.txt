@@ -22,7 +22,8 @@ endforeach()
 set(kernel_parts simd bridge disco attention resample harmonics)
 discosphere_collect(kernel_objects objects core ${kernel_parts})
 set(kernel_tests
-  kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/schedule_test.cpp
+  kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/harmonics_test.cpp
+  kernels/schedule_test.cpp
   kernels/plan_test.cpp kernels/process_test.cpp kernels/resample_test.cpp kernels/stencil_test.cpp)
 add_executable(kernel_tests ${kernel_tests} kernels/many_cores_test.cpp ${kernel_objects})
 target_link_libraries(kernel_tests PRIVATE oracle hwy::hwy GTest::gtest_main)
@@ -65,7 +66,8 @@ endif()
 add_library(layer_test_objects OBJECT
   layers/attention_tangent_test.cpp
   layers/attention_test.cpp layers/cases.cpp layers/cases_test.cpp layers/checkpoint_test.cpp
-  layers/conv_test.cpp layers/flat_test.cpp layers/mask_test.cpp layers/resample_test.cpp layers/bridge_test.cpp
+  layers/conv_test.cpp layers/flat_test.cpp layers/harmonics_test.cpp
+  layers/mask_test.cpp layers/resample_test.cpp layers/bridge_test.cpp
   layers/support.cpp layers/warnings_test.cpp)
 target_compile_options(layer_test_objects PRIVATE -O0)
 target_compile_definitions(layer_test_objects PRIVATE CASES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cases"
@@ -76,6 +78,11 @@ add_executable(layer_tests layers/distributed_test.cpp)
 target_compile_options(layer_tests PRIVATE -O0)
 target_link_libraries(layer_tests PRIVATE layer_test_objects oracle)
 add_test(NAME layers COMMAND layer_tests)
+
+# A Python test runs this.
+add_executable(fourcastnet layers/fourcastnet.cpp)
+target_compile_options(fourcastnet PRIVATE -O0)
+target_link_libraries(fourcastnet PRIVATE discosphere)
 
 add_subdirectory(cuda)
 

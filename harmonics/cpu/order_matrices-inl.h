@@ -40,7 +40,7 @@ class OrderMatrices {
     return memory_ + order * stride_ + index * columns + 2 * component * width;
   }
 
-  static constexpr int64_t kAhead = 4;
+  static constexpr int64_t kAhead = 8;
   // For a loop over the orders, whose rows lie too far apart for the processor to foresee.
   void prefetch_ahead(int64_t order, int64_t index, int64_t component) const {
     const T* const ahead = row(order + kAhead, index, component);

@@ -75,14 +75,23 @@ class OrderStep {
     }
   }
 
+  void prefetch(RingPair pair) const {
+    for (const int64_t ring : {pair.ring, std::max(pair.ring, pair.image)}) {
+      for (int64_t i = 0; i < matrices_.columns; i += kLine)
+        __builtin_prefetch(matrices_.row(order_, ring) + i);
+    }
+  }
+
   // Each ring plus and minus its image, as each function meets them.
   void fold(const Panels<T>& panels, T* even, T* odd) const {
+    constexpr int64_t kAhead = 4;
     const int64_t width = matrices_.width;
     for (int64_t term = 0; term < terms_; ++term) {
       const int function = term < std::ssize(pairs_) ? 0 : 1;
       const RingPair pair = pairs_[term - function * pairs_.size()];
       const T* const ring = matrices_.row(order_, pair.ring);
       const T* const image = pair.image < 0 ? nullptr : matrices_.row(order_, pair.image);
+      if (term + kAhead < std::ssize(pairs_)) prefetch(pairs_[term + kAhead]);
       const Vector<T> mirror = broadcast<T>(image_sign(legendre_.key.vector, function));
       int number = 0;
       for_each_vector(panels, term, [&](int64_t column, int64_t place) HWY_ATTR {

@@ -9,10 +9,30 @@
 #include <discosphere/harmonics/cpu/degree_step-inl.h>
 #include <discosphere/harmonics/cpu/order_step-inl.h>
 #include <discosphere/harmonics/cpu/ring_step-inl.h>
+#include <discosphere/support/field_memory.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 namespace {
+
+// A thread keeps only a little scratch for its next call, so much memory comes from the fields' pool.
+template <class T>
+class WorkMemory {
+ public:
+  explicit WorkMemory(int64_t count) {
+    if (count * sizeof(T) < kSmallestReusedField) {
+      scratch_ = Scratch<T>(count);
+    } else {
+      pooled_.reset(acquire_field_memory(count * sizeof(T)));
+    }
+  }
+
+  T* data() const { return pooled_ ? static_cast<T*>(pooled_.get()) : scratch_.data(); }
+
+ private:
+  Scratch<T> scratch_;
+  std::unique_ptr<void, void (*)(void*)> pooled_{nullptr, release_field_memory};
+};
 
 template <class T>
 class Transform {
@@ -51,14 +71,13 @@ class Transform {
   }
 
  private:
-  // The more channels share one run of the recurrence, the less it costs. But a thread keeps only so much
-  // scratch for the next call, and fresh pages cost more.
+  // The more channels share one run of the recurrence, the less it costs.
   int64_t most_channels() const {
-    constexpr int64_t kKeptBytes = int64_t{48} << 20;
+    constexpr int64_t kWorkBytes = int64_t{256} << 20;
     constexpr int64_t kFewest = 32;
     constexpr int64_t kMost = 128;
     const int64_t bytes = plan_.orders() * OrderMatrices<T>::size_of_one(plan_, 1) * sizeof(T);
-    return std::clamp(kKeptBytes / bytes / kLanes<T> * kLanes<T>, kFewest, kMost);
+    return std::clamp(kWorkBytes / bytes / kLanes<T> * kLanes<T>, kFewest, kMost);
   }
 
   // Of about equal size: some channels of one sample, or all channels of some.
@@ -68,8 +87,8 @@ class Transform {
     const int64_t most_vectors = ceil_div(most_channels(), kLanes<T>);
     const int64_t vectors = share(ceil_div(channels_, kLanes<T>), most_vectors);
     const int64_t together = share(samples_, most_vectors / vectors);
-    const Scratch<T> memory(plan_.orders() *
-                            OrderMatrices<T>::size_of_one(plan_, together * vectors * kLanes<T>));
+    const WorkMemory<T> memory(plan_.orders() *
+                               OrderMatrices<T>::size_of_one(plan_, together * vectors * kLanes<T>));
     for (const Range samples : cut({0, samples_}, together)) {
       for (const Range channels : cut({0, channels_}, vectors * kLanes<T>))
         visit(OrderMatrices<T>(plan_, samples, channels, memory.data()));

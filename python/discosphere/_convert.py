@@ -61,9 +61,7 @@ def _with_plain_weights(old: torch.nn.Module) -> Any:
     return plain
 
 
-def _equal_layer(
-    described: Any, to_run: Any, memory_format: torch.memory_format, algorithm: str
-) -> Layer:
+def _equal_layer(described: Any, to_run: Any, memory_format: torch.memory_format, algorithm: str) -> Layer:
     if type(described).__name__ in HARMONIC_NAMES:
         return _foreign_harmonics.equal_layer(described, memory_format)
     twin = _probe.random_twin(to_run)
@@ -157,7 +155,9 @@ def _replace_transforms(convolution: SpectralConvS2, algorithm: str) -> None:
 def _format_for(old: torch.nn.Module, memory_format: torch.memory_format) -> torch.memory_format:
     """Release 0.1 left the harmonic layers alone, so code that calls `convert` may `view` their outputs."""
     is_harmonic = parametrize.type_before_parametrizations(old).__name__ in HARMONIC_NAMES
-    return torch.contiguous_format if is_harmonic and memory_format != torch.preserve_format else memory_format
+    return (
+        torch.contiguous_format if is_harmonic and memory_format != torch.preserve_format else memory_format
+    )
 
 
 def replacement(old: torch.nn.Module, memory_format: torch.memory_format, algorithm: str) -> Layer:
@@ -241,7 +241,10 @@ def convert(
     for name, old in list(model.named_modules()):
         # A spectral convolution brings its own transforms.
         parent = model.get_submodule(name.rpartition(".")[0])
-        is_brought = isinstance(replacements.get(parent), SpectralConvS2) and old not in replacements[parent].children()
+        is_brought = (
+            isinstance(replacements.get(parent), SpectralConvS2)
+            and old not in replacements[parent].children()
+        )
         if is_brought or not looks_like_ours(old):
             continue
         found += 1

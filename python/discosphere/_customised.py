@@ -13,7 +13,9 @@ from ._layer import is_same
 
 # Whose code an unchanged torch-harmonics refers to. Ours is there while it is patched.
 _EXPECTED_PACKAGES = {"torch_harmonics", "torch", "numpy", "scipy", "discosphere", *sys.stdlib_module_names}
-_TABLE_MODULES = [f"torch_harmonics.{name}" for name in ("filter_basis", "quadrature", "legendre", "truncation")]
+_TABLE_MODULES = [
+    f"torch_harmonics.{name}" for name in ("filter_basis", "quadrature", "legendre", "truncation")
+]
 
 
 def _package_of(value: Any) -> str:

@@ -16,7 +16,14 @@ from .resample import ResampleS2
 from .sht import InverseRealSHT, InverseRealVectorSHT, QuadratureS2, RealSHT, RealVectorSHT
 from .spectral_convolution import SpectralConvS2
 
-_HARMONIC_LAYERS = (RealSHT, InverseRealSHT, RealVectorSHT, InverseRealVectorSHT, SpectralConvS2, QuadratureS2)
+_HARMONIC_LAYERS = (
+    RealSHT,
+    InverseRealSHT,
+    RealVectorSHT,
+    InverseRealVectorSHT,
+    SpectralConvS2,
+    QuadratureS2,
+)
 HARMONIC_NAMES = {cls.__name__ for cls in _HARMONIC_LAYERS}
 # Ours, by the names that they share with torch-harmonics.
 COUNTERPARTS: dict[str, type[Layer]] = {

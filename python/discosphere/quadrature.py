@@ -288,10 +288,14 @@ def _layer_grid(side: str, grid: str | Grid, shape: Integers) -> Grid:
     sizes = tuple(integers(shape_name, shape))
     if not isinstance(grid, Grid):
         if len(sizes) != 2:
-            raise ValueError(f"{shape_name} is {shape!r}; expected (nlat, nlon), or a flat Grid as {grid_name}")
+            raise ValueError(
+                f"{shape_name} is {shape!r}; expected (nlat, nlon), or a flat Grid as {grid_name}"
+            )
         return _wrap(_named(text(grid_name, grid), *sizes))
     if grid.shape != sizes:
-        raise ValueError(f"{grid_name} is {grid} and the shape given for it is {sizes}; expected {grid.shape}")
+        raise ValueError(
+            f"{grid_name} is {grid} and the shape given for it is {sizes}; expected {grid.shape}"
+        )
     return grid
 
 

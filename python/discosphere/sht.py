@@ -158,7 +158,9 @@ class QuadratureS2(_LayerWithTable):
     quad_weight = _table_attribute()
 
     @grid_first()
-    def __init__(self, img_shape: Integers, grid: str | Grid = "equiangular", normalize: bool = False) -> None:
+    def __init__(
+        self, img_shape: Integers, grid: str | Grid = "equiangular", normalize: bool = False
+    ) -> None:
         super().__init__(torch.contiguous_format, torch.float32)
         self.grid, self.normalize = _own_grid(grid), bool(normalize)
         self._grid = _layer_grid("", self.grid, integers("img_shape", img_shape))

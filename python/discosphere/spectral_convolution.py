@@ -49,11 +49,16 @@ class SpectralConvS2(GridLayer):
         _native.check_spectral_groups(self.in_channels, self.out_channels, groups)
         self.convention = convention_name(convention)
         given = 0 if lmax is None else integer("lmax", lmax)
-        self.lmax = self.mmax = _native.shared_degrees(self._in._native, self._out._native, given, self.convention)
+        self.lmax = self.mmax = _native.shared_degrees(
+            self._in._native, self._out._native, given, self.convention
+        )
 
         self.sht, self.isht = (
             cls(grid.nlat, grid.nlon, self.lmax, self.mmax, name, convention=self.convention)
-            for cls, grid, name in ((RealSHT, self._in, self.grid_in), (InverseRealSHT, self._out, self.grid_out))
+            for cls, grid, name in (
+                (RealSHT, self._in, self.grid_in),
+                (InverseRealSHT, self._out, self.grid_out),
+            )
         )
         shape = groups, self.in_channels // groups, self.out_channels // groups, self.lmax
         self.weight = torch.nn.Parameter(torch.empty(shape, dtype=torch.complex64))
