@@ -12,13 +12,17 @@ import torch
 
 import discosphere as ds
 
-# A test may skip itself in CI only for want of these. There is no GPU, and .ci/run itself insists on nvcc.
-EXCUSES = ("--device cuda", "nvcc")
+# A test may skip itself in CI only for want of these. There is no GPU, .ci/run itself insists on nvcc, and
+# real fields are no part of the repository.
+EXCUSES = ("--device cuda", "nvcc", "--data")
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--device", choices=["cpu", "cuda"], help="run only the tests that take a device, on this one"
+    )
+    parser.addoption(
+        "--data", default="../shared/data", metavar="FOLDER", help="of real fields, as .npy files"
     )
     parser.addoption("--examples", type=int, default=1, metavar="N", help="N times the property tests' cases")
 
@@ -64,6 +68,16 @@ def pytest_make_collect_report(collector):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     return failed_if_skipped_in_ci((yield), item.config)
+
+
+@pytest.fixture
+def real_data(request):
+    def path_of(name):
+        if not (path := request.config.rootpath / request.config.getoption("--data") / name).exists():
+            pytest.skip(f"it needs --data with a folder that holds {name}")
+        return path
+
+    return path_of
 
 
 @pytest.fixture(scope="session")

@@ -189,7 +189,9 @@ at::Tensor filter_layer(const at::Tensor& coefficients, const at::Tensor& weight
   TORCH_CHECK(present(integral) && bias->sym_sizes().slice(1) == coefficients.sym_sizes().slice(1),
               "spectral_bias has shape ", bias->sym_sizes(), " and the input's coefficients ",
               coefficients.sym_sizes(), "; expected the same channels, lmax and mmax, and an integral");
-  const at::Tensor added = bias->to(coefficients.scalar_type()).mul(integral->unsqueeze(2).unsqueeze(3));
+  const at::Tensor channels_last =
+      bias->to(coefficients.scalar_type()).movedim(1, -1).contiguous().movedim(-1, 1);
+  const at::Tensor added = channels_last.mul(integral->unsqueeze(2).unsqueeze(3));
   return mix_operator(coefficients.add(added), weight, /*adjoint=*/false);
 }
 

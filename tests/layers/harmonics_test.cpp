@@ -181,9 +181,10 @@ TEST(CpuHarmonics, ConvolutionKeepsComplexParametersThroughCastsClonesAndArchive
   std::stringstream archive;
   torch::save(layer, archive);
   ds::SpectralConv loaded(global_options());
+  loaded->to(at::kDouble);
   torch::load(loaded, archive);
   EXPECT_TRUE(near(loaded(input), expected, 1e-14));
-  ds::SpectralConv other(global_options().out_grid(Grid::healpix(5, ds::HealpixOrder::Nested)));
+  ds::SpectralConv other(global_options().out_grid(Grid::healpix(5, ds::HealpixOrder::Xy)));
   archive.seekg(0);
   EXPECT_REFUSED(torch::load(other, archive), "grid's order is \"ring\" in the file");
 }

@@ -36,7 +36,7 @@ def scattered(shape, seed=0):
 SCATTERED, FEW_SCATTERED = scattered(FINE), scattered(COARSE, 1)
 
 # Each takes one input of shape (batch, 4, *FINE).
-LAYERS = {
+_TAKING_MASKS = {
     "conv": lambda: conv(groups=2, algorithm="direct"),
     "spectral conv": lambda: conv(algorithm="spectral"),
     "custom conv": lambda: conv(kernel_shape=None, basis_type=ds.FilterBasis.custom(3, bumps)),
@@ -59,10 +59,13 @@ LAYERS = {
         (3, 2), grid=ds.Grid.from_rings([0.1 + 0.36 * n for n in range(9)], None, 12)
     ),
 }
+LAYERS = _TAKING_MASKS | {
+    "global conv": lambda: ds.SpectralConvS2(FINE, (6, 10), 4, 6, 2, grid_out="legendre-gauss", bias=True),
+}
 
 
 # The same for layers that are called with a mask.
-MASKED_LAYERS = LAYERS | {
+MASKED_LAYERS = _TAKING_MASKS | {
     "fill": lambda: ds.FillS2(ds.Grid("equiangular", *FINE), 0.6),
     "flat fill": lambda: ds.FillS2(SCATTERED, 0.6),
     "conservative": lambda: ds.ResampleS2(*FINE, *COARSE, mode="conservative"),
@@ -87,12 +90,16 @@ def randomized(layer):
     return layer
 
 
+def as_real(tensor):
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def step(call, layer, x):
     """The output, and the gradients of the input and of the parameters in one vector."""
     output = call(x)
     loss = (output * torch.linspace(-1, 2, output.numel(), device=output.device).view(output.shape)).sum()
     grads = torch.autograd.grad(loss, [x, *layer.parameters()])
-    return output.detach(), torch.cat([grad.flatten() for grad in grads])
+    return output.detach(), torch.cat([as_real(grad).flatten() for grad in grads])
 
 
 def assert_close(found, expected, tolerance=1e-5):
@@ -102,7 +109,7 @@ def assert_close(found, expected, tolerance=1e-5):
             assert_close(*pair, tolerance)
         return
     assert found.shape == expected.shape
-    found, expected = found.cpu().double(), expected.cpu().double()
+    found, expected = as_real(found).cpu().double(), as_real(expected).cpu().double()
     assert (found - expected).norm() <= tolerance * expected.norm()
 
 

@@ -19,8 +19,17 @@ from support import (
     step,
 )
 
-KERNELS = {"disco_conv", "attention", "project", "interpolate", "pool"}
-BACKWARD_KERNELS = {"disco_conv_backward", "attention_backward", "project_backward"}
+KERNELS = {
+    "disco_conv",
+    "attention",
+    "project",
+    "interpolate",
+    "pool",
+    "harmonics",
+    "mix_degrees",
+    "quadrature_weights",
+}
+BACKWARD_KERNELS = {"disco_conv_backward", "attention_backward", "project_backward", "correlate_degrees"}
 
 
 class Recorder(TorchDispatchMode):
@@ -55,7 +64,9 @@ def test_every_kernel_passes_opcheck():
         differentiable = not operator.name().endswith(("attention_backward", "project_backward"))
         leaves = torch.utils._pytree.tree_map_only(
             torch.Tensor,
-            lambda t, on=differentiable: t.detach().requires_grad_(on and t.dtype == torch.float32),
+            lambda t, on=differentiable: t.detach().requires_grad_(
+                on and t.dtype in (torch.float32, torch.complex64)
+            ),
             args,
         )
         torch.library.opcheck(operator, leaves)
