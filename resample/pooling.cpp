@@ -129,8 +129,8 @@ PoolSpec PoolSpec::from_json(std::string_view json) {
     PoolGrid grid = std::nullopt;
     if (fields.at("grid").is_string()) grid = fields["grid"].get<std::string>();
     if (fields["grid"].is_object()) grid = grid_from_json(fields["grid"]);
-    return of(std::ssize(fields.at("kernel_size")), fields["kernel_size"], fields.at("stride"),
-              fields.at("padding"), grid);
+    const Numbers sizes = fields.at("kernel_size");
+    return of(std::ssize(sizes), sizes, fields.at("stride"), fields.at("padding"), grid);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <discosphere/resample/cpu/kernels.h>
 #include <discosphere/resample/interpolation.h>
+#include <discosphere/resample/pooling.h>
 
 namespace {
 
@@ -54,6 +55,12 @@ TEST(ResampleKernel, AnyTwoGrids) {
   for (const Grid& in : grids) {
     for (const Grid& out : grids) check(in, out, 3, Element::Float64);
   }
+}
+
+TEST(PoolSpec, RefusesOneWithoutItsKernelSize) {
+  EXPECT_REFUSED(
+      ds::detail::pool_plan(R"({"grid":null,"kind":"pool","padding":[0],"stride":[1],"version":1})"),
+      "kernel_size", "not found");
 }
 
 }  // namespace

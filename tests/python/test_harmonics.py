@@ -336,7 +336,11 @@ def test_the_convolution_makes_no_channels_first_tensor():
     class Layouts(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
             result = operator(*args, **(kwargs or {}))
-            if isinstance(result, torch.Tensor) and result.shape in ((2, 8, 9, 16), (2, 8, 5, 5)) and all(result.stride()):
+            if (
+                isinstance(result, torch.Tensor)
+                and result.shape in ((2, 8, 9, 16), (2, 8, 5, 5))
+                and all(result.stride())
+            ):
                 strides.append(result.stride(1))
             return result
 
