@@ -131,11 +131,39 @@ def set_up(name: str, library: ModuleType, device: str) -> list[str]:
     return [name, f"{taken:.2f}", f"{tables / MIB:.1f}"]
 
 
+def round_trip_errors() -> list[list[str]]:
+    """Of random coefficients, taken to a field and back."""
+    named = ("legendre-gauss", "lobatto", "equiangular", "equiangular-trapezoidal", "equidistant")
+    grids = {name: ds.Grid(name, 128, 256) for name in named}
+    centres = (torch.arange(256, dtype=torch.float64) + 0.5) * 180 / 128
+    grids["cell centres"] = ds.Grid.from_latlon(90 - centres[:128], centres)
+    grids |= {"HEALPix 32": ds.Grid.healpix(32), "octahedral 64": ds.Grid.octahedral(64)}
+    torch.manual_seed(0)
+
+    def error(grid: ds.Grid, lmax: int, dtype: torch.dtype) -> str:
+        a = torch.randn(8, lmax, lmax, dtype=dtype).tril()
+        a[..., 0].imag.zero_()
+        return f"{(ds.RealSHT(grid, lmax)(ds.InverseRealSHT(grid, lmax)(a)) - a).norm() / a.norm():.0e}"
+
+    rows = []
+    for name, grid in grids.items():
+        lmax = ds.RealSHT(grid).lmax
+        errors = [error(grid, lmax, torch.cfloat), *(error(grid, n, torch.cdouble) for n in (lmax, 32, 96))]
+        rows.append([name, str(lmax), *errors])
+    return rows
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--rehearse", action="store_true", help="on small grids, whose figures mean nothing")
+    parser.add_argument(
+        "--errors", action="store_true", help="each grid's round-trip error, in place of times"
+    )
     options = parser.parse_args()
+    if options.errors:
+        print_table(["grid", "default lmax", "float32", "float64", "lmax 32", "lmax 96"], round_trip_errors())
+        return 0
     peer, ducc = installed("torch_harmonics"), installed("ducc0") if options.device == "cpu" else None
     results = []
     for channels, *shape in [(8, 12, 24)] if options.rehearse else WORKLOADS:

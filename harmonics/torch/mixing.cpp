@@ -8,6 +8,7 @@
 #include <discosphere/harmonics/torch/operators.h>
 
 #include <discosphere/bridge/derivatives.h>
+#include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/transforms.h>
 #include <discosphere/support/executor.h>
 #include <discosphere/support/integer.h>
@@ -31,11 +32,8 @@ at::Tensor correlate_operator(const at::Tensor& x, const at::Tensor& y, int64_t 
 }
 
 void check_complex(const at::Tensor& tensor, const char* name, const at::Tensor& coefficients) {
-  TORCH_CHECK(
-      tensor.defined() && tensor.is_complex() && tensor.dim() == 4, name, " is ", tensor.toString(), " with ",
-      tensor.dim(),
-      " axes; expected a complex tensor with 4. Module.to() with a real type drops imaginary parts, so "
-      "load the weights again, and use float(), double() or autocast");
+  TORCH_CHECK(tensor.defined() && tensor.is_complex() && tensor.dim() == 4, name, " is ", tensor.toString(),
+              " with ", tensor.dim(), " axes; expected a complex tensor with 4");
   TORCH_CHECK(tensor.device() == coefficients.device(), name, " is on ", tensor.device(), " and input on ",
               coefficients.device(), "; expected one device, so move one of them");
 }
@@ -190,7 +188,7 @@ at::Tensor filter_layer(const at::Tensor& coefficients, const at::Tensor& weight
               "spectral_bias has shape ", bias->sym_sizes(), " and the input's coefficients ",
               coefficients.sym_sizes(), "; expected the same channels, lmax and mmax, and an integral");
   const at::Tensor channels_last =
-      bias->to(coefficients.scalar_type()).movedim(1, -1).contiguous().movedim(-1, 1);
+      keeping_layout(*bias).to(coefficients.scalar_type()).movedim(1, -1).contiguous().movedim(-1, 1);
   const at::Tensor added = channels_last.mul(integral->unsqueeze(2).unsqueeze(3));
   return mix_operator(coefficients.add(added), weight, /*adjoint=*/false);
 }

@@ -1,6 +1,8 @@
 """Global convolution, through spherical harmonics."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -78,6 +80,16 @@ class SpectralConvS2(GridLayer):
             self.weight.normal_().mul_(deviations)
             if (bias := self._bias()) is not None:
                 bias.zero_()
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        """`to` with a real type would drop the imaginary parts. Here only float64 counts, as complex128."""
+
+        def keeping_complex(tensor: torch.Tensor) -> torch.Tensor:
+            if not tensor.is_complex() or (cast := fn(tensor.new_empty(0, 0, 0, 0))).is_complex():
+                return fn(tensor)
+            return tensor.to(cast.device, torch.promote_types(cast.dtype, torch.complex64))
+
+        return super()._apply(keeping_complex, recurse)  # type: ignore[no-untyped-call]
 
     def _bias(self) -> torch.Tensor | None:
         return getattr(self, "spectral_bias", None)

@@ -8,7 +8,7 @@ from support import assert_close, dropping_attention, field, step
 
 
 def test_first_and_second_derivatives_match_finite_differences(layer):
-    names = [name for name, _ in layer.double().named_parameters()]
+    names = [name for name, _ in layer.to(torch.float64).named_parameters()]
 
     def call(x, *parameters):
         return torch.func.functional_call(layer, dict(zip(names, parameters, strict=True)), x)
@@ -23,7 +23,7 @@ def test_autocast(layer, dtype, device):
     x, layer = field(device=device), layer.to(device)
     with torch.autocast(device, dtype):
         found = step(layer, layer, x)
-    assert found[0].dtype == (dtype if list(layer.parameters()) else torch.float32)
+    assert found[0].dtype == (dtype if any(p.is_floating_point() for p in layer.parameters()) else x.dtype)
     assert found[1].dtype == torch.float32
     assert_close(found, step(layer, layer, x), 4 * torch.finfo(dtype).eps)
 

@@ -38,7 +38,14 @@ def test_every_operator_with_a_kernel_has_a_formula():
         if not torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
     }
     uncounted = {name for name in kernels if getattr(torch.ops.discosphere, name) not in flop_registry}
-    assert uncounted == {"_kept_weights", "angle_functions", "hide", "load_points", "points_with_area"}
+    assert uncounted == {
+        "_kept_weights",
+        "angle_functions",
+        "hide",
+        "load_points",
+        "points_with_area",
+        "quadrature_weights",
+    }
 
 
 def test_every_layer_counts_forward_backward_and_in_inference(layer):

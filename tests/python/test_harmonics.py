@@ -368,6 +368,14 @@ def test_autocast_sums_in_float32(dtype, device):
     assert_close(convolved, layer(x.double()), torch.finfo(dtype).eps)
 
 
+def test_casting_the_convolution_keeps_its_imaginary_parts():
+    layer = ds.SpectralConvS2((9, 14), (9, 14), 3, 3)
+    weight = layer.weight.detach().clone()
+    assert layer.double().weight.dtype == torch.complex64  # as in torch-harmonics
+    assert layer.to(torch.float64).weight.dtype == torch.complex128
+    assert torch.equal(layer.to(torch.bfloat16).weight, weight)
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     layer, x, before = ds.RealSHT(GRIDS["octahedral"]), torch.randn(2, 9, 280), torch.get_num_threads()
     expected = layer(x)

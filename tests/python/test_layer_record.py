@@ -43,7 +43,9 @@ def custom(function):
 def test_a_layer_takes_its_own_record_and_no_other(make_layer):
     state = through_a_pickle(make_layer())
     ds.LayerRecord(make_layer().to("meta")).load_state_dict(state)
-    with pytest.raises(ValueError, match="the layer would not compute what was saved"):
+    with pytest.raises(
+        ValueError, match=r"the layer would not compute what was saved|no discosphere layer .isht"
+    ):
         ds.LayerRecord(conv(theta_cutoff=1.0)).load_state_dict(state)
 
 

@@ -120,7 +120,9 @@ def test_a_parameters_gradient_has_its_strides(layer, reverse, autocast, device)
     layer = layer.to(device, memory_format=LAST)
     for parameter in layer.parameters() if reverse else ():
         order = tuple(reversed(range(parameter.dim())))
-        parameter.data = torch.empty_permuted(parameter.shape, order, device=device).copy_(parameter.data)
+        parameter.data = torch.empty_permuted(
+            parameter.shape, order, dtype=parameter.dtype, device=device
+        ).copy_(parameter.data)
     leaves = [torch.randn(2, 4, *FINE, device=device, requires_grad=True), *layer.parameters()]
     with torch.autocast(device, torch.bfloat16, enabled=autocast):
         loss = layer(leaves[0]).sum()

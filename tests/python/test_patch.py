@@ -73,6 +73,14 @@ def test_nothing_else_changes_and_unpatch_undoes_it():
     changed = {name for (_, name), value in names().items() if value != before.get((_, name), value)}
     assert {name.removeprefix("Distributed") for name in changed} == {
         *(name for name, _, _ in CALLS),
+        *(
+            "RealSHT",
+            "InverseRealSHT",
+            "RealVectorSHT",
+            "InverseRealVectorSHT",
+            "SpectralConvS2",
+            "QuadratureS2",
+        ),
         *("init", "finalize"),
     }
     assert inspect.signature(th.ResampleS2) == signature

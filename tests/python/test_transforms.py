@@ -92,11 +92,14 @@ def as_function(layer, x):
 def on_a_plane(layer, x):
     """From two numbers to two. The input and all parameters move with each, and nothing is linear."""
     call, leaves = as_function(layer, x)
-    directions = [torch.randn(*leaf.shape, 2).to(leaf) / 4 for leaf in leaves]
+    directions = [torch.randn(*leaf.shape, 2, dtype=leaf.dtype).to(leaf) / 4 for leaf in leaves]
     weights = torch.randn(2, call(*leaves).numel(), generator=torch.Generator().manual_seed(2)).to(x)
 
     def function(place):
-        moved = (leaf + direction @ place for leaf, direction in zip(leaves, directions, strict=True))
+        moved = (
+            leaf + direction @ place.to(leaf.dtype)
+            for leaf, direction in zip(leaves, directions, strict=True)
+        )
         return weights @ call(*moved).sin().flatten()
 
     return function, x.new_tensor([0.1, -0.2])
@@ -163,7 +166,7 @@ def test_the_tangent_of_each_argument_alone(layer, x, tangent, grad_mode):
         def function(moved, index=index):
             return call(*leaves[:index], moved, *leaves[index + 1 :])
 
-        direction = torch.randn(leaf.shape).to(leaf)
+        direction = torch.randn(leaf.shape, dtype=leaf.dtype).to(leaf)
         with torch.set_grad_enabled(grad_mode):
             error = tangent(function, leaf, direction) - difference(function, leaf, direction)
         assert error.norm() <= DIFFERENCE_ERROR * size, index  # the key's bias has a tangent of zero
