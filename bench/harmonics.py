@@ -127,7 +127,7 @@ def set_up(name: str, library: ModuleType, device: str) -> list[str]:
         tables = torch.cuda.memory_allocated() - held
     else:
         plans = [part._plan for part in both if isinstance(part, ds.RealSHT | ds.InverseRealSHT)]
-        tables = sum(table.nbytes for table in [*both.buffers(), *plans])
+        tables = sum(table.nbytes for table in both.buffers()) + sum(plan.nbytes for plan in plans)
     return [name, f"{taken:.2f}", f"{tables / MIB:.1f}"]
 
 

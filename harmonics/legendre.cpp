@@ -28,7 +28,7 @@ std::vector<RingPair> pair_up(const std::vector<double>& colatitudes) {
 }  // namespace
 
 // P_00 = 1 / √(4π), and P_mm = √((2m + 1) / 2m) · sin θ · P_(m−1)(m−1).
-LegendreFunctions::LegendreFunctions(const Key& of_key) : key(of_key), pairs(pair_up(key.colatitudes)) {
+LegendreFunctions::LegendreFunctions(Key of_key) : key(std::move(of_key)), pairs(pair_up(key.colatitudes)) {
   for (const RingPair& pair : pairs) {
     const double theta = key.colatitudes[pair.ring];
     cosines.push_back(std::cos(theta));

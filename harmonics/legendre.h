@@ -51,7 +51,7 @@ class LegendreFunctions : public Registered {
     bool operator==(const Key&) const = default;
   };
 
-  explicit LegendreFunctions(const Key& of_key);
+  explicit LegendreFunctions(Key of_key);
 
   int64_t functions() const { return key.vector ? 2 : 1; }
 

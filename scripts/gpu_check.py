@@ -1,7 +1,7 @@
 """Builds once for this machine's GPU, and then tests, times and profiles on it. Needs no network.
 
 Settings come from the environment:
-  GPU_STAGES     some of "tests python bench peer harmonics tune profile sanitizer", by default all; or "build"
+  GPU_STAGES     some of "tests python bench peer harmonics tune profile sanitizer", or "build"; else all
   GPU_WORKLOADS  a regular expression for the workloads to time, tune and profile
   GPU_SECONDS    a limit for the whole command. Each stage also has its own.
   GPU_LOGS       the folder for the logs; by default build-gpu/logs

@@ -15,7 +15,8 @@ _TABLES = ("weights", "pct", "dpct", "quad_weight")
 
 
 def _transform(old: Any, memory_format: torch.memory_format) -> tuple[Layer, torch.Tensor]:
-    new: Any = COUNTERPARTS[type(old).__name__](
+    cls: Any = COUNTERPARTS[type(old).__name__]
+    new = cls(
         *(old.nlat, old.nlon, old.lmax, old.mmax, old.grid),
         old.norm if old.norm in _NORMS else "four-pi",
         old.csphase,

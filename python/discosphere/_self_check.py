@@ -6,21 +6,31 @@ from functools import partial
 
 import torch
 
-from . import AvgPool2dS2, DiscreteContinuousConvS2, FilterBasis, Grid, NeighborhoodAttentionS2
-from .quadrature import precompute_longitudes
+from . import (
+    AvgPool2dS2,
+    DiscreteContinuousConvS2,
+    FilterBasis,
+    Grid,
+    InverseRealSHT,
+    NeighborhoodAttentionS2,
+    RealSHT,
+)
 
 _NLAT, _NLON, _CHANNELS, _CUTOFF = 10, 20, 8, 0.7
 _SHAPE = (_NLAT, _NLON)
 _Function = Callable[[torch.Tensor], torch.Tensor]
 
 
+def _cosines() -> torch.Tensor:
+    """Of the distance between each two points."""
+    theta, phi = Grid("equiangular", *_SHAPE).coords.T
+    points = torch.stack([theta.sin() * phi.cos(), theta.sin() * phi.sin(), theta.cos()])
+    return points.T @ points
+
+
 def _disks() -> torch.Tensor:
     """[centre, point]: the point's share of the sphere if it lies in the centre's disk, else 0."""
-    grid = Grid("equiangular", *_SHAPE)
-    theta, phi = torch.meshgrid(grid.colatitudes, precompute_longitudes(_NLON), indexing="ij")
-    points = torch.stack([theta.sin() * phi.cos(), theta.sin() * phi.sin(), theta.cos()]).flatten(1)
-    inside = points.T @ points >= math.cos(1.001 * _CUTOFF)
-    return inside * grid.weights.repeat_interleave(_NLON) / (2 * _NLON)
+    return (_cosines() >= math.cos(1.001 * _CUTOFF)) * Grid("equiangular", *_SHAPE).areas / (4 * math.pi)
 
 
 def _convolution(algorithm: str) -> tuple[torch.nn.Module, _Function]:
@@ -48,11 +58,20 @@ def _pooling() -> tuple[torch.nn.Module, _Function]:
     return AvgPool2dS2(2, grid=None), lambda x: torch.nn.functional.avg_pool2d(x, 2)
 
 
+def _harmonics() -> tuple[torch.nn.Module, _Function]:
+    """There and back, a field keeps its degrees 0 and 1. Their kernel is (1 + 3 cos distance) / 4π."""
+    grid = Grid("equiangular", *_SHAPE)
+    kernel = (1 + 3 * _cosines()) * grid.areas / (4 * math.pi)
+    layer = torch.nn.Sequential(RealSHT(grid, 2), InverseRealSHT(grid, 2))
+    return layer, lambda x: (x.flatten(2) @ kernel.T).view_as(x)
+
+
 CHECKS: dict[str, Callable[[], tuple[torch.nn.Module, _Function]]] = {
     "direct convolution": partial(_convolution, "direct"),
     "spectral convolution": partial(_convolution, "spectral"),
     "attention": _attention,
     "pooling": _pooling,
+    "harmonic transforms": _harmonics,
 }
 
 

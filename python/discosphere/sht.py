@@ -112,9 +112,9 @@ class _Transform(_LayerWithTable):
 class RealSHT(_Transform):
     """From a real field (..., *grid.shape) to its complex coefficients (..., lmax, mmax).
 
-    Those of degree l < `lmax` and order 0 ≤ m < `mmax`; they are 0 for m > l. `convention` decides the default
-    truncation. `norm` is "ortho", "four-pi" or "schmidt". Sums and results are in float32, unless the field is
-    float64. Also built grid first: (grid, lmax, mmax, norm, csphase).
+    Those of degree l < `lmax` and order 0 ≤ m < `mmax`; they are 0 for m > l. `convention` decides the
+    default truncation. `norm` is "ortho", "four-pi" or "schmidt". Sums and results are in float32, unless the
+    field is float64. Also built grid first: (grid, lmax, mmax, norm, csphase).
     """
 
     _inverse, _vector = False, False
@@ -132,7 +132,8 @@ class RealVectorSHT(_Transform):
     """From a vector field (..., 2, *grid.shape) to complex coefficients (..., 2, lmax, mmax).
 
     The field's components point south and east, so a wind is (-v, u). The coefficients are spheroidal and
-    toroidal: times -l(l + 1) those of the divergence, and times l(l + 1) of the vorticity. Built like RealSHT.
+    toroidal: times -l(l + 1) those of the divergence, and times l(l + 1) of the vorticity. Built like
+    RealSHT.
     """
 
     _inverse, _vector = False, True
