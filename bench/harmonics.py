@@ -132,7 +132,7 @@ def set_up(name: str, library: ModuleType, device: str) -> list[str]:
 
 
 def round_trip_errors() -> list[list[str]]:
-    """Of random coefficients, taken to a field and back."""
+    """Of random coefficients, taken to a field and back; and the largest in a constant field's."""
     named = ("legendre-gauss", "lobatto", "equiangular", "equiangular-trapezoidal", "equidistant")
     grids = {name: ds.Grid(name, 128, 256) for name in named}
     centres = (torch.arange(256, dtype=torch.float64) + 0.5) * 180 / 128
@@ -149,7 +149,8 @@ def round_trip_errors() -> list[list[str]]:
     for name, grid in grids.items():
         lmax = ds.RealSHT(grid).lmax
         errors = [error(grid, lmax, torch.cfloat), *(error(grid, n, torch.cdouble) for n in (lmax, 32, 96))]
-        rows.append([name, str(lmax), *errors])
+        constant = ds.InverseRealSHT(grid)(ds.RealSHT(grid)(torch.ones(grid.shape, dtype=torch.float64)))
+        rows.append([name, str(lmax), *errors, f"{(constant - 1).abs().max():.0e}"])
     return rows
 
 
@@ -162,7 +163,10 @@ def main() -> int:
     )
     options = parser.parse_args()
     if options.errors:
-        print_table(["grid", "default lmax", "float32", "float64", "lmax 32", "lmax 96"], round_trip_errors())
+        print_table(
+            ["grid", "default lmax", "float32", "float64", "lmax 32", "lmax 96", "a constant"],
+            round_trip_errors(),
+        )
         return 0
     peer, ducc = installed("torch_harmonics"), installed("ducc0") if options.device == "cpu" else None
     results = []

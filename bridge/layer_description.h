@@ -38,6 +38,9 @@ struct LayerDescription {
   std::string rescaled{};
   // A harmonic transform's lmax and mmax as they were given, with 0 for the default.
   std::map<std::string, int64_t> given{};
+  // Whether it is a harmonic layer that `convert` made. Release 0.1 left those to torch-harmonics and
+  // recorded none, so it may be absent from a file, and its record from a model.
+  bool converted = false;
 };
 
 // By their names in a model.

@@ -22,6 +22,7 @@ Json record_json(const LayerDescription& layer) {
   const Json spec = Json::parse(layer.plan->json);
   Json record = {{"version", spec["version"]}, {"spec", spec}, {"numbers", layer.numbers}};
   if (const auto fingerprint = layer.plan->fingerprint()) record["fingerprint"] = *fingerprint;
+  if (layer.converted) record["converted"] = true;
   return record;
 }
 
@@ -145,6 +146,15 @@ std::map<std::string, std::string> options_of_spec(std::string_view spec) {
 }
 
 std::string record_of(const LayerDescription& layer) { return record_json(layer).dump(); }
+
+RecordKind kind_of_record(std::string_view record) {
+  check_json_size(record);
+  const Json saved = Json::parse(record, nullptr, /*allow_exceptions=*/false);
+  if (!saved.contains("spec") || !saved["spec"].contains("kind")) return RecordKind::Other;
+  const Json& kind = saved["spec"]["kind"];
+  if (kind != "harmonics" && kind != "quadrature") return RecordKind::Other;
+  return saved.contains("converted") ? RecordKind::ConvertedHarmonic : RecordKind::Harmonic;
+}
 
 std::string difference_between(const LayerDescription& theirs, const LayerDescription& ours,
                                std::string_view where) {

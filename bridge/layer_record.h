@@ -9,6 +9,10 @@ namespace discosphere::detail {
 
 std::string record_of(const LayerDescription& layer);
 
+enum class RecordKind : uint8_t { Other, Harmonic, ConvertedHarmonic };
+// Other for one that is not valid.
+RecordKind kind_of_record(std::string_view record);
+
 // Throws unless the layer will compute what was saved. If the saved table was taken over from
 // torch-harmonics, no layer can build it: its plan is returned, for the layer to use from now on.
 std::shared_ptr<const Plan> check_against_record(const std::string& name, const LayerDescription& layer,

@@ -3,6 +3,7 @@
 #include <discosphere/attention/plan.h>
 #include <discosphere/bridge/layer_record.h>
 #include <discosphere/disco/plan.h>
+#include <discosphere/harmonics/plan.h>
 #include <discosphere/support/interrupt.h>
 
 #include <cmath>
@@ -104,11 +105,24 @@ Migration migrate_attention(const AttentionPlan& old, const LayerDescription& la
   return {"", fresh, {old.early_scaling ? 1 / scale : scale}};
 }
 
+// A transform has nothing to rescale. But the same call may build another one under another convention.
+Migration migrate_transform(const std::string& name, const HarmonicPlan& plan, const LayerDescription& layer,
+                            std::optional<Convention> convention) {
+  if (!convention || layer.given.empty() || layer.converted) return {};
+  const auto [lmax, mmax] = plan.spec.truncation;
+  const Truncation given{layer.given.at("lmax"), layer.given.at("mmax")};
+  if (resolve_truncation(plan.spec.grid, given, *convention) == plan.spec.truncation) return {};
+  return {concat(layer_title(name), " keeps convention \"", name_of(plan.spec.convention), "\": its lmax of ",
+                 lmax, " and mmax of ", mmax, " follow from that")};
+}
+
 }  // namespace
 
 Migration prepare_migration(const std::string& name, const LayerDescription& layer,
                             std::optional<Convention> convention, std::optional<ZeroSupport> zero_support,
                             bool owns_weights) {
+  if (const auto* transform = dynamic_cast<const HarmonicPlan*>(layer.plan.get()))
+    return migrate_transform(name, *transform, layer, convention);
   const auto* conv = dynamic_cast<const ConvPlan*>(layer.plan.get());
   const auto* attention = dynamic_cast<const AttentionPlan*>(layer.plan.get());
   if (!conv && !attention) return {};

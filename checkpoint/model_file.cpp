@@ -148,6 +148,25 @@ void check_none_missing(std::string_view problem, const NameIndex& others, const
   require(names.empty(), problem, names, ". Build the model as it was saved");
 }
 
+// Without the converted harmonic layers that the model has left to torch-harmonics.
+NameIndex required_records(const Contents& file, NameIndex saved_layers, const NameIndex& live_layers) {
+  std::erase_if(saved_layers, [&](const auto& entry) {
+    return !live_layers.contains(entry.first) &&
+           kind_of_record(file.records.at(entry.second)) == RecordKind::ConvertedHarmonic;
+  });
+  return saved_layers;
+}
+
+// Whether it may have been torch-harmonics' own when the file was saved, as all were in release 0.1.
+bool may_lack_record(const Contents& file, const LayerDescription& layer) {
+  const auto is_harmonic = [](const std::string& record) {
+    return kind_of_record(record) != RecordKind::Other;
+  };
+  return layer.converted ||
+         (is_harmonic(record_of(layer)) &&
+          std::ranges::none_of(file.records, [&](const auto& entry) { return is_harmonic(entry.second); }));
+}
+
 // For the layers that are on both sides.
 NewPlans check_records(const Contents& file, const NameIndex& saved_layers, const LayerDescriptions& layers,
                        const NameIndex& live_layers) {
@@ -219,8 +238,8 @@ LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDe
                        std::optional<Convention> trained_with) {
   const PlainNames in_file(file.shapes, file.records);
   const PlainNames in_model(shapes, layers);
-  const auto saved_layers = in_file.index(file.records);
   const auto live_layers = in_model.index(layers);
+  const auto saved_layers = required_records(file, in_file.index(file.records), live_layers);
   const auto saved = in_file.index(file.shapes);
   const auto live = in_model.index(shapes);
   LoadSteps steps;
@@ -239,18 +258,20 @@ LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDe
   for (const auto& [plain, name] : live_layers) {
     if (saved_layers.contains(plain)) continue;
     // Without weights to give it away, a layer that a file with records lacks was not in the saved model.
-    require(file.records.empty() || !layers.at(name).numbers.empty() || may_lack_record(layers.at(name)),
-            "the file has no ", layer_title(name), ". Build the model as it was saved");
+    require(
+        saved_layers.empty() || !layers.at(name).numbers.empty() || may_lack_record(file, layers.at(name)),
+        "the file has no ", layer_title(name), ". Build the model as it was saved");
     check_against_releases(name, layers.at(name), trained_with);
   }
   return steps;
 }
 
 NewPlans check_layers(const Contents& file, const LayerDescriptions& layers) {
-  const NameIndex saved_layers = PlainNames({}, file.records).index(file.records);
   NameIndex live_layers = PlainNames({}, layers).index(layers);
+  const NameIndex saved_layers =
+      required_records(file, PlainNames({}, file.records).index(file.records), live_layers);
   std::erase_if(live_layers, [&](const auto& entry) {
-    return !saved_layers.contains(entry.first) && may_lack_record(layers.at(entry.second));
+    return !saved_layers.contains(entry.first) && may_lack_record(file, layers.at(entry.second));
   });
   check_none_missing("the model has no discosphere layer ", live_layers, saved_layers);
   check_none_missing("the file has no layer ", saved_layers, live_layers);

@@ -5,7 +5,6 @@
 #include <discosphere/bridge/layer_record.h>
 #include <discosphere/disco/plan.h>
 #include <discosphere/harmonics/plan.h>
-#include <discosphere/harmonics/quadrature_plan.h>
 #include <discosphere/resample/interpolation.h>
 
 #include <cmath>
@@ -44,7 +43,7 @@ LayerDescription built_under(LayerDescription layer, Convention convention) {
         old.in_grid, old.out_grid, old.basis, unless_default("cutoff", old.cutoff),
         unless_default("normalization", old.normalization), ZeroSupport::Legacy, convention, old.transposed));
   } else if (const auto* plan = dynamic_cast<const HarmonicPlan*>(layer.plan.get());
-             plan && !layer.given.empty()) {
+             plan && !layer.given.empty() && !layer.converted) {
     HarmonicSpec spec = plan->spec;
     spec.convention = convention;
     spec.truncation = resolve_truncation(spec.grid, {layer.given["lmax"], layer.given["mmax"]}, convention);
@@ -70,11 +69,6 @@ std::string difference_from_release(const LayerDescription& layer, Convention re
 }
 
 }  // namespace
-
-bool may_lack_record(const LayerDescription& layer) {
-  return dynamic_cast<const HarmonicPlan*>(layer.plan.get()) != nullptr ||
-         dynamic_cast<const QuadraturePlan*>(layer.plan.get()) != nullptr;
-}
 
 void check_against_releases(const std::string& name, const LayerDescription& layer,
                             std::optional<Convention> trained_with) {

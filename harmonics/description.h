@@ -7,12 +7,9 @@
 
 namespace discosphere::detail {
 
-// `given` is absent for a layer that took its truncation from a live one of torch-harmonics.
 inline LayerDescription describe_transform(const std::shared_ptr<const HarmonicPlan>& plan,
-                                           const std::optional<Truncation>& given) {
-  LayerDescription description{plan};
-  if (given) description.given = {{"lmax", given->lmax}, {"mmax", given->mmax}};
-  return description;
+                                           Truncation given) {
+  return {.plan = plan, .given = {{"lmax", given.lmax}, {"mmax", given.mmax}}};
 }
 
 // Its transforms are submodules, with records of their own. The plan is that of the first.

@@ -48,6 +48,8 @@ Truncation resolve_truncation(const Grid& grid, Truncation given, Convention con
 }
 
 int64_t resolve_shared_degrees(const Grid& in, const Grid& out, int64_t given, Convention convention) {
+  require(given <= in.nlat() + 1, "lmax is ", given, ", and the ", in.nlat(), " rings of ", in,
+          " cannot tell so many degrees apart; leave it out for the default");
   const Truncation first = resolve_truncation(in, {given, given}, convention);
   const Truncation second = resolve_truncation(out, {given, given}, convention);
   return std::min({first.lmax, first.mmax, second.lmax, second.mmax});

@@ -41,7 +41,7 @@ class SpectralConvImpl : public detail::SavedModule<SpectralConvImpl>, public de
   void reset_parameters();
   void pretty_print(std::ostream& stream) const override;
 
-  // The parameters stay complex: complex128 for float64, and else complex64.
+  // A real type leaves the parameters as they are, where it would drop their imaginary parts.
   void to(at::Device device, at::ScalarType type, bool non_blocking = false) override;
   void to(at::ScalarType type, bool non_blocking = false) override;
   using Module::to;

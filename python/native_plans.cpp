@@ -34,7 +34,8 @@ void bind_descriptions(py::module_& module) {
   py::class_<LayerDescription>(module, "LayerDescription")
       .def(py::init([](const std::shared_ptr<Plan>& plan) { return LayerDescription{plan}; }))
       .def_readonly("parameters", &LayerDescription::parameters)
-      .def_readonly("rescaled", &LayerDescription::rescaled);
+      .def_readonly("rescaled", &LayerDescription::rescaled)
+      .def_readwrite("converted", &LayerDescription::converted);
 }
 
 StencilOptions table_options(const Grid& in, const Grid& out, const FilterBasis& basis,
@@ -146,11 +147,8 @@ void bind_harmonics(py::module_& module) {
       .def(
           "prepare", [](const HarmonicPlan& plan) { plan.legendre(); }, WithoutGil())
       .def("dense_table", [](const HarmonicPlan& plan) { return to_bytes(plan.dense_table()); })
-      .def("describe",
-           [](const std::shared_ptr<HarmonicPlan>& plan, const std::optional<Counts>& given) {
-             return describe_transform(
-                 plan, given ? std::optional(Truncation{given->first, given->second}) : std::nullopt);
-           })
+      .def("describe", [](const std::shared_ptr<HarmonicPlan>& plan,
+                          Counts given) { return describe_transform(plan, {given.first, given.second}); })
       .def("describe_conv",
            [](const std::shared_ptr<HarmonicPlan>& plan, int64_t in, int64_t out, int64_t groups, bool bias) {
              return describe_spectral_conv(plan, in, out, groups, bias);

@@ -15,7 +15,7 @@ namespace discosphere::detail::HWY_NAMESPACE {
 template <class T>
 class RingStep {
  public:
-  // The ring has only the first `orders`.
+  // `orders` counts those that do not vanish on this ring.
   RingStep(const HarmonicPlan& plan, const OrderMatrices<T>& matrices, int64_t ring, int64_t orders)
       : plan_(plan),
         matrices_(matrices),

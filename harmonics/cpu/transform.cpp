@@ -55,8 +55,8 @@ class Transform {
 
   void to_coefficients(const ConstField& field, const Field& coefficients) const {
     for_each_part([&](const OrderMatrices<T>& matrices) HWY_ATTR {
-      by_rings(matrices,
-               [&](const RingStep<T>& step, int64_t part) HWY_ATTR { step.from_field(field, part); });
+      by_rings(matrices, [&](const RingStep<T>& step, int64_t component)
+                             HWY_ATTR { step.from_field(field, component); });
       by_orders(matrices, &OrderStep<T>::to_degrees);
       by_degrees(matrices, [&](const DegreeStep<T>& step) HWY_ATTR { step.to_coefficients(coefficients); });
     });
@@ -66,7 +66,8 @@ class Transform {
     for_each_part([&](const OrderMatrices<T>& matrices) HWY_ATTR {
       by_degrees(matrices, [&](const DegreeStep<T>& step) HWY_ATTR { step.from_coefficients(coefficients); });
       by_orders(matrices, &OrderStep<T>::to_rings);
-      by_rings(matrices, [&](const RingStep<T>& step, int64_t part) HWY_ATTR { step.to_field(field, part); });
+      by_rings(matrices,
+               [&](const RingStep<T>& step, int64_t component) HWY_ATTR { step.to_field(field, component); });
     });
   }
 

@@ -38,14 +38,18 @@ void check_complex(const at::Tensor& tensor, const char* name, const at::Tensor&
               coefficients.device(), "; expected one device, so move one of them");
 }
 
-at::Tensor mix_meta(const at::Tensor& input, const at::Tensor& weight, bool adjoint) {
+void check_mixing(const at::Tensor& input, const at::Tensor& weight, bool adjoint) {
   check_complex(input, "input", input);
   check_complex(weight, "weight", input);
   const c10::SymInt read = weight.sym_size(0) * weight.sym_size(adjoint ? 2 : 1);
-  const c10::SymInt written = weight.sym_size(0) * weight.sym_size(adjoint ? 1 : 2);
   TORCH_CHECK(input.sym_size(1) == read && input.sym_size(2) == weight.sym_size(3), "input has ",
               input.sym_size(1), " channels and ", input.sym_size(2), " degrees; expected ", read, " and ",
               weight.sym_size(3), ", since weight has shape ", weight.sym_sizes());
+}
+
+at::Tensor mix_meta(const at::Tensor& input, const at::Tensor& weight, bool adjoint) {
+  check_mixing(input, weight, adjoint);
+  const c10::SymInt written = weight.sym_size(0) * weight.sym_size(adjoint ? 1 : 2);
   return empty_field({input.sym_size(0), written, input.sym_size(2), input.sym_size(3)}, input.options());
 }
 
@@ -183,6 +187,7 @@ at::Tensor filter_layer(const at::Tensor& coefficients, const at::Tensor& weight
   TORCH_CHECK(coefficients.dim() == 4, "input has ", coefficients.dim() - 2,
               " axes before the grid's; expected two: batch and channels");
   if (!present(bias)) return mix_operator(coefficients, weight, /*adjoint=*/false);
+  check_mixing(coefficients, weight, /*adjoint=*/false);
   check_complex(*bias, "spectral_bias", coefficients);
   TORCH_CHECK(present(integral) && bias->sym_sizes().slice(1) == coefficients.sym_sizes().slice(1),
               "spectral_bias has shape ", bias->sym_sizes(), " and the input's coefficients ",

@@ -46,14 +46,21 @@ at::Tensor quadrature_layer(const at::Tensor& input, std::string_view spec) {
   const int64_t axes = std::ssize(grid.shape());
   TORCH_CHECK(input.defined() && input.layout() == at::kStrided, "input is ", input.toString(),
               "; expected a dense tensor");
-  TORCH_CHECK(input.dim() >= axes && input.sym_sizes().slice(input.dim() - axes) ==
-                                         c10::fromIntArrayRefKnownNonNegative(grid.shape()),
-              "input has shape ", input.sym_sizes(), "; expected (..., ", c10::Join(", ", grid.shape()), ")");
+  // As in torch-harmonics, a regular grid also takes one ring or one longitude for all.
+  const auto fits = [&](int64_t axis) {
+    return input.sym_size(axis) == grid.shape()[axes + axis] ||
+           (grid.is_regular() && input.sym_size(axis) == 1);
+  };
+  TORCH_CHECK(input.dim() >= axes && fits(-axes) && fits(-1), "input has shape ", input.sym_sizes(),
+              "; expected (..., ", c10::Join(", ", grid.shape()), ")");
 
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor weights = handle.call(unwrapped(input).detach(), spec);
   at::Tensor terms = keeping_layout(input);
-  if (grid.is_regular()) terms = terms.sum(-1, false, c10::promoteTypes(input.scalar_type(), at::kFloat));
+  if (grid.is_regular()) {
+    terms = terms.sum(-1, false, c10::promoteTypes(input.scalar_type(), at::kFloat));
+    if (input.sym_size(-1) == 1) terms = terms.mul(grid.nlon());
+  }
   if (may_have_zero_areas(grid)) terms = at::where(weights.gt(0), terms, 0);
   at::Tensor integral = terms.mul(weights).sum(at::IntArrayRef({-2, -1}).slice(2 - weights.dim()));
   while (integral.dim() < 2) integral = integral.unsqueeze(0);

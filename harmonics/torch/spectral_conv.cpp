@@ -55,10 +55,6 @@ const char* changed_spectral_option(const SpectralConvOptions& built, const Spec
                         {"convention", built.convention() == now.convention()}});
 }
 
-at::ScalarType complex_type_for(at::ScalarType type) {
-  return c10::toComplexType(sum_type(c10::toRealValueType(type)));
-}
-
 }  // namespace
 }  // namespace detail
 
@@ -106,11 +102,11 @@ void SpectralConvImpl::reset_parameters() {
 }
 
 void SpectralConvImpl::to(at::Device device, at::ScalarType type, bool non_blocking) {
-  Module::to(device, detail::complex_type_for(type), non_blocking);
+  Module::to(device, c10::isComplexType(type) ? type : weight.scalar_type(), non_blocking);
 }
 
 void SpectralConvImpl::to(at::ScalarType type, bool non_blocking) {
-  Module::to(detail::complex_type_for(type), non_blocking);
+  if (c10::isComplexType(type)) Module::to(type, non_blocking);
 }
 
 void SpectralConvImpl::pretty_print(std::ostream& stream) const {

@@ -93,7 +93,7 @@ at::Tensor sht_layer(const at::Tensor& input, std::string_view spec, bool contig
       leading >= 0 && input.sym_sizes().slice(leading) == c10::fromIntArrayRefKnownNonNegative(expected),
       "input has shape ", input.sym_sizes(), "; expected (..., ", c10::Join(", ", expected), ")",
       options.vector ? ": two components, then " : ": ",
-      options.inverse ? "lmax and mmax" : "the grid's shape");
+      options.inverse ? "lmax and mmax. For other coefficients, give both to the layer" : "the grid's shape");
 
   std::vector<c10::SymInt> shape = input.sym_sizes().slice(0, leading).vec();
   const bool has_channels = leading == 2;

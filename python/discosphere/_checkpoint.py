@@ -10,7 +10,7 @@ import torch
 
 from . import _files, _loading, _native, _record, _sharded
 from ._arguments import text
-from ._foreign import is_foreign_layer
+from ._foreign import HARMONIC_NAMES, is_foreign_layer
 from ._layer import Layer, LearnedLayer
 from ._ranks import Ranks
 from ._shards import Shard, is_sharded
@@ -30,8 +30,15 @@ def _state(model: torch.nn.Module) -> dict[str, Any]:
     return model.state_dict(keep_vars=True) if any(map(is_sharded, state.values())) else state
 
 
+def _is_unrecorded(module: torch.nn.Module) -> bool:
+    """Models for release 0.1 had to keep torch-harmonics' harmonic layers, so those pass."""
+    return is_foreign_layer(module) and HARMONIC_NAMES.isdisjoint(
+        cls.__name__ for cls in type(module).__mro__
+    )
+
+
 def _layers(model: torch.nn.Module) -> dict[str, Layer]:
-    if foreign := [name for name, part in model.named_modules() if is_foreign_layer(part)]:
+    if foreign := [name for name, part in model.named_modules() if _is_unrecorded(part)]:
         warn_the_caller(
             f"the layers {foreign} are torch-harmonics' own, so discosphere cannot record, check or migrate "
             "what they compute; call discosphere.convert(model) first"
@@ -162,20 +169,18 @@ def migrate(
     """
     target = _optional_text("convention", convention), _optional_text("zero_support", zero_support)
     _state(model)
-    layers = {
-        layer: name for name, layer in reversed(_layers(model).items()) if isinstance(layer, LearnedLayer)
-    }
+    layers = {layer: name for name, layer in reversed(_layers(model).items())}
     held = {part: [*part.parameters(recurse=False), *part.buffers(recurse=False)] for part in model.modules()}
     holders = Counter(_place(tensor) for tensors in held.values() for tensor in tensors)
     obstacles = []
     for layer, name in reversed(layers.items()):
-        description = layer._description()
-        tensor = getattr(layer, description.rescaled)
+        description = layer._saved_description()
+        tensor = getattr(layer, description.rescaled, None)
         owned = tensor is None or (any(tensor is own for own in held[layer]) and holders[_place(tensor)] == 1)
         obstacle, plan, factors = _native.prepare_migration(name, description, *target, owned)
         if obstacle:
             obstacles.append(obstacle)
-        if plan is None:
+        if plan is None or not isinstance(layer, LearnedLayer):
             continue
         if tensor is not None:
             _rescale(f"{name}.{description.rescaled}", tensor, factors)

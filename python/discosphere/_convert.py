@@ -23,7 +23,6 @@ from ._foreign_split import FAILURES
 from ._layer import Layer, drawing, is_same
 from ._shards import is_sharded
 from ._warnings import quietly, warn_the_caller
-from .spectral_convolution import SpectralConvS2
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -146,20 +145,6 @@ def _undisturbed() -> Iterator[None]:
         yield
 
 
-def _replace_transforms(convolution: SpectralConvS2, algorithm: str) -> None:
-    for name in {"sht", "isht", "quadrature"} & convolution._modules.keys():
-        if not isinstance(part := getattr(convolution, name), Layer):
-            setattr(convolution, name, replacement(part, torch.channels_last, algorithm))
-
-
-def _format_for(old: torch.nn.Module, memory_format: torch.memory_format) -> torch.memory_format:
-    """Release 0.1 left the harmonic layers alone, so code that calls `convert` may `view` their outputs."""
-    is_harmonic = parametrize.type_before_parametrizations(old).__name__ in HARMONIC_NAMES
-    return (
-        torch.contiguous_format if is_harmonic and memory_format != torch.preserve_format else memory_format
-    )
-
-
 def replacement(old: torch.nn.Module, memory_format: torch.memory_format, algorithm: str) -> Layer:
     """Raises one of FAILURES, with the reason, if there is none. For a split layer, on all of its ranks."""
 
@@ -178,8 +163,6 @@ def replacement(old: torch.nn.Module, memory_format: torch.memory_format, algori
         else:
             plain = checked()
             new = replace(plain, plain)
-    if isinstance(new, SpectralConvS2):
-        _replace_transforms(new, algorithm)
     _take_hooks(new, old)
     return new
 
@@ -230,29 +213,24 @@ def convert(
 
     A layer that cannot be reproduced stays, with a warning that says why. If `model` is itself such a layer,
     its replacement is returned. `algorithm` goes to the convolutions. A line on stderr says what was swapped.
-    Harmonic layers keep their contiguous outputs, unless `memory_format` is `torch.preserve_format`.
+    Harmonic layers keep their contiguous outputs, whatever `memory_format` says.
     If the model has split layers, all ranks of their groups must make this call.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     check_options(memory_format, algorithm)
-    found = 0
+    foreign = {name: part for name, part in model.named_modules() if looks_like_ours(part)}
     replacements: dict[torch.nn.Module, Any] = {}
-    for name, old in list(model.named_modules()):
-        # A spectral convolution brings its own transforms.
-        parent = model.get_submodule(name.rpartition(".")[0])
-        is_brought = (
-            isinstance(replacements.get(parent), SpectralConvS2)
-            and old not in replacements[parent].children()
-        )
-        if is_brought or not looks_like_ours(old):
-            continue
-        found += 1
+    for name, old in foreign.items():
+        # torch-harmonics' are always contiguous, and release 0.1 left them so.
+        is_harmonic = parametrize.type_before_parametrizations(old).__name__ in HARMONIC_NAMES
         try:
-            replacements[old] = replacement(old, _format_for(old, memory_format), algorithm)
+            replacements[old] = replacement(
+                old, torch.contiguous_format if is_harmonic else memory_format, algorithm
+            )
         except FAILURES as error:
             warn_the_caller(f'discosphere left layer "{name}" ({type(old).__name__}) in place: {error}')
-    _report(found, list(replacements.values()))
+    _report(len(foreign), list(replacements.values()))
     for parent in [*model.modules(), *replacements.values()]:
         _redirected(vars(parent), replacements)
     result: _Model = replacements.get(model, model)

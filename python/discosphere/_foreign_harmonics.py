@@ -23,7 +23,7 @@ def _transform(old: Any, memory_format: torch.memory_format) -> tuple[Layer, tor
         convention=convention_to_try(type(old)),
         memory_format=memory_format,
     )
-    vars(new).update(norm=old.norm, _given=None)
+    vars(new)["norm"] = old.norm
     if new._inverse:
         return new, torch.randn(1, 2, old.lmax, old.mmax, dtype=torch.complex64)
     return new, torch.randn(1, 2, old.nlat, old.nlon, dtype=torch.float32)
@@ -71,4 +71,5 @@ def equal_layer(old: Any, memory_format: torch.memory_format) -> Layer:
             "with its options discosphere gives another output. Its table may have been changed, or rounded "
             "to 16 bits"
         )
+    new._converted = True
     return new

@@ -74,6 +74,7 @@ class Layer(torch.nn.Module):
     _held: _native.Plan | None = None
     _spec: str  # the plan's JSON, which is what tracing and pickles keep
     _preserves_format = False  # older pickles lack it
+    _converted = False  # see LayerDescription in C++
     # The options, and what follows from them, that count only while the layer is built.
     _fixed: ClassVar[tuple[str, ...]] = ("memory_format",)
     # How the names start under which torch-harmonics' layer of this kind keeps its tables.
@@ -142,6 +143,11 @@ class Layer(torch.nn.Module):
     def _description(self) -> _native.LayerDescription:
         """The same as the C++ module's."""
         return _native.LayerDescription(self._plan)
+
+    def _saved_description(self) -> _native.LayerDescription:
+        description = self._description()
+        description.converted = self._converted
+        return description
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]

@@ -20,7 +20,7 @@ import torch
 
 from . import _customised, _native, distributed
 from ._convert import check_options, replacement
-from ._foreign import COUNTERPARTS, RELEASES, installed_release
+from ._foreign import COUNTERPARTS, HARMONIC_NAMES, RELEASES, installed_release
 from ._foreign_split import FAILURES, in_their_groups
 from ._layer import Layer
 from ._warnings import quietly, warn_the_caller
@@ -50,10 +50,16 @@ def _follows_from_convention(original: type, given: dict[str, Any]) -> bool:
     )
 
 
+def _layout_for(name: str) -> torch.memory_format:
+    """Their harmonic layers return contiguous memory for any input, and models rely on that."""
+    chosen: torch.memory_format = _options["memory_format"]
+    return torch.contiguous_format if name in HARMONIC_NAMES and chosen == torch.preserve_format else chosen
+
+
 def _built_directly(original: type, given: dict[str, Any]) -> torch.nn.Module | None:
     """None if we refuse the arguments or warn of them, as when rounding decides their table."""
     name = original.__name__
-    options = {} if name == "QuadratureS2" else {"memory_format": _options["memory_format"]}
+    options: dict[str, Any] = {} if name == "QuadratureS2" else {"memory_format": _layout_for(name)}
     if options and "Resample" not in name:
         options["convention"] = f"torch-harmonics-{installed_release()}"
     if "DiscreteContinuousConv" in name:
@@ -78,7 +84,7 @@ def _build(original: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
     with quietly():
         theirs = original(*args, **kwargs)
     try:
-        layer = replacement(theirs, **_options)
+        layer = replacement(theirs, _layout_for(original.__name__), _options["algorithm"])
     except FAILURES as error:
         return theirs, f"this {original.__name__} of torch-harmonics {installed_release()}: {error}"
     warn_the_caller(_native.cutoff_warning(getattr(layer, "theta_cutoff", 0.0)))

@@ -19,11 +19,13 @@ _WRAPPER_NAMES = ("", "module", "_orig_mod", "_checkpoint_wrapped_module")
 
 
 def descriptions(layers: dict[str, Layer]) -> dict[str, _native.LayerDescription]:
-    return {name: layer._description() for name, layer in layers.items()}
+    return {name: layer._saved_description() for name, layer in layers.items()}
 
 
 def state_of(layers: dict[str, Layer]) -> dict[str, str]:
-    records = {name: json.loads(_native.record_of(layer._description())) for name, layer in layers.items()}
+    records = {
+        name: json.loads(_native.record_of(layer._saved_description())) for name, layer in layers.items()
+    }
     tables = {
         name: base64.b64encode(layers[name]._plan.stored_values()).decode()
         for name, record in records.items()

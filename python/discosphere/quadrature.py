@@ -300,7 +300,7 @@ def _layer_grid(side: str, grid: str | Grid, shape: Integers) -> Grid:
 
 
 def __getattr__(name: str) -> Any:
-    """torch-harmonics has QuadratureS2 in this module, which our layers import."""
+    """torch-harmonics has QuadratureS2 here. Importing it at the top would be a cycle."""
     if name == "QuadratureS2":
         return importlib.import_module(".sht", __package__).QuadratureS2
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

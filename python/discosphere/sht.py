@@ -1,7 +1,6 @@
 """Spherical harmonic transforms, and integrals over the sphere."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -10,45 +9,13 @@ from . import _native
 from ._arguments import Integers, convention_name, integer, integers, text
 from ._grid_first import grid_first
 from ._layer import Layer, after_loading_points
+from ._readable_table import LayerWithTable, table_attribute
 from .quadrature import Grid, _layer_grid, _own_grid, _shape_on
 
 __all__ = ["InverseRealSHT", "InverseRealVectorSHT", "QuadratureS2", "RealSHT", "RealVectorSHT"]
 
 
-class _LayerWithTable(Layer):
-    """Offers the table that torch-harmonics keeps in a buffer, for code that reads it. Nothing here does."""
-
-    _listed_table: torch.Tensor | None = None
-
-    def __init__(self, memory_format: torch.memory_format, table_type: torch.dtype) -> None:
-        super().__init__(memory_format)
-        # Empty. It has the type and the device that the buffer would have.
-        self._like_table = torch.empty(0, dtype=table_type)
-
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        self._like_table, self._listed_table = fn(self._like_table), None
-        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-
-    def _list_table(self) -> torch.Tensor:
-        raise NotImplementedError
-
-    def _table(self) -> torch.Tensor:
-        if self._listed_table is None:
-            with torch.inference_mode(False):
-                like = self._like_table
-                self._listed_table = self._list_table().to("cpu" if like.is_meta else like.device, like.dtype)
-        return self._listed_table
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_listed_table": None}
-
-
-def _table_attribute() -> Any:
-    """Setting it only warns."""
-    return property(_LayerWithTable._table, lambda layer, value: None, doc="torch-harmonics' table, to read.")
-
-
-class _Transform(_LayerWithTable):
+class _Transform(LayerWithTable):
     _inverse: ClassVar[bool]
     _vector: ClassVar[bool]
     _plan: _native.HarmonicPlan
@@ -76,7 +43,7 @@ class _Transform(_LayerWithTable):
         self.norm, self.csphase = text("norm", norm), bool(csphase)
         self.convention = convention_name(convention)
         given = (0 if lmax is None else integer("lmax", lmax), 0 if mmax is None else integer("mmax", mmax))
-        self._given: tuple[int, int] | None = given
+        self._given = given
         plan = _native.harmonic_plan(
             self._grid._native, given, self.norm, self.csphase, self._inverse, self._vector, self.convention
         )
@@ -87,20 +54,24 @@ class _Transform(_LayerWithTable):
         super()._hold(plan)
         plan.prepare()
 
-    def forward(self, x: torch.Tensor, *, _contiguous: bool = False) -> torch.Tensor:
-        output: torch.Tensor = torch.ops.discosphere.sht(
-            x, self._spec, _contiguous or self._asks_for_contiguous(x)
-        )
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._transform(x, self._asks_for_contiguous(x))
+
+    def _transform(self, x: torch.Tensor, contiguous: bool) -> torch.Tensor:
+        self._check_table()
+        output: torch.Tensor = torch.ops.discosphere.sht(x, self._spec, contiguous)
         return output
 
     def _description(self) -> _native.LayerDescription:
         return self._plan.describe(self._given)
 
     def _list_table(self) -> torch.Tensor:
+        """Release 0.9.0 exchanged the inverse table's last axes, and 0.9.3 put 2π into the other."""
         table = torch.frombuffer(self._plan.dense_table(), dtype=torch.float64)
         table = table.view(*((2,) if self._vector else ()), self.mmax, self.lmax, self.nlat)
-        # The last two axes of the inverse table changed places in torch-harmonics 0.9.0.
-        return table.mT if self._inverse and self.convention >= "torch-harmonics-0.9.0" else table
+        if self._inverse:
+            return table.mT if self.convention >= "torch-harmonics-0.9.0" else table
+        return table if self.convention >= "torch-harmonics-0.9.3" else table / (2 * math.pi)
 
     def extra_repr(self) -> str:
         return (
@@ -118,14 +89,14 @@ class RealSHT(_Transform):
     """
 
     _inverse, _vector = False, False
-    weights = _table_attribute()
+    weights = table_attribute()
 
 
 class InverseRealSHT(_Transform):
     """From complex coefficients (..., lmax, mmax) to a real field (..., *grid.shape). Built like RealSHT."""
 
     _inverse, _vector = True, False
-    pct = _table_attribute()
+    pct = table_attribute()
 
 
 class RealVectorSHT(_Transform):
@@ -137,17 +108,17 @@ class RealVectorSHT(_Transform):
     """
 
     _inverse, _vector = False, True
-    weights = _table_attribute()
+    weights = table_attribute()
 
 
 class InverseRealVectorSHT(_Transform):
     """From RealVectorSHT's coefficients (..., 2, lmax, mmax) to a vector field (..., 2, *grid.shape)."""
 
     _inverse, _vector = True, True
-    dpct = _table_attribute()
+    dpct = table_attribute()
 
 
-class QuadratureS2(_LayerWithTable):
+class QuadratureS2(LayerWithTable):
     """The integral of (..., *grid.shape) over any grid, or with `normalize` that divided by 4π.
 
     The result has the leading axes, and axes of 1 before them if they are fewer than two. Also built grid
@@ -156,7 +127,7 @@ class QuadratureS2(_LayerWithTable):
 
     _fixed = ("img_shape", "grid", "normalize")
     _their_tables = ("quad_weight",)
-    quad_weight = _table_attribute()
+    quad_weight = table_attribute()
 
     @grid_first()
     def __init__(
@@ -168,6 +139,7 @@ class QuadratureS2(_LayerWithTable):
         self._hold(_native.quadrature_plan(self._grid._native, self.normalize))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        self._check_table()
         field = after_loading_points(x, self._grid._user_points, self._spec, "grid")
         output: torch.Tensor = torch.ops.discosphere.quadrature(field, self._spec)
         return output

@@ -16,6 +16,18 @@ from .sht import InverseRealSHT, QuadratureS2, RealSHT
 __all__ = ["SpectralConvS2"]
 
 
+def _transformed(transform: Any, x: torch.Tensor, contiguous: bool) -> torch.Tensor:
+    """In the layout that suits the next step, unless the user has hooked or replaced the transform."""
+    is_plain = type(transform) in (RealSHT, InverseRealSHT) and not (
+        transform._forward_hooks
+        or transform._forward_pre_hooks
+        or transform._backward_hooks
+        or transform._backward_pre_hooks
+    )
+    output: torch.Tensor = transform._transform(x, contiguous) if is_plain else transform(x)
+    return output
+
+
 class SpectralConvS2(GridLayer):
     """From (batch, in_channels, *in_shape) to (batch, out_channels, *out_shape), in the input's type.
 
@@ -56,7 +68,15 @@ class SpectralConvS2(GridLayer):
         )
 
         self.sht, self.isht = (
-            cls(grid.nlat, grid.nlon, self.lmax, self.mmax, name, convention=self.convention)
+            cls(
+                grid.nlat,
+                grid.nlon,
+                self.lmax,
+                self.mmax,
+                name,
+                convention=self.convention,
+                memory_format=memory_format,
+            )
             for cls, grid, name in (
                 (RealSHT, self._in, self.grid_in),
                 (InverseRealSHT, self._out, self.grid_out),
@@ -82,12 +102,12 @@ class SpectralConvS2(GridLayer):
                 bias.zero_()
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        """`to` with a real type would drop the imaginary parts. Here only float64 counts, as complex128."""
+        """`to` with a real type would drop the imaginary parts. Here it only moves the parameters."""
 
         def keeping_complex(tensor: torch.Tensor) -> torch.Tensor:
             if not tensor.is_complex() or (cast := fn(tensor.new_empty(0, 0, 0, 0))).is_complex():
                 return fn(tensor)
-            return tensor.to(cast.device, torch.promote_types(cast.dtype, torch.complex64))
+            return tensor.to(cast.device)
 
         return super()._apply(keeping_complex, recurse)  # type: ignore[no-untyped-call]
 
@@ -97,9 +117,9 @@ class SpectralConvS2(GridLayer):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         bias = self._bias()
         integral = None if bias is None else self.quadrature(x)
-        mixed = torch.ops.discosphere.spectral_filter(self.sht(x), self.weight, bias, integral)
-        output: torch.Tensor = self.isht(mixed, _contiguous=self._asks_for_contiguous(x))
-        return output.to(x.dtype)
+        coefficients = _transformed(self.sht, x, contiguous=False)
+        mixed = torch.ops.discosphere.spectral_filter(coefficients, self.weight, bias, integral)
+        return self._laid_out(_transformed(self.isht, mixed, self._asks_for_contiguous(x)), x).to(x.dtype)
 
     def _description(self) -> _native.LayerDescription:
         has_bias = "quadrature" in self._modules

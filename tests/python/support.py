@@ -90,6 +90,13 @@ def randomized(layer):
     return layer
 
 
+def in_float64(layer):
+    """Its complex parameters too."""
+    for parameter in filter(torch.is_complex, layer.parameters()):
+        parameter.data = parameter.data.cdouble()
+    return layer.double()
+
+
 def as_real(tensor):
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 

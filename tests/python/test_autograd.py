@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from support import assert_close, dropping_attention, field, step
+from support import assert_close, dropping_attention, field, in_float64, step
 
 
 def test_first_and_second_derivatives_match_finite_differences(layer):
-    names = [name for name, _ in layer.to(torch.float64).named_parameters()]
+    names = [name for name, _ in in_float64(layer).named_parameters()]
 
     def call(x, *parameters):
         return torch.func.functional_call(layer, dict(zip(names, parameters, strict=True)), x)

@@ -58,14 +58,14 @@ def test_convert_swaps_all_six_and_keeps_their_outputs_contiguous(th, batch, dev
     theirs, x = randomized(AllSix(th)), field(batch)
     ours = copy.deepcopy(theirs).to(device)
     weight, calls = ours.mix.weight, []
-    ours.mix.sht.register_forward_hook(lambda *_: calls.append(1))
+    ours.mix.sht.register_forward_hook(lambda module, inputs, output: calls.append(output.is_contiguous()))
     ds.convert(ours)
-    assert "swapped 7 of 7" in capsys.readouterr().err
+    assert "swapped 10 of 10" in capsys.readouterr().err
     assert not theirs_in(ours)
     assert ours.mix.weight is weight
     assert not list(ours.buffers())
     assert_close(step(ours, ours, x.to(device)), step(theirs, theirs, x), 2e-5)
-    assert calls == [1]
+    assert calls == [True]
     assert_close(pickle.loads(pickle.dumps(ours.winds))(x[:, :2]), theirs.winds(x[:, :2]))
 
 
@@ -109,6 +109,25 @@ def test_an_sfno_keeps_its_own_convolution_and_gets_our_transforms(th, memory_fo
     assert isinstance(ours.blocks[0].global_conv.forward_transform, ds.RealSHT)
     x = torch.randn(1, 17, 32, 3).permute(0, 3, 1, 2).requires_grad_()
     assert_close(step(ours, ours, x), step(theirs, theirs, x), 2e-5)
+    assert ours(x.contiguous()).stride() == theirs(x.contiguous()).stride()
+
+
+def test_a_convolutions_transforms_may_be_shared_wrapped_and_called(th):
+    theirs, x = th.SpectralConvS2(FINE, FINE, 4, 4), field()
+    expected = theirs(x)
+    model = ds.convert(nn.ModuleList([theirs, theirs.sht]))
+    assert model[1] is model[0].sht
+    assert model[1](x).is_contiguous()
+    model[0].isht = nn.Sequential(th.InverseRealSHT(*FINE))
+    assert_close(model[0](x), expected)
+
+
+def test_under_patch_a_channels_last_input_still_gives_contiguous_outputs(th):
+    ds.patch()
+    x, layer = field().contiguous(memory_format=torch.channels_last), th.SpectralConvS2(FINE, FINE, 4, 4)
+    assert all(part(x).is_contiguous() for part in (layer, layer.sht, th.RealSHT(*FINE)))
+    ds.patch(memory_format=torch.channels_last)
+    assert not th.RealSHT(*FINE)(x).is_contiguous()
 
 
 def test_convert_leaves_a_transform_whose_table_was_changed(th):
@@ -173,17 +192,37 @@ def test_plain_weights_need_their_release_only_where_the_truncation_differs(tmp_
         load(ds.RealSHT(9, 24), OLD)
 
 
-def test_what_was_saved_while_the_transforms_were_theirs_still_loads(th, tmp_path):
-    before, x = randomized(AllSix(th)), field()
-    before.local = ds.convert(before.local)
-    with pytest.warns(UserWarning, match="cannot record"):
-        ds.save(before, tmp_path / "model")
-    with pytest.warns(UserWarning, match="cannot record"):
-        record = ds.LayerRecord(before).state_dict()
-    now = ds.convert(AllSix(th))
-    ds.load(now, tmp_path / "model")
-    ds.LayerRecord(now).load_state_dict(record)
-    assert_close(now(x), before(x), 2e-5)
+@pytest.mark.filterwarnings("error:the layers")
+def test_files_pass_between_converted_transforms_and_torch_harmonics_own(th, tmp_path):
+    """As in release 0.1, where a converted model kept theirs."""
+    for order in (1, -1):
+        mixed, converted, x = randomized(AllSix(th)), randomized(ds.convert(AllSix(th))), field()
+        mixed.local = ds.convert(mixed.local)
+        saved, loaded = (mixed, converted)[::order]
+        ds.save(saved, tmp_path / "model")
+        ds.load(loaded, tmp_path / "model")
+        ds.LayerRecord(loaded).load_state_dict(ds.LayerRecord(saved).state_dict())
+        assert_close(loaded(x), saved(x), 2e-5)
+
+
+def test_a_transform_that_was_built_here_must_be_on_both_sides(tmp_path):
+    one, two = (nn.Sequential(*(ds.RealSHT(*FINE, 4) for _ in range(count))) for count in (1, 2))
+    for saved, loaded, message in (
+        (one, two, 'the file has no layer "1"'),
+        (two, one, 'no discosphere layer "1"'),
+    ):
+        ds.save(saved, tmp_path / "model")
+        with pytest.raises(ValueError, match=message):
+            ds.load(loaded, tmp_path / "model")
+    # Unless the file is from when no transform was recorded.
+    ds.save(nn.Sequential(ds.AvgPool2dS2(1)), tmp_path / "model")
+    ds.load(nn.Sequential(ds.AvgPool2dS2(1), *one), tmp_path / "model")
+
+
+def test_migrate_names_a_transform_whose_truncation_depends_on_its_convention():
+    model = nn.Sequential(ds.RealSHT(*FINE, 4, 4, convention=OLD), ds.RealSHT(*FINE, convention=OLD))
+    (line,) = ds.migrate(model, "torch-harmonics-0.9.3")
+    assert line == f'layer "1" keeps convention "{OLD}": its lmax of 9 and mmax of 7 follow from that'
 
 
 @pytest.mark.skipif(not FOURCASTNET.exists(), reason=f"{FOURCASTNET} is not built; `make test` builds it")

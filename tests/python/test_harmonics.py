@@ -145,6 +145,8 @@ def test_the_integral_is_torch_harmonics(grid, normalize, device):
             x = (100 * torch.rand(*leading, 7, 10)).to(dtype)
             assert ours(x.to(device)).dtype == theirs(x).dtype
             assert_close(ours(x.to(device)), theirs(x), 1e-6)
+    for x in (torch.rand(3, 7, 1), torch.rand(3, 1, 10)):
+        assert_close(ours(x.to(device)), theirs(x), 1e-6)
 
 
 def test_the_integral_never_reads_a_point_without_area():
@@ -371,9 +373,8 @@ def test_autocast_sums_in_float32(dtype, device):
 def test_casting_the_convolution_keeps_its_imaginary_parts():
     layer = ds.SpectralConvS2((9, 14), (9, 14), 3, 3)
     weight = layer.weight.detach().clone()
-    assert layer.double().weight.dtype == torch.complex64  # as in torch-harmonics
-    assert layer.to(torch.float64).weight.dtype == torch.complex128
-    assert torch.equal(layer.to(torch.bfloat16).weight, weight)
+    for dtype in (torch.float64, torch.bfloat16):
+        torch.testing.assert_close(layer.to(dtype).double().weight, weight, rtol=0, atol=0)
 
 
 def test_results_do_not_depend_on_the_number_of_threads():
@@ -394,6 +395,55 @@ def test_a_table_is_listed_only_when_read_and_is_never_pickled():
     assert len(pickle.dumps(small)) < 4096
     with pytest.warns(UserWarning, match='"pct" is a table in torch-harmonics'):
         small.pct = None
+    with pytest.warns(UserWarning, match='"pct" is a table in torch-harmonics'):
+        small.register_buffer("pct", torch.ones(1))
+    assert small.to("meta").pct.is_meta
+
+
+@pytest.mark.parametrize("release", ["0.7.4", "0.8.0", "0.9.0", "0.9.2", "0.9.3"])
+def test_a_table_is_that_of_its_release(release):
+    there, back = (
+        cls(6, 12, 4, 4, "lobatto", convention=f"torch-harmonics-{release}")
+        for cls in (ds.RealSHT, ds.InverseRealSHT)
+    )
+    x, a = input_of(there), input_of(back)
+    modes = torch.fft.rfft(x, norm="forward")[:, :4] * (1 if release == "0.9.3" else 2 * math.pi)
+    assert_close(torch.einsum("km,mlk->lm", modes, there.weights.cdouble()), there(x), 1e-14)
+    modes = torch.einsum("lm,mkl->km" if release >= "0.9" else "lm,mlk->km", a, back.pct.cdouble())
+    assert_close(torch.fft.irfft(modes, 12, norm="forward"), back(a), 1e-14)
+
+
+@pytest.mark.parametrize(("cls", "table"), [(ds.RealSHT, "weights"), (ds.QuadratureS2, "quad_weight")])
+def test_a_table_that_was_changed_in_place_is_an_error(cls, table):
+    layer = cls(GRIDS["equiangular"])
+    getattr(layer, table)[..., 3:].zero_()
+    for use in (lambda: layer(torch.ones(13, 24)), layer.float, lambda: pickle.dumps(layer)):
+        with pytest.raises(RuntimeError, match="changed in place"):
+            use()
+
+
+class Weighted(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mean, self.there = ds.QuadratureS2((6, 12)), ds.RealSHT(6, 12).float()
+
+    def forward(self, x):
+        return (
+            self.there(x * self.mean.quad_weight * self.there.weights[0, 0, :, None]).real
+            + self.mean(x).sum()
+        )
+
+
+@pytest.mark.parametrize("tracer", ["compile", "export", "strict export", "fx"])
+def test_code_that_reads_a_table_is_traced_and_leaves_it_whole(tracer):
+    model, x = Weighted(), torch.randn(2, 3, 6, 12)
+    if tracer == "compile":
+        traced = torch.compile(model, fullgraph=True, backend="aot_eager")
+    elif tracer == "fx":
+        traced = torch.fx.symbolic_trace(model)
+    else:
+        traced = torch.export.export(model, (x,), strict=tracer != "export").module()
+    assert_close([traced(x), model(x)], [Weighted()(x)] * 2)
 
 
 @pytest.mark.parametrize(
@@ -419,6 +469,7 @@ def test_a_table_is_listed_only_when_read_and_is_never_pickled():
             lambda: ds.SpectralConvS2((9, 16), (9, 16), 4, 6, 4),
             "out_channels is 6; .* multiple of num_groups",
         ),
+        (lambda: ds.SpectralConvS2((9, 16), (9, 16), 4, 6, lmax=11), "lmax is 11, and the 9 rings"),
         (lambda: ds.SpectralConvS2((9, 16), (9, 16), 4, 6, 0), "num_groups is 0"),
         (
             lambda: ds.SpectralConvS2((9, 16), (9, 16), 4, 6)(torch.ones(1, 3, 9, 16)),

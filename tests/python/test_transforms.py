@@ -9,7 +9,17 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import discosphere as ds
-from support import COARSE, FINE, LAYERS, assert_close, dropping_attention, field, randomized, step
+from support import (
+    COARSE,
+    FINE,
+    LAYERS,
+    assert_close,
+    dropping_attention,
+    field,
+    in_float64,
+    randomized,
+    step,
+)
 
 # Of a central difference in float64 with this step.
 STEP, DIFFERENCE_ERROR = 1e-5, 1e-6
@@ -56,7 +66,7 @@ ALL_LAYERS = LAYERS | {
 
 @pytest.fixture(params=ALL_LAYERS)
 def layer(request, device):
-    return randomized(ALL_LAYERS[request.param]()).to(device, torch.float64)
+    return in_float64(randomized(ALL_LAYERS[request.param]())).to(device)
 
 
 @pytest.fixture
