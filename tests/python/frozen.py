@@ -70,3 +70,17 @@ def layers_for_real_fields():
             ds.ResampleS2(nested, ds.Grid.octahedral(2), "conservative"),
         ]
     )
+
+
+def harmonic_layers():
+    south_first = ds.Grid.from_latlon(range(-90, 91, 30), range(-180, 180, 30))
+    return torch.nn.ModuleList(
+        [
+            ds.RealSHT(7, 12, convention="torch-harmonics-0.8.0"),
+            ds.InverseRealSHT(ds.Grid.healpix(2, "nested"), 6, norm="four-pi"),
+            ds.RealVectorSHT(south_first, norm="schmidt", csphase=False),
+            ds.InverseRealVectorSHT(ds.Grid.octahedral(3)),
+            ds.SpectralConvS2((7, 12), (5, 8), 2, 4, 2, grid_out="lobatto", bias=True),
+            ds.QuadratureS2(ds.Grid.octahedral(2), normalize=True),
+        ]
+    )

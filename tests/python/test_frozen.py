@@ -25,6 +25,7 @@ def assert_frozen_outputs(model, device="cpu"):
         (["network.safetensors", "activations.safetensors", "network.json"], "31fb33f08730cb84"),
         (["new-grids.safetensors", "new-grids-activations.safetensors"], "7af604106d19f734"),
         (["real-fields.safetensors", "real-fields-activations.safetensors"], "d744d8ebf53c1f0b"),
+        (["harmonics.safetensors", "harmonics-activations.safetensors"], "c06db6ac7e7762ca"),
     ],
 )
 def test_the_files_are_the_ones_that_were_frozen(names, digest):
@@ -49,6 +50,14 @@ def test_the_layers_for_real_fields_give_their_outputs(device):
         assert_close(layer(x, x.isfinite()), saved[f"output.{i}"], 2e-5)
 
 
+def test_the_harmonic_layers_give_their_outputs(device):
+    layers = frozen.harmonic_layers()
+    ds.load(layers, frozen.FOLDER / "harmonics.safetensors")
+    saved = load_file(frozen.FOLDER / "harmonics-activations.safetensors")
+    for i, layer in enumerate(layers.to(device)):
+        assert_close(layer(saved[f"input.{i}"].to(device)), saved[f"output.{i}"], 2e-5)
+
+
 def test_the_list_command_names_each_new_grid(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["discosphere", "list", str(frozen.FOLDER / "new-grids.safetensors")])
     assert main() == 0
@@ -66,9 +75,9 @@ def test_the_network_gives_its_outputs(algorithm, device):
 
 
 def test_every_layer_is_frozen():
-    newer = {type(layer).__name__ for layer in frozen.layers_for_real_fields()}
+    newer = {type(layer).__name__ for layer in (*frozen.layers_for_real_fields(), *frozen.harmonic_layers())}
     assert {entry["layer"] for entry in frozen.layer_list()} | newer == {
-        name for name in ds.__all__ if name.endswith("S2")
+        name for name in ds.__all__ if name.endswith(("S2", "SHT"))
     }
 
 

@@ -41,6 +41,7 @@ def test_the_self_check_passes(tmp_path, device):
 def test_the_self_check_notices_wrong_results(monkeypatch, capsys, factor):
     monkeypatch.setattr("sys.argv", ["discosphere"])
     monkeypatch.setattr("discosphere._layer.Layer._laid_out", lambda self, output, x: output * factor)
+    monkeypatch.setattr(ds.RealSHT, "forward", lambda self, x: self._transform(x * factor, False))
     assert main() == 1
     assert capsys.readouterr().out.count("FAILED") >= len(_self_check.CHECKS)
 
