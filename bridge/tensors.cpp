@@ -100,9 +100,10 @@ at::Tensor copy_field(const at::Tensor& from, const at::Tensor& to) {
     return to.copy_(from);
   if (from.scalar_type() == at::kComplexFloat && !from.is_conj()) {
     copy_field(from.view(at::kDouble), to.view(at::kDouble));  // the same bits
-  } else if (!from.is_floating_point()) {
-    to.copy_(from);
-  } else if (from.is_contiguous() && to.is_contiguous(at::MemoryFormat::ChannelsLast)) {
+    return to;
+  }
+  if (!from.is_floating_point()) return to.copy_(from);
+  if (from.is_contiguous() && to.is_contiguous(at::MemoryFormat::ChannelsLast)) {
     copy_from_planes(from.const_data_ptr(), mutable_field_of(to), torch_executor());
   } else if (to.is_contiguous() && from.is_contiguous(at::MemoryFormat::ChannelsLast)) {
     advise_huge_pages(to.mutable_data_ptr(), to.nbytes());
