@@ -11,7 +11,6 @@ from .sht import QuadratureS2
 from .spectral_convolution import SpectralConvS2
 
 _NORMS = ("ortho", "schmidt")  # torch-harmonics takes any other name for "four-pi"
-_TABLES = ("weights", "pct", "dpct", "quad_weight")
 
 
 def _transform(old: Any, memory_format: torch.memory_format) -> tuple[Layer, torch.Tensor]:
@@ -62,7 +61,7 @@ def equal_layer(old: Any, memory_format: torch.memory_format) -> Layer:
         new, x = _convolution(old, twin, memory_format)
     else:
         new, x = _quadrature(old) if type(old).__name__ == "QuadratureS2" else _transform(old, memory_format)
-        table = next(getattr(old, name) for name in _TABLES if hasattr(old, name))
+        table = next(getattr(old, name) for name in new._their_tables if hasattr(old, name))
         new.to(table.device, table.dtype)
     with torch.compiler.set_stance("force_eager"):  # their convolution compiles a part of itself
         expected = twin.forward(x)
