@@ -256,3 +256,13 @@ def test_a_bad_setting_is_refused_before_the_build(name, value):
     assert result.returncode == 1
     assert result.stderr.startswith(name)
     assert value.split()[-1] in result.stderr
+
+
+def test_the_harmonics_stage_passes_a_rehearsal(script, tmp_path, monkeypatch):
+    check = script("gpu_check")
+    monkeypatch.chdir(check.ROOT)
+    steps = check.stages("cpu", "", check.find_machine("cpu"), tmp_path)["harmonics"]
+    log = tmp_path / "harmonics.log"
+    assert check.run_stage("harmonics", steps, log, time.monotonic() + 300, "cpu") == check.PASSED
+    assert "round trip, 8" in log.read_text()
+    assert "convolution, 8" in log.read_text()

@@ -206,6 +206,22 @@ def test_every_derivative_and_transform(name, device):
     assert_close(torch.func.jvp(layer, (stack,), (stack.flip(0),))[1], layer(stack).flip(0), 1e-14)
 
 
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_each_transform_compiles_and_exports_with_any_batch(name, device):
+    torch.compiler.reset()
+    layer = getattr(ds, name)(GRIDS["nested"])
+    x = input_of(layer, 2, 3, device=device)
+    program = torch.export.export(layer, (x,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    x = input_of(layer, 5, 3, device=device).requires_grad_()
+    expected = layer(x)
+    for traced in (
+        program.run_decompositions().module(),
+        torch.compile(layer, fullgraph=True, backend="aot_eager"),
+    ):
+        assert_close(traced(x), expected, 1e-14)
+        assert_close(*(torch.autograd.grad(call(x), x, expected.detach()) for call in (traced, layer)), 1e-14)
+
+
 @pytest.mark.parametrize("name", ["equiangular", "legendre-gauss", "lobatto"])
 @pytest.mark.parametrize("vector", [False, True])
 def test_a_round_trip_is_exact_at_the_default_truncation(name, vector, device):
