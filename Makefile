@@ -45,6 +45,7 @@ fuzz: setup
 	  -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 	cmake --build build-fuzz --target fuzz_reader
 	mkdir -p build-fuzz/corpus
+	cp $(addprefix tests/frozen/,new-grids.safetensors real-fields.safetensors harmonics.safetensors) build-fuzz/corpus
 	cd build-fuzz && tests/fuzz_reader -max_total_time=120 -malloc_limit_mb=256 -timeout=5 $(ARGS) corpus ../tests/fuzz/seeds
 
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cpp' '*.cu' '*.cuh')

@@ -7,12 +7,29 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <string>
 #include <string_view>
 
 namespace discosphere::detail {
 
-using Json = nlohmann::json;
+template <class T, class = void>
+struct JsonConversion : nlohmann::adl_serializer<T> {};
+
+// nlohmann's own would cut 4.5 down to 4, and is undefined for 1e30.
+template <>
+struct JsonConversion<int64_t> : nlohmann::adl_serializer<int64_t> {
+  static void from_json(const auto& json, int64_t& value) {
+    if (!json.is_number_integer() || std::abs(json.template get<double>()) >= 0x1p62) {
+      refuse("spec has ", json.dump(-1, ' ', /*ensure_ascii=*/true).substr(0, 40),
+             " in place of a whole number; take it from a layer, or copy or save its file again");
+    }
+    nlohmann::adl_serializer<int64_t>::from_json(json, value);
+  }
+};
+
+using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, int64_t, uint64_t, double,
+                                  std::allocator, JsonConversion>;
 
 inline constexpr int64_t kMaxJsonValues = int64_t{1} << 21;  // over 130,000 tensors
 

@@ -63,7 +63,8 @@ std::string shown(const Json& value) {
   if (value.is_null()) return "absent";
   const bool whole = value.is_number_float() && std::abs(value.get<double>()) < 1e15 &&
                      std::trunc(value.get<double>()) == value;
-  const std::string text = (whole ? Json(value.get<int64_t>()) : value).dump(-1, ' ', /*ensure_ascii=*/true);
+  const std::string text =
+      (whole ? Json(static_cast<int64_t>(value.get<double>())) : value).dump(-1, ' ', /*ensure_ascii=*/true);
   return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
 }
 
