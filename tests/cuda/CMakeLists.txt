@@ -26,7 +26,7 @@ function(discosphere_add_gpu_runs name program too_slow)
   endforeach()
 endfunction()
 
-add_library(gpu_test_objects OBJECT EXCLUDE_FROM_ALL backend.cpp conv_test.cpp fields_test.cpp
+add_library(gpu_test_objects OBJECT EXCLUDE_FROM_ALL backend.cpp choose.cpp conv_test.cpp fields_test.cpp
   fused_test.cpp global_attention_test.cpp planner_test.cpp)
 discosphere_compile_together(gpu_test_objects)
 target_compile_options(gpu_test_objects PRIVATE -O0)
@@ -48,13 +48,15 @@ else()
   # The kernel sources once more, as C++.
   discosphere_collect(kernels sources gpu_kernels)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
-  add_library(simulated_kernels OBJECT ${kernels} simulator_test.cpp simulator_matrices_test.cpp
-    simulator_traffic_test.cpp)
-  discosphere_compile_together(simulated_kernels)
-  target_compile_definitions(simulated_kernels PRIVATE ${stand_in})
-  target_compile_options(simulated_kernels PRIVATE
-    -fsanitize=address,signed-integer-overflow,alignment -fno-sanitize-recover=all -O1 -g1)
-  target_link_libraries(simulated_kernels PRIVATE discosphere_basis simulator GTest::gtest)
+  add_library(simulated_kernels OBJECT ${kernels})
+  add_library(simulator_tests OBJECT simulator_test.cpp simulator_matrices_test.cpp simulator_traffic_test.cpp)
+  foreach(target simulated_kernels simulator_tests)
+    discosphere_compile_together(${target})
+    target_compile_definitions(${target} PRIVATE ${stand_in})
+    target_compile_options(${target} PRIVATE
+      -fsanitize=address,signed-integer-overflow,alignment -fno-sanitize-recover=all -O1 -g1)
+    target_link_libraries(${target} PRIVATE discosphere_basis simulator GTest::gtest)
+  endforeach()
 
   # The library's own objects, with the simulator in place of CUDA.
   add_library(simulated_platform OBJECT simulated.cpp fused_attention.cpp)
@@ -63,21 +65,29 @@ else()
   target_link_libraries(simulated_platform PRIVATE discosphere_basis discosphere::torch)
   discosphere_collect(simulated_objects objects "core;torch;gpu_operators")
   list(REMOVE_ITEM simulated_objects ${basis_objects})
-  function(discosphere_add_simulated_program name)
-    add_executable(${name} ${ARGN} $<TARGET_OBJECTS:simulated_platform> $<TARGET_OBJECTS:simulated_kernels>
+  function(discosphere_link_with_simulator name)
+    target_sources(${name} PRIVATE $<TARGET_OBJECTS:simulated_platform> $<TARGET_OBJECTS:simulated_kernels>
       ${simulated_objects})
     target_compile_options(${name} PRIVATE -O0)
     target_link_options(${name} PRIVATE -fsanitize=address,undefined)
-    target_link_libraries(${name} PRIVATE discosphere_basis discosphere::torch hwy::hwy ZLIB::ZLIB simulator
-      GTest::gtest)
+    target_link_libraries(${name} PRIVATE discosphere_basis discosphere::torch hwy::hwy ZLIB::ZLIB simulator)
   endfunction()
 
-  discosphere_add_simulated_program(simulated_gpu_tests simulated_test.cpp simulated_fused_test.cpp ${shared_tests})
+  add_executable(simulated_gpu_tests simulated_test.cpp simulated_fused_test.cpp $<TARGET_OBJECTS:simulator_tests>
+    ${shared_tests})
+  discosphere_link_with_simulator(simulated_gpu_tests)
+  target_link_libraries(simulated_gpu_tests PRIVATE GTest::gtest)
   discosphere_compile_together(simulated_gpu_tests)
   if(TARGET demo)
-    discosphere_add_simulated_program(simulated_demo count_launches.cpp $<TARGET_OBJECTS:demo>)
+    add_executable(simulated_demo count_launches.cpp $<TARGET_OBJECTS:demo>)
+    discosphere_link_with_simulator(simulated_demo)
     target_link_libraries(simulated_demo PRIVATE PNG::PNG)
   endif()
+
+  # A Python test loads this in place of the library.
+  add_library(simulated_library SHARED choose.cpp for_python.cpp)
+  discosphere_link_with_simulator(simulated_library)
+  discosphere_compile_together(simulated_library)
 
   # For `make gpu-model`, which needs the kernels fast, and so without sanitizers.
   add_library(fast_simulated_kernels OBJECT EXCLUDE_FROM_ALL ${kernels})

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import dense
 import numpy as np
 import torch
+from scipy import special
 
 
 class Points(NamedTuple):
@@ -52,11 +53,11 @@ def healpix(n, order="ring"):
     return Points(np.arccos(z)[index], lon[index], np.full(12 * n * n, np.pi / (3 * n * n)))
 
 
-def disk(centres, points):
-    """(r, phi), each indexed [centre, point]."""
-    dlon = (points.lon[None, :] - centres.lon[:, None]) % (2 * np.pi)
+def disk(centres, points, regular=False):
+    """(r, phi), each indexed [centre, point]. Between `regular` grids, a pole's points have bearings."""
+    dlon = (points.lon[None, :] - centres.lon[:, None] + 1e-13) % (2 * np.pi) - 1e-13
     r, phi = dense.disk_coordinates(centres.theta[:, None], points.theta[None, :], dlon)
-    return r, np.where((r < 1e-9) | (r > np.pi - 1e-9), 0, phi)
+    return r, phi if regular else np.where((r < 1e-9) | (r > np.pi - 1e-9), 0, phi)
 
 
 def disco_matrix(
@@ -69,27 +70,34 @@ def disco_matrix(
     transposed=False,
     zero_support="legacy",
     release="0.9.3",
+    regular_shapes=None,
 ):
-    """Psi[k, output point, input point]."""
-    r, phi = (a.T for a in disk(source, target)) if transposed else disk(target, source)
+    """Psi[k, output point, input point]. Between two regular grids, pass their shapes."""
+    regular = regular_shapes is not None
+    r, phi = (a.T for a in disk(source, target, regular)) if transposed else disk(target, source, regular)
     radius, a, psi = 1.001 * cutoff, source.area / (4 * np.pi), []
-    total, guard = (
-        lambda h: (h * a).sum(1, keepdims=True),
-        lambda s: np.maximum(s, 1e-9) if dense.since(release, "0.9.1") else s + 1e-9,
-    )
+    ring_length = regular_shapes[1][1] if regular else 1
+
+    def total(h):
+        """There, the points of an output ring share their mean."""
+        return np.repeat((h * a).sum(1).reshape(-1, ring_length).mean(1), ring_length)[:, None]
+
+    def guard(s):
+        return np.maximum(s, 1e-9) if dense.since(release, "0.9.1") else s + 1e-9
+
     for f, own, isotropic in dense.basis(kind, shape, r, phi, radius, release):
         own = (own | (zero_support == "include")) & (r <= radius)
         f = np.where(own, f, 0)
         if mode == "modal" and not isotropic:
             f = f - own * total(f) / guard(total(own))
         counted = (total(own) > 0).sum() if zero_support == "exclude" else len(f)
-        scales = {
-            "mean": total(abs(f)).sum() / max(counted, 1),
-            "support": total(own),
-            "geometric": (1 - np.cos(cutoff)) / 4,
-            "none": 1,
-        }
-        psi.append(f * a / guard(scales.get(mode, total(abs(f)))))
+        scales = {"mean": total(abs(f)).sum() / max(counted, 1), "support": total(own)}
+        if mode == "none":
+            psi.append(f * (a > 0) if release in ("0.8.0", "0.9.0") else f * a)
+        elif mode == "geometric":
+            psi.append(f * a / ((1 - np.cos(cutoff)) / 4))
+        else:
+            psi.append(f * a / guard(scales.get(mode, total(abs(f)))))
     return torch.from_numpy(np.stack(psi))
 
 
@@ -106,7 +114,14 @@ def attention(source, target, params, query, key, value, heads=1, cutoff=None, m
         t = torch.einsum("oc,bcn->bno", params[f"{name}_weights"][:, :, 0, 0], t) + params.get(
             f"{name}_bias", 0
         )
-        return t.unflatten(2, (heads, -1)).transpose(1, 2)
+        t = t.unflatten(2, (heads, -1)).transpose(1, 2)
+        if f"{name}_norm_weights" in params:
+            t = (
+                t
+                * (t.square().mean(-1, keepdim=True) + 2**-23).rsqrt()
+                * (1 + params[f"{name}_norm_weights"])
+            )
+        return t
 
     q, k, v = project("q", query), project("k", hidden(key, mask)), project("v", hidden(value, mask))
     measure = torch.from_numpy(source.area * (disk(target, source)[0] <= 1.001 * (cutoff or 4)))
@@ -178,3 +193,56 @@ def conservative_matrix(source, target):
         overlap(columns_out, columns_in + 2 * np.pi * n) for n in (-1, 0, 1)
     )
     return torch.from_numpy(shared / shared.sum(1, keepdims=True))
+
+
+def pooling_matrix(grid, shape, sizes, strides, paddings):
+    """[output ring, output longitude, input point] on a regular grid. Windows start in the north."""
+    windows = []
+    for extent, size, stride, padding, wraps in zip(
+        shape, sizes, strides, paddings, (False, True), strict=True
+    ):
+        taps = np.arange(-padding, extent + padding - size + 1, stride)[:, None] + np.arange(size)
+        windows.append(((taps % extent if wraps else taps)[..., None] == np.arange(extent)).sum(1))
+    if grid.theta[0] > grid.theta[-1]:
+        windows[0] = windows[0][::-1, ::-1]
+    matrix = torch.from_numpy(np.einsum("ji,qp,ip->jqip", *windows, grid.area.reshape(shape))).flatten(2)
+    return matrix / matrix.sum(2, keepdim=True)
+
+
+def healpix_pooling_matrix(side, factor, order):
+    """In nested order a pixel's children follow one another. The other orders are found by position."""
+
+    def nested_numbers(n):
+        return disk(healpix(n, order), healpix(n, "nested"))[0].argmin(1)
+
+    is_child = nested_numbers(side // factor)[:, None] == nested_numbers(side) // factor**2
+    return torch.from_numpy(is_child / factor**2)
+
+
+class Harmonics:
+    """The transforms as sums over SciPy's harmonics. `nlon` is that of a regular grid."""
+
+    def __init__(self, grid, lmax, nlon=None, vector=False, norm="ortho", csphase=True):
+        degree, order = np.arange(lmax)[:, None, None], np.arange(lmax)[:, None]
+        if vector:
+            theta = grid.theta.clip(1e-8, np.pi - 1e-8)
+            south, east = np.moveaxis(special.sph_harm_y(degree, order, theta, grid.lon, diff_n=1)[1], -1, 0)
+            basis = np.array([[south, east / np.sin(theta)], [east / np.sin(theta), -south]])
+        else:
+            basis = special.sph_harm_y(degree, order, grid.theta, grid.lon)[None, None]
+        basis = basis * (1 if csphase else (-1.0) ** order)  # [kind of coefficient, component, l, m, point]
+        factor = {"ortho": 1, "four-pi": 4 * np.pi, "schmidt": 4 * np.pi / (2 * degree + 1)}[norm] ** 0.5
+        counts = np.where((order == 0) | (2 * order == nlon), 1, 2)
+        squares = np.maximum(degree * (degree + 1), 1) if vector else 1
+
+        def as_matrix(table):
+            return torch.from_numpy(table).permute(0, 2, 3, 1, 4).flatten(3).flatten(0, 2)
+
+        self._analysis = as_matrix(basis.conj() * grid.area * factor / squares)
+        self._synthesis = as_matrix(basis * counts / factor)
+
+    def to_coefficients(self, x):
+        return (x + 0j) @ self._analysis.T
+
+    def to_field(self, a):
+        return (a @ self._synthesis).real
