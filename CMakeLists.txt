@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(discosphere VERSION 0.1.0 LANGUAGES CXX)
+project(discosphere VERSION 0.2.0 LANGUAGES CXX)
 
 option(DISCOSPHERE_TESTS "Build the tests" OFF)
 option(DISCOSPHERE_SANITIZED_TESTS "With the tests, also run the kernels under ASan and UBSan" ON)

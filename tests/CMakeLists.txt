@@ -89,16 +89,19 @@ add_subdirectory(cuda)
 add_test(NAME installed_package COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}"
   "-DCOMPILER=${CMAKE_CXX_COMPILER}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package/run.cmake")
 
+# Only that test builds the releases' programs. They are named here for clang-tidy.
+add_library(frozen_programs OBJECT EXCLUDE_FROM_ALL frozen/0.1/program_0_1.cpp frozen/0.2/program_0_2.cpp)
+target_link_libraries(frozen_programs PRIVATE discosphere)
+
 # Only Clang has libFuzzer. Other compilers still compile the target, so that it stays in step.
 add_library(fuzz_target OBJECT fuzz/reader.cpp)
 target_link_libraries(fuzz_target PRIVATE discosphere_basis)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  discosphere_collect(fuzzed_sources sources core support basis bridge disco attention resample fields harmonics
-    checkpoint)
-  list(FILTER fuzzed_sources EXCLUDE REGEX "/cpu/[a-z_]+\\.cpp$")
+  discosphere_collect(fuzzed_sources sources core)
   set(fuzzer -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
   add_executable(fuzz_reader EXCLUDE_FROM_ALL fuzz/reader.cpp ${fuzzed_sources})
   target_include_directories(fuzz_reader PRIVATE "${include_root}")
+  target_compile_definitions(fuzz_reader PRIVATE HWY_COMPILE_ONLY_STATIC)
   target_compile_options(fuzz_reader PRIVATE ${fuzzer} -O1 -g1)
   target_link_options(fuzz_reader PRIVATE ${fuzzer})
   target_link_libraries(fuzz_reader PRIVATE discosphere_core_dependencies)
