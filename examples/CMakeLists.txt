@@ -1,4 +1,4 @@
-add_executable(demo demo/data.cpp demo/main.cpp demo/npy.cpp demo/picture.cpp)
+add_executable(demo demo/data.cpp demo/font.cpp demo/main.cpp demo/npy.cpp demo/picture.cpp)
 target_link_libraries(demo PRIVATE discosphere::discosphere PNG::PNG)
 target_compile_options(demo PRIVATE ${glue_optimization})
 discosphere_compile_together(demo)

@@ -124,6 +124,7 @@ Fields load_fields(const Arguments& arguments) {
   const at::Tensor raw = arguments.input.empty() ? planetary_waves(Grid::named(arguments.grid, 72, 144), 100)
                                                  : users_fields(arguments);
   const Grid grid = Grid::named(arguments.grid, raw.size(2), raw.size(3));
+  const auto mean = raw.mean().item<double>();
   const auto unit = raw.std().item<double>();
   const auto standardized = [&](const at::Tensor& fields) {
     return ((fields - fields.mean()) / fields.std()).to(arguments.device, at::kFloat);
@@ -131,8 +132,8 @@ Fields load_fields(const Arguments& arguments) {
   const at::Tensor fields = standardized(raw);
   if (fields.size(0) == 1) {
     std::cout << "The file has one field. It is held out, and the network learns from synthetic waves.\n";
-    return {grid, standardized(planetary_waves(grid, 16)), fields, unit};
+    return {grid, standardized(planetary_waves(grid, 16)), fields, mean, unit};
   }
   const int64_t training = fields.size(0) * 4 / 5;
-  return {grid, fields.slice(0, 0, training), fields.slice(0, training), unit};
+  return {grid, fields.slice(0, 0, training), fields.slice(0, training), mean, unit};
 }

@@ -20,12 +20,13 @@ struct Arguments {
 // Nothing, if help was asked for and printed.
 std::optional<Arguments> parse_arguments(int argc, char** argv);
 
-// Fields of shape (count, 1, lat, lon), north first and on the chosen device, in units of `unit` around their
-// mean.
+// Fields of shape (count, 1, lat, lon), north first and on the chosen device. They are standardised: a number
+// x stands for the value `mean + unit * x`.
 struct Fields {
   discosphere::Grid grid;
   at::Tensor training;
   at::Tensor held_out;
+  double mean;
   double unit;
 };
 

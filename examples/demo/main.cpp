@@ -85,6 +85,27 @@ void train(Restorer& net, const Fields& fields, int64_t steps) {
   }
 }
 
+Panel panel(const std::string& title, const Tensor& map) {
+  const Tensor dense = map.contiguous();
+  const auto* values = dense.const_data_ptr<double>();
+  return {title, dense.size(0), dense.size(1), {values, values + dense.numel()}};
+}
+
+// Each map has the shape (lat, lon), and is in float64 on the CPU.
+void draw(const std::string& path, const Tensor& coarse, const Tensor& truth, const Tensor& smooth,
+          const Tensor& restored) {
+  const auto low = truth.min().item<double>();
+  const auto high = truth.max().item<double>();
+  const Tensor errors = torch::stack({smooth, restored}) - truth;
+  const auto worst = errors.abs().max().item<double>();
+  const std::vector given = {panel("Coarse input", coarse), panel("Truth", truth)};
+  const std::vector results = {panel("Bilinear interpolation", smooth), panel("Network", restored)};
+  const std::vector misses = {panel("Bilinear minus truth", errors[0]),
+                              panel("Network minus truth", errors[1])};
+  write_picture(
+      path, {{given, "Value", low, high}, {results, "Value", low, high}, {misses, "Error", -worst, worst}});
+}
+
 void report(Restorer& net, const Fields& fields, const std::string& path) {
   const torch::NoGradGuard no_grad;
   const Tensor truth = fields.held_out.slice(0, 0, 32);
@@ -95,12 +116,11 @@ void report(Restorer& net, const Fields& fields, const std::string& path) {
             << "  bilinear  " << area_rms(smooth - truth, fields.grid).item<double>() * fields.unit << '\n'
             << "  network   " << area_rms(restored - truth, fields.grid).item<double>() * fields.unit << '\n';
 
-  const Tensor blocks = torch::upsample_nearest2d(coarse, {truth.size(2), truth.size(3)});
-  const Tensor maps = torch::cat({blocks[0], restored[0], truth[0]}) - (truth[0].max() + truth[0].min()) / 2;
-  const Tensor errors = torch::cat({smooth[0], restored[0], truth[0]}) - truth[0];
-  write_panels(path, torch::stack({maps / maps.abs().max(), errors / errors.abs().max()}).cpu());
-  std::cout << "Wrote " << path
-            << ". Top: input, result, truth. Below: the errors of bilinear and of the network.\n";
+  const auto first_map = [&](const Tensor& batch) {
+    return batch[0][0].to(at::kCPU, at::kDouble) * fields.unit + fields.mean;
+  };
+  draw(path, first_map(coarse), first_map(truth), first_map(smooth), first_map(restored));
+  std::cout << "Wrote " << path << ", a picture of the first held-out field.\n";
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,14 +31,55 @@ def report(folder, array, *flags):
     return result.stdout
 
 
+def parts_of_picture(folder):
+    """Three rows of two panels and a scale, laid out as picture.cpp does for a small grid."""
+    picture = imread(folder / "demo.png")
+    assert picture.shape == (778, 1072, 3)
+    columns = [slice(16, 448), slice(464, 896), slice(912, None)]
+    return [
+        [SimpleNamespace(title=row[:14, column], body=row[22:238, column]) for column in columns]
+        for row in np.split(picture[16:], 3)
+    ]
+
+
+def has_text(pixels):
+    return (pixels.max(axis=2) < 0.2).sum() > 100
+
+
 def test_the_network_beats_bilinear_interpolation(tmp_path, device):
     result = run(tmp_path, "--steps", "150", "--device", device)
     assert result.returncode == 0, result.stderr
     errors = {name: float(error) for name, error in re.findall(r"  (bilinear|network) +(\S+)", result.stdout)}
     assert 0 < errors["network"] < 0.7 * errors["bilinear"]
-    picture = imread(tmp_path / "demo.png")
-    assert picture.shape[2] == 3
-    assert picture.std() > 0.05
+    (_, truth, _), (bilinear, network, _), (bilinear_error, network_error, _) = parts_of_picture(tmp_path)
+    assert np.abs(network.body - truth.body).mean() < np.abs(bilinear.body - truth.body).mean()
+    assert 0 < network_error.body.std() < bilinear_error.body.std()
+
+
+def test_each_panel_has_a_title_and_each_row_a_scale_with_numbers(tmp_path):
+    report(tmp_path, FIELDS)
+    for *panels, scale in parts_of_picture(tmp_path):
+        for panel in panels:
+            assert has_text(panel.title)
+            assert len(np.unique(panel.body)) > 10
+        assert has_text(scale.title)
+        assert has_text(scale.body[:, 30:])  # right of the bar and its ticks
+
+
+def test_the_scales_are_in_the_files_units(tmp_path):
+    report(tmp_path, FIELDS)
+    (*_, values), _, (*_, errors) = parts_of_picture(tmp_path)
+    report(tmp_path, FIELDS + 256)
+    (*_, shifted_values), _, (*_, shifted_errors) = parts_of_picture(tmp_path)
+    assert not np.array_equal(shifted_values.body, values.body)
+    assert np.array_equal(shifted_errors.body, errors.body)
+
+
+def test_a_constant_held_out_field_is_drawn(tmp_path):
+    report(tmp_path, np.stack([FIELDS[0, 0], np.ones((12, 16))]))
+    (_, truth, _), *_ = parts_of_picture(tmp_path)
+    assert has_text(truth.title)
+    assert np.ptp(truth.body, axis=(0, 1)).max() == 0
 
 
 def losses(folder, *flags, program=DEMO):
