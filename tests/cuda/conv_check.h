@@ -1,7 +1,8 @@
 // Compares the GPU's convolution passes with the oracle, under schedules that it forces.
 #pragma once
 
-#include "../support/oracle.h"
+#include "../layers/dense.h"
+#include "../support/conv_plans.h"
 #include "fields.h"
 
 #include <discosphere/disco/cuda/passes.h>
@@ -13,36 +14,8 @@ namespace support {
 using ds::detail::Schedule;
 using ds::detail::Side;
 
-struct Channels {
-  int64_t in;
-  int64_t out;
-  int64_t groups = 1;
-};
-
-inline auto plan_of(const oracle::Filter& filter) {
-  return ds::detail::ConvPlan::of(ds::detail::StencilOptions{
-      filter.in, filter.out, ds::FilterBasis::named(filter.basis, filter.shape), filter.cutoff,
-      ds::normalization_named(filter.normalization), ds::zero_support_named(filter.zero_support),
-      ds::kDefaultConvention, filter.transposed});
-}
-
-inline Function dense(const oracle::Filter& filter, int64_t groups, const Tensor& psi) {
-  return [=](const Tensors& t) {
-    const Tensor z = torch::einsum("kqi,bci->bckq", {psi, t[0].flatten(2)}).unflatten(1, {groups, -1});
-    const Tensor y = torch::einsum("gock,bgckq->bgoq", {t[1].unflatten(0, {groups, -1}), z}).flatten(1, 2);
-    return (y + t[2].unsqueeze(1)).unflatten(2, {filter.out.nlat(), filter.out.nlon()});
-  };
-}
-
 // Direct, spectral mixing on either side, and the two sharing the rings at random.
 inline std::vector<Schedule> schedules(const oracle::Filter& filter, std::mt19937& random) {
-  const auto split = [&](const Grid& grid, double spectral_share) {
-    ds::detail::RingSplit rings;
-    for (int64_t ring = 0; ring < grid.nlat(); ++ring) {
-      (std::bernoulli_distribution(spectral_share)(random) ? rings.spectral : rings.direct).push_back(ring);
-    }
-    return rings;
-  };
   std::vector<Schedule> all;
   for (const auto& [share, mixing_side] : {std::pair{0.0, Side::Output},
                                            {1.0, Side::Output},
@@ -51,8 +24,8 @@ inline std::vector<Schedule> schedules(const oracle::Filter& filter, std::mt1993
                                            {0.5, Side::Input}}) {
     Schedule& schedule = all.emplace_back();
     schedule.mixing_side = mixing_side;
-    schedule.forward = split(filter.out, share);
-    schedule.adjoint = split(filter.in, share);
+    schedule.forward = random_split(filter.out, share, random);
+    schedule.adjoint = random_split(filter.in, share, random);
   }
   return all;
 }
@@ -110,11 +83,6 @@ inline void check_layer(const ds::detail::ConvLayer& layer, const Tensors& input
   }
 }
 
-inline Tensor dense_table(const oracle::Filter& filter) {
-  return torch::tensor(oracle::psi(filter), at::kDouble)
-      .view({-1, filter.out.nlat() * filter.out.nlon(), filter.in.nlat() * filter.in.nlon()});
-}
-
 // `types` are the first so many of kTypes, and `used` are positions among the schedules.
 inline void check(const oracle::Filter& filter, const std::vector<Channels>& widths, size_t types = 2,
                   double fill = 0, ds::detail::Range used = {0, 5}) {
@@ -135,7 +103,8 @@ inline void check(const oracle::Filter& filter, const std::vector<Channels>& wid
         inputs[0][0][1].slice(0, 1, 3).slice(1, 3, 5).fill_(fill);
         grad[1][0][-2][-1].fill_(-fill);
       }
-      const Tensors expected = with_gradients(dense(filter, channels.groups, psi), in_float64(inputs), grad);
+      const Tensors expected =
+          with_gradients(dense_convolution(psi, channels.groups, filter.out), in_float64(inputs), grad);
       const std::vector<Schedule> all = schedules(filter, random);
       for (const Schedule& schedule : std::span(all).subspan(used.begin, used.size())) {
         SCOPED_TRACE(describe(schedule));

@@ -77,7 +77,7 @@ TEST(GpuConv, Float16SpectraOfLargeAndSmallFields) {
   const Grid grid = Grid::legendre_gauss(2, 360);
   const oracle::Filter filter{grid, grid, "zernike", {2}, 0.3};
   const auto plan = plan_of(filter);
-  const Function reference = dense(filter, 1, dense_table(filter));
+  const Function reference = dense_convolution(filter, 1);
   std::mt19937 random(1);
   for (const auto& [mean, spread, weight, grad_spread] :
        {std::tuple{5e4, 2e3, 0.05, 1e-2}, {0.0, 2e-4, 30.0, 1e2}, {0.0, 1.0, 30.0, 2e-4}}) {

@@ -33,7 +33,7 @@ void check_weight_gradient(const oracle::Filter& filter, Channels channels, bool
   pass.gradient = torch::zeros_like(inputs[1]).to(gpu_device());
   execute(pass, /*tiny_card=*/true);
   const Tensors expected =
-      with_gradients(dense(filter, channels.groups, dense_table(filter)), in_float64(inputs), grad);
+      with_gradients(dense_convolution(filter, channels.groups), in_float64(inputs), grad);
   EXPECT_TRUE(near(pass.gradient.cpu(), expected[2], tolerance_of(at::kFloat)));
 }
 

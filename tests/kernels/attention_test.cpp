@@ -143,7 +143,7 @@ class TangentCase {
   int64_t expect_definition(double tolerance) const {
     Duals values;
     std::ranges::transform(fields_, values.begin(), &Buffer::values);
-    Values expected = tangent_by_definition(measure_, points_of(out_), widths_, values);
+    Values expected = tangent_by_definition(measure_, out_.npoints(), widths_, values);
     const std::vector<size_t> spoiled = clear_spoiled(expected);
     on_every_instruction_set([&] {
       for (const int64_t workers : {1, 5}) {
@@ -198,7 +198,7 @@ void check(const Grid& in, const Grid& out, double cutoff, Widths widths) {
     const Buffer k = keys_on(in);
     const Buffer v = values_on(in);
     const Buffer g = values_on(out);
-    const Results expected = by_definition(measure, points_of(out), widths, q.randomize(random),
+    const Results expected = by_definition(measure, out.npoints(), widths, q.randomize(random),
                                            k.randomize(random), v.randomize(random), g.randomize(random));
     const ds::detail::AttentionInputs inputs{plan.get(), widths.heads, kScale, q.view(), k.view(), v.view()};
     on_every_instruction_set([&] {
@@ -316,7 +316,7 @@ TEST(AttentionTangentKernel, BadValuesStayInTheirDisks) {
 TEST(ProjectionKernel, MatchesPlainLoopsInEveryType) {
   std::mt19937 random(5);
   const Grid grid = Grid::equiangular(5, 23);
-  const int64_t points = kBatch * points_of(grid);
+  const int64_t points = kBatch * grid.npoints();
   for (const Element element : kElements) {
     for (const auto& widths : {std::array<int64_t, 3>{1, 2, 3}, {16, 32, 17}, {101, 5, 80}}) {
       const int64_t in = widths[0];

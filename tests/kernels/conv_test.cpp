@@ -13,12 +13,6 @@ using ds::detail::DirectKernel;
 using ds::detail::Schedule;
 using ds::detail::Side;
 
-struct Channels {
-  int64_t in;
-  int64_t out;
-  int64_t groups = 1;
-};
-
 struct Results {
   std::vector<double> output, grad_input, grad_weight;
 };
@@ -28,8 +22,8 @@ constexpr int64_t kBatch = 2;
 Results by_definition(const oracle::Filter& filter, const std::vector<double>& psi, Channels channels,
                       const std::vector<double>& x, const std::vector<double>& w,
                       const std::vector<double>& bias, const std::vector<double>& g) {
-  const int64_t inputs = points_of(filter.in);
-  const int64_t outputs = points_of(filter.out);
+  const int64_t inputs = filter.in.npoints();
+  const int64_t outputs = filter.out.npoints();
   const int64_t size = std::ssize(psi) / (inputs * outputs);
   const int64_t per_group = channels.in / channels.groups;
   Results results{std::vector<double>(g.size()), std::vector<double>(x.size()),
@@ -66,17 +60,12 @@ Results by_definition(const oracle::Filter& filter, const std::vector<double>& p
 
 // Every kernel on its own, and then two that share the rings at random.
 std::vector<Schedule> schedules(const oracle::Filter& filter, std::mt19937& random) {
-  const auto split = [&](const Grid& grid, double spectral_share) {
-    ds::detail::RingSplit rings;
-    for (int64_t ring = 0; ring < grid.nlat(); ++ring) {
-      (std::bernoulli_distribution(spectral_share)(random) ? rings.spectral : rings.direct).push_back(ring);
-    }
-    return rings;
-  };
   std::vector<Schedule> all;
   for (const double share : {0.0, 1.0, 0.5}) {
-    all.push_back({DirectKernel::Tiled, Side::Input, split(filter.out, share), split(filter.in, share)});
-    all.push_back({DirectKernel::Folded, Side::Output, split(filter.out, share), split(filter.in, share)});
+    all.push_back({DirectKernel::Tiled, Side::Input, random_split(filter.out, share, random),
+                   random_split(filter.in, share, random)});
+    all.push_back({DirectKernel::Folded, Side::Output, random_split(filter.out, share, random),
+                   random_split(filter.in, share, random)});
   }
   return all;
 }
@@ -104,7 +93,7 @@ void check(const oracle::Filter& filter, const std::vector<Channels>& widths,
       const Results expected =
           by_definition(filter, psi, channels, x.randomize(random, fill, 23 * channels.in + 1),
                         w.randomize(random), bias.randomize(random),
-                        g.randomize(random, -fill, (kBatch * points_of(filter.out) - 22) * channels.out));
+                        g.randomize(random, -fill, (kBatch * filter.out.npoints() - 22) * channels.out));
 
       const auto check_layer = [&](ds::detail::CpuConv layer) {
         // So small that the weight's gradient is summed in a few slices.

@@ -20,10 +20,10 @@ void check(const Grid& in, const Grid& out, int64_t channels, Element element) {
   const std::vector<double> gs = g.randomize(random);
   std::vector<double> ys(gs.size());
   std::vector<double> dxs(xs.size());
-  for (int64_t to = 0; to < 2 * points_of(out); ++to) {
-    for (int64_t i = 0; i < points_of(in); ++i) {
-      const double weight = matrix[to % points_of(out) * points_of(in) + i];
-      const int64_t from = to / points_of(out) * points_of(in) + i;
+  for (int64_t to = 0; to < 2 * out.npoints(); ++to) {
+    for (int64_t i = 0; i < in.npoints(); ++i) {
+      const double weight = matrix[to % out.npoints() * in.npoints() + i];
+      const int64_t from = to / out.npoints() * in.npoints() + i;
       for (int64_t c = 0; c < channels; ++c) {
         ys[to * channels + c] += weight * xs[from * channels + c];
         dxs[from * channels + c] += weight * gs[to * channels + c];

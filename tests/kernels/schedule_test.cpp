@@ -73,7 +73,7 @@ TEST(ConvKernel, EveryPathKeepsANanInsideItsDisks) {
   constexpr int64_t kChannels = 3;
   const ConvPlan plan = own_plan({grid, grid, "morlet", {2, 2}, kCutoff});
   const std::vector<double> reaches = oracle::attention_measure(grid, grid, kCutoff);
-  const int64_t points = points_of(grid);
+  const int64_t points = grid.npoints();
   std::mt19937 random(3);
   for (const int64_t poisoned : {1 * 40 + 39, 4 * 40 + 0, 5 * 40 + 17}) {
     const Buffer x(Element::Float32, 1, grid, kChannels);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../support/bfloat16.h"
+#include "../support/conv_plans.h"
 #include "../support/expect.h"
 #include "../support/oracle.h"
 
@@ -126,20 +127,5 @@ class Buffer {
   std::vector<std::byte> bytes_;
   ds::detail::Field field_;
 };
-
-inline ds::detail::StencilOptions options_of(const oracle::Filter& filter) {
-  return {filter.in,
-          filter.out,
-          ds::FilterBasis::named(filter.basis, filter.shape),
-          filter.cutoff,
-          ds::normalization_named(filter.normalization),
-          ds::zero_support_named(filter.zero_support),
-          ds::kDefaultConvention,
-          filter.transposed};
-}
-
-inline auto plan_of(const oracle::Filter& filter) { return ConvPlan::of(options_of(filter)); }
-
-inline int64_t points_of(const Grid& grid) { return grid.npoints(); }
 
 }  // namespace support

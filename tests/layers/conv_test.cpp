@@ -1,5 +1,5 @@
-#include "../support/oracle.h"
 #include "autocast.h"
+#include "dense.h"
 #include "support.h"
 
 #include <discosphere/bridge/bfloat16_product.h>
@@ -41,16 +41,7 @@ struct Layer {
             options = options()](const Tensors& t) { return layer(t[0], t[1], t[2], options); };
   }
 
-  Function dense() const {
-    const Tensor psi =
-        torch::tensor(oracle::psi(filter), at::kDouble)
-            .view({-1, filter.out.nlat(), filter.out.nlon(), filter.in.nlat() * filter.in.nlon()});
-    return [psi, groups = groups](const Tensors& t) {
-      const Tensor z = torch::einsum("kjqi,bci->bckjq", {psi, t[0].flatten(2)}).unflatten(1, {groups, -1});
-      return torch::einsum("gock,bgckjq->bgojq", {t[1].unflatten(0, {groups, -1}), z}).flatten(1, 2) +
-             t[2].view({-1, 1, 1});
-    };
-  }
+  Function dense() const { return dense_convolution(filter, groups); }
 };
 
 // Down, up and at a ratio that is not whole, in both centrings and by every algorithm. Input, output and

@@ -48,6 +48,16 @@ Tensors train(Layer& layer, Tensors inputs, const Tensor& grad, bool second_orde
   return results;
 }
 
+// In float64, with the serial layer's parameters.
+template <class Split, class Serial, class Options>
+Split split_copy(const Serial& serial, const Options& options, const dd::Mesh& mesh) {
+  Split layer(options, mesh);
+  layer->to(at::kDouble);
+  for (const auto& item : layer->named_parameters())
+    item.value().detach().copy_(serial->named_parameters()[item.key()].detach());
+  return layer;
+}
+
 template <class Serial, class Split, class Options>
 void expect_like_serial(const Options& options, const Tensors& inputs, int64_t out_channels) {
   Serial serial(options);
@@ -58,10 +68,7 @@ void expect_like_serial(const Options& options, const Tensors& inputs, int64_t o
     const Tensors expected = train(serial, inputs, grad, second_order);
     for (const auto& [polar, azimuth] : kMeshes) {
       on_mesh(polar, azimuth, [&](const dd::Mesh& mesh) {
-        Split layer(options, mesh);
-        layer->to(at::kDouble);
-        for (const auto& item : layer->named_parameters())
-          item.value().detach().copy_(serial->named_parameters()[item.key()].detach());
+        Split layer = split_copy<Split>(serial, options, mesh);
         Tensors blocks;
         for (const Tensor& input : inputs) blocks.push_back(block_of(input, mesh));
         const Tensors found = train(layer, blocks, block_of(grad, mesh), second_order);
@@ -116,10 +123,7 @@ TEST(Split, MaskedLayersEqualTheSerialOnes) {
     const Tensor expected = call(serial, input, mask);
     for (const auto& [polar, azimuth] : kMeshes) {
       on_mesh(polar, azimuth, [&](const dd::Mesh& mesh) {
-        Split layer(options, mesh);
-        layer->to(at::kDouble);
-        for (const auto& item : layer->named_parameters())
-          item.value().detach().copy_(serial->named_parameters()[item.key()].detach());
+        Split layer = split_copy<Split>(serial, options, mesh);
         EXPECT_TRUE(
             near(call(layer, block_of(input, mesh), block_of(mask, mesh)), block_of(expected, mesh), 1e-11))
             << *layer;

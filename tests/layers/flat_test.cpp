@@ -1,5 +1,5 @@
 // The C++ layers on flat grids, against the oracle. The GPU's test programs run these on its kernels.
-#include "../support/oracle.h"
+#include "dense.h"
 #include "support.h"
 
 namespace {
@@ -13,10 +13,6 @@ constexpr std::array<std::pair<at::ScalarType, double>, 4> kFlatTolerances{
 Grid nested_grid() { return Grid::healpix(2, ds::HealpixOrder::Nested); }
 Grid south_first_grid() { return Grid::from_latlon({-70, -35, 0, 35, 70}, {-180, -120, -60, 0, 60, 120}); }
 
-Tensor matrix_between(const Grid& in, const Grid& out, const std::vector<double>& values) {
-  return torch::tensor(values, at::kDouble).view({-1, out.npoints(), in.npoints()});
-}
-
 void expect_flat_convolution(const oracle::Filter& filter, int64_t in, int64_t out, int64_t groups,
                              size_t types, ds::Algorithm algorithm = ds::Algorithm::Auto) {
   const auto options = ds::DiscoConvOptions(in, out, filter.in, filter.out)
@@ -25,12 +21,8 @@ void expect_flat_convolution(const oracle::Filter& filter, int64_t in, int64_t o
                            .normalization(ds::normalization_named(filter.normalization))
                            .groups(groups)
                            .algorithm(algorithm);
-  const Tensor psi = matrix_between(filter.in, filter.out, oracle::psi(filter));
-  const auto dense = [&](const Tensors& t) {
-    const Tensor z = torch::einsum("kqi,bci->bckq", {psi, t[0].flatten(2)}).unflatten(1, {groups, -1});
-    const Tensor y = torch::einsum("gock,bgckq->bgoq", {t[1].unflatten(0, {groups, -1}), z}).flatten(1, 2);
-    return (y + t[2].unsqueeze(1)).unflatten(2, filter.out.shape());
-  };
+  const Tensor psi = dense_table(filter);
+  const Function dense = dense_convolution(psi, groups, filter.out);
   const auto layer = [&](const Tensors& t) {
     return (filter.transposed ? ds::disco_conv_transpose : ds::disco_conv)(t[0], t[1], t[2], options);
   };
@@ -72,16 +64,8 @@ TEST(Flat, RegularGridsMayRunInOppositeDirections) {
 void expect_flat_attention(const Grid& in, const Grid& out, std::optional<double> cutoff, int64_t width,
                            size_t types) {
   constexpr int64_t kHeads = 2;
-  const Tensor measure = matrix_between(in, out, oracle::attention_measure(in, out, cutoff.value_or(4)));
-  const auto dense = [&](const Tensors& t) {
-    const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {kHeads, -1}); };
-    const Tensor weights = (split(t[0]).mT().matmul(split(t[1])) / std::sqrt(width)).exp() * measure;
-    const Tensor totals = weights.sum(-1, /*keepdim=*/true);
-    return split(t[2])
-        .matmul((weights / totals.where(totals > 0, 1)).mT())
-        .flatten(1, 2)
-        .unflatten(2, out.shape());
-  };
+  const Tensor measure = dense_matrix(in, out, oracle::attention_measure(in, out, cutoff.value_or(4)));
+  const Function dense = dense_attention(measure, kHeads, out);
   auto options = ds::AttentionFuncOptions(in, out).num_heads(kHeads).cutoff(cutoff);
   const auto layer = [&](const Tensors& t) {
     return (cutoff ? ds::neighborhood_attention : ds::attention)(t[0], t[1], t[2], options);
@@ -118,7 +102,7 @@ TEST(Flat, HeadsTooWideForOneKernelShape) {
 
 TEST(Flat, ABadValueStaysInItsDisksAndAPointWithoutAreaIsNeverRead) {
   const Grid grid = oracle::scattered({80});
-  const Tensor reads = matrix_between(grid, grid, oracle::attention_measure(grid, grid, 0.6))[0] > 0;
+  const Tensor reads = dense_matrix(grid, grid, oracle::attention_measure(grid, grid, 0.6))[0] > 0;
   ASSERT_FALSE(reads.select(1, 3).any().item<bool>());
   const Tensor query = random_field(1, 8, grid, at::kFloat);
   const Tensor clean = random_field(1, 8, grid, at::kFloat);
@@ -163,7 +147,7 @@ TEST(Flat, GlobalAttentionIgnoresAFillValueAtAPointWithoutArea) {
 TEST(Flat, ResamplingAndPoolingHaveTheirAdjoints) {
   const Grid gaussian = Grid::legendre_gauss(4, 34);
   const Grid stations = oracle::scattered({90});
-  const Tensor matrix = matrix_between(gaussian, stations, oracle::interpolation(gaussian, stations))[0];
+  const Tensor matrix = dense_matrix(gaussian, stations, oracle::interpolation(gaussian, stations))[0];
   expect_same_function([&](const Tensors& t) { return ds::resample(t[0], {gaussian, stations}); },
                        [&](const Tensors& t) { return t[0].flatten(2).matmul(matrix.t()); },
                        {random_field(2, 5, gaussian)}, 1e-12);

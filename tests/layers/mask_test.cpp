@@ -1,5 +1,5 @@
 // Masks, filling and winds in C++, against the oracle. The GPU's test programs run these on its kernels.
-#include "../support/oracle.h"
+#include "dense.h"
 #include "support.h"
 
 #include <torch/nn/modules/container/sequential.h>
@@ -10,10 +10,6 @@ using namespace support;
 
 constexpr std::array<std::pair<at::ScalarType, double>, 4> kMaskTolerances{
     {{at::kDouble, 1e-11}, {at::kFloat, 4e-6}, {at::kBFloat16, 0x1p-7}, {at::kHalf, 0x1p-10}}};
-
-Tensor dense_matrix(const Grid& in, const Grid& out, const std::vector<double>& values) {
-  return torch::tensor(values, at::kDouble).view({-1, out.npoints(), in.npoints()});
-}
 
 // Of three samples: the first has scattered holes, the second also lacks a half, and the third has nothing.
 Tensor random_mask(int64_t channels, const Grid& grid) {
@@ -26,8 +22,6 @@ Tensor random_mask(int64_t channels, const Grid& grid) {
 Tensor holed_field(int64_t channels, const Grid& grid, const Tensor& mask, at::ScalarType type) {
   return random_field(3, channels, grid, type).masked_fill(~mask, NAN);
 }
-
-Tensor safe_ratio(const Tensor& top, const Tensor& bottom) { return top / bottom.where(bottom > 0, 1); }
 
 Tensor dense_mean(const Tensor& matrix, const Tensor& field, const Tensor& mask, const Grid& out) {
   return safe_ratio(field.where(mask, 0).flatten(2).matmul(matrix.t()),
@@ -45,7 +39,7 @@ TEST(Masks, ConvolutionCountsHiddenValuesAsZero) {
                                .basis(ds::FilterBasis::zernike(2))
                                .cutoff(0.8)
                                .normalization(ds::Normalization::Support);
-      const Tensor psi = dense_matrix(in, filter.out, oracle::psi(filter));
+      const Tensor psi = dense_table(filter);
       const Tensor mask = random_mask(transposed ? 1 : 4, in);
       const auto layer = transposed ? ds::masked_disco_conv_transpose : ds::masked_disco_conv;
       const auto dense = [&](const Tensors& t) {
@@ -68,11 +62,7 @@ void expect_masked_attention(const Grid& in, const Grid& out, std::optional<doub
   const Tensor measure = dense_matrix(in, out, oracle::attention_measure(in, out, cutoff.value_or(4))) *
                          mask.flatten(2).unsqueeze(2);
   const auto dense = [&](const Tensors& t) {
-    const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {kHeads, -1}); };
-    const Tensor scores = split(t[0]).mT().matmul(split(t[1].where(mask, 0))) / std::sqrt(width);
-    const Tensor weights = scores.exp() * measure;
-    const Tensor shares = safe_ratio(weights, weights.sum(-1, /*keepdim=*/true));
-    return split(t[2].where(mask, 0)).matmul(shares.mT()).flatten(1, 2).unflatten(2, out.shape());
+    return dense_attention(measure, kHeads, out)({t[0], t[1].where(mask, 0), t[2].where(mask, 0)});
   };
   const auto options = ds::AttentionFuncOptions(in, out).num_heads(kHeads).cutoff(cutoff);
   const auto layer = [&](const Tensors& t) {
