@@ -43,7 +43,7 @@ def test_a_missing_program_fails_its_stage_by_name(script, tmp_path):
 
 
 def test_only_a_changed_content_makes_a_source_newer(script, tmp_path):
-    date, record = script("gpu_check").date_by_content, tmp_path / "build-gpu" / "sources.json"
+    date, record = script("gpu_record").date_by_content, tmp_path / "build-gpu" / "sources.json"
     copied, edited = tmp_path / "build-gpu-deps" / "a.h", tmp_path / "b.cpp"
     for path in (record, copied):
         path.parent.mkdir()
@@ -62,7 +62,7 @@ def test_only_a_changed_content_makes_a_source_newer(script, tmp_path):
 
 
 def test_a_step_that_runs_out_of_time_leaves_the_next_its_share(script, tmp_path):
-    check, log = script("gpu_check"), tmp_path / "tune.log"
+    check, log = script("gpu_stages"), tmp_path / "tune.log"
     steps = [
         check.Step([check.Command(["sleep", "600"])], 599.5),
         check.Step([check.Command(["echo", "fit"])]),
@@ -72,14 +72,14 @@ def test_a_step_that_runs_out_of_time_leaves_the_next_its_share(script, tmp_path
 
 
 def test_a_step_with_no_time_at_all_does_not_stop_the_next(script, tmp_path):
-    check, log = script("gpu_check"), tmp_path / "tune.log"
+    check, log = script("gpu_stages"), tmp_path / "tune.log"
     steps = [check.Step([check.Command(["false"])], 601), check.Step([check.Command(["echo", "fit"])])]
     assert check.run_stage("tune", steps, log, time.monotonic() + 600, "cuda") == "OUT OF TIME"
     assert log.read_text().endswith("\nfit\n")
 
 
 def test_installing_constants_keeps_the_timings_behind_them(script, tmp_path, monkeypatch):
-    check, build = script("gpu_check"), tmp_path / "build"
+    check, build = script("gpu_record"), tmp_path / "build"
     places = {"ROOT": tmp_path, "BUILD": build, "RESULTS": build / "results", "PREVIOUS": build / "previous"}
     for name, path in (places | {"VERDICTS": build / "results/verdicts.json"}).items():
         monkeypatch.setattr(check, name, path)
@@ -100,7 +100,7 @@ def test_installing_constants_keeps_the_timings_behind_them(script, tmp_path, mo
 
 
 def test_a_failure_stands_until_its_own_workloads_pass(script):
-    after = script("gpu_check").open_failures
+    after = script("gpu_record").open_failures
     failed = after([], "bench", "conv", "FAILED")
     assert failed == [["bench", "conv"]]
     for call in [("bench", "pool", "passed"), ("peer", "", "passed"), ("bench", "conv", "OUT OF TIME")]:
@@ -109,11 +109,11 @@ def test_a_failure_stands_until_its_own_workloads_pass(script):
 
 
 def test_every_stage_and_the_constants_fit_into_eight_files(script, tmp_path, monkeypatch):
-    check, logs = script("gpu_check"), tmp_path / "logs"
+    check, logs = script("gpu_record"), tmp_path / "logs"
     monkeypatch.setattr(check, "RESULTS", tmp_path)
     monkeypatch.setattr(check, "MAX_JOINED_BYTES", 100)
     logs.mkdir()
-    for name in ["build", *check.STAGES]:
+    for name in ["build", *script("gpu_settings").STAGES]:
         (logs / f"{name}.log").write_text(f"start of {name} {'.' * 1000} end of {name}")
         if name in check.CHECKS:
             check.join_log(logs / f"{name}.log")
@@ -124,9 +124,9 @@ def test_every_stage_and_the_constants_fit_into_eight_files(script, tmp_path, mo
 
 
 def test_the_checks_cover_the_fused_kernels_whatever_the_callers_switch(script, tmp_path):
-    check = script("gpu_check")
-    stages = check.stages("cuda", "", check.Machine("", "a card", "90"), tmp_path)
-    assert set(stages) == set(check.STAGES)
+    check, settings = script("gpu_stages"), script("gpu_settings")
+    stages = check.stages("cuda", "", settings.Machine("", "a card", "90"), tmp_path)
+    assert set(stages) == set(settings.STAGES)
     switches = [command.environment[check.SWITCH] for command in stages["python"][0].commands]
     assert sorted(switches) == ["0", "0", "1", "1"]
     runs = [command for step in stages["sanitizer"] for command in step.commands]
@@ -259,9 +259,9 @@ def test_a_bad_setting_is_refused_before_the_build(name, value):
 
 
 def test_the_harmonics_stage_passes_a_rehearsal(script, tmp_path, monkeypatch):
-    check = script("gpu_check")
-    monkeypatch.chdir(check.ROOT)
-    steps = check.stages("cpu", "", check.find_machine("cpu"), tmp_path)["harmonics"]
+    check, settings = script("gpu_stages"), script("gpu_settings")
+    monkeypatch.chdir(ROOT)
+    steps = check.stages("cpu", "", settings.find_machine("cpu"), tmp_path)["harmonics"]
     log = tmp_path / "harmonics.log"
     assert check.run_stage("harmonics", steps, log, time.monotonic() + 300, "cpu") == check.PASSED
     assert "round trip, 8" in log.read_text()
