@@ -3,9 +3,7 @@ times and memory. docs/performance.md describes the method."""
 
 import argparse
 import json
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,21 +12,19 @@ from pathlib import Path
 
 import torch
 from chart import draw_chart
-from remote import MIB, Figures, Remote, WorkerError, load_workloads, print_table, take_turns
+from peer import (
+    GPU_PATIENCE,
+    describe,
+    import_status,
+    largest_difference,
+    matching,
+    shared_workloads,
+    tolerance_of,
+)
+from remote import MIB, Figures, Remote, WorkerError, print_table, take_turns
 
-TOLERANCE = 1e-4
-GPU_TOLERANCE = 5e-3  # torch-harmonics' convolutions use TF32 by default
-GPU_PATIENCE = 60  # seconds for one step or set-up
-NO_PEER = 77  # the exit status that test runners take for a skip
 CONV_VARIANTS = ["auto", "direct", "spectral", "bfloat16", "one thread"]
 ATTENTION_VARIANTS = ["auto", "one thread"]
-
-
-def largest_difference(first: str, second: str) -> float:
-    pairs = zip(torch.load(first), torch.load(second), strict=True)
-    return float(
-        torch.stack([(a - b).square().sum().sqrt() / b.square().sum().sqrt() for a, b in pairs]).max()
-    )
 
 
 def measure(
@@ -39,8 +35,7 @@ def measure(
         result["ours"] = about["ours"] | ours("start", workload=workload, results=f"{folder}/ours.pt")
         result["peer"] = about["peer"] | peer("start", workload=workload, results=f"{folder}/peer.pt")
         result["difference"] = largest_difference(f"{folder}/ours.pt", f"{folder}/peer.pt")
-    rounding = 4 * torch.finfo(getattr(torch, workload.get("type", "float32"))).eps
-    result["tolerance"] = max(TOLERANCE if options.device == "cpu" else GPU_TOLERANCE, rounding)
+    result["tolerance"] = tolerance_of(workload, on_gpu=options.device != "cpu")
     seconds = 10 if options.device == "cpu" else 0.5
     sides = {"ours": partial(ours, "time"), "peer": partial(peer, "time")}
     for name, figures in take_turns(sides, options.rounds, seconds).items():
@@ -91,13 +86,6 @@ def measure_each(
                     break
                 if not on_gpu:
                     break
-
-
-def describe(name: str, about: Figures, device: str) -> str:
-    kernels = f"{device.partition(':')[0].upper()} kernels"
-    if lacking := [module for module in ("disco", "attention") if module not in about["kernels"]]:
-        kernels = f"NO {kernels} for {' or '.join(lacking)}, so it runs as plain PyTorch code"
-    return "{} {version} ({build}), PyTorch {torch}, {threads} threads, {}".format(name, kernels, **about)
 
 
 def speedup(result: Figures, key: str) -> float:
@@ -198,25 +186,14 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, metavar="FILE.png")
     parser.add_argument("--json", type=Path, metavar="FILE.json", help="keep all figures")
     options = parser.parse_args()
-    # torch-harmonics has no pooling.
-    known = {
-        name: work for name, work in load_workloads(options.device).items() if "Pool" not in work["layer"]
-    }
-    try:
-        workloads = [workload for name, workload in known.items() if re.search(options.only, name)]
-    except re.error as error:
-        parser.error(f"--only is {options.only!r}; expected a regular expression, but: {error}")
+    known = shared_workloads(options.device)
+    workloads = matching(known, options.only, parser)
     if not workloads or options.rounds < 1:
         parser.error(f"expected --rounds of 1 or more, and --only to match one of {', '.join(known)}")
     if options.device != "cpu" and not torch.cuda.is_available():
         parser.error(f"--device is {options.device}, but PyTorch finds no GPU; use --device cpu")
-    probe = subprocess.run(
-        [options.peer_python, "-c", "import torch_harmonics"], capture_output=True, text=True
-    )
-    if probe.returncode != 0:
-        reason = probe.stderr.strip().rpartition("\n")[2]
-        print(f"torch-harmonics does not import ({reason}); put a working one on PYTHONPATH")
-        return NO_PEER if reason.endswith("No module named 'torch_harmonics'") else 1
+    if status := import_status(options.peer_python):
+        return status
 
     results: list[Figures] = []
     problems: list[str] = []

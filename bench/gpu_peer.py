@@ -4,8 +4,6 @@ against its results. The peer, which takes most of the time, runs once for both.
 import argparse
 import json
 import os
-import re
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
@@ -13,8 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-from compare import GPU_PATIENCE, GPU_TOLERANCE, NO_PEER, describe, largest_difference
+from peer import (
+    GPU_PATIENCE,
+    NO_PEER,
+    describe,
+    import_status,
+    largest_difference,
+    matching,
+    shared_workloads,
+    tolerance_of,
+)
 from remote import Figures, Remote, WorkerError, load_workloads, take_turns
 
 SWITCH = {"off": "0", "on": "1"}
@@ -102,7 +108,7 @@ def compare(workloads: list[Figures], sides: dict[str, Side], options: argparse.
             continue
         figures = measure(workload, sides, problems)
         peer = figures.pop("peer", {}) | about
-        tolerance = max(GPU_TOLERANCE, 4 * torch.finfo(getattr(torch, workload.get("type", "float32"))).eps)
+        tolerance = tolerance_of(workload, on_gpu=True)
         for switch, ours in figures.items():
             print(
                 f"{name:<22} {switch:<6} {1e3 * ours['forward']:>9.3f} {1e3 * ours['backward']:>9.3f}",
@@ -129,24 +135,15 @@ def main() -> int:
         "--json", type=Path, default=Path(os.devnull), metavar="FILE.jsonl", help="is added to"
     )
     options = parser.parse_args()
-    # torch-harmonics has no pooling.
-    known = {
-        name: work for name, work in load_workloads(options.device).items() if "Pool" not in work["layer"]
-    }
-    try:
-        workloads = [workload for name, workload in known.items() if re.search(options.only, name)]
-    except re.error as error:
-        parser.error(f"--only is {options.only!r}; expected a regular expression, but: {error}")
-    if not workloads and any(re.search(options.only, name) for name in load_workloads("cuda")):
+    known = shared_workloads(options.device)
+    workloads = matching(known, options.only, parser)
+    if not workloads and matching(load_workloads("cuda"), options.only, parser):
         print("Nothing to compare: the peer has no pooling, and a rehearsal no GPU-only workload")
         return NO_PEER
     if not workloads:
         parser.error(f"expected --only to match one of {', '.join(known)}")
-    probe = subprocess.run([sys.executable, "-c", "import torch_harmonics"], capture_output=True, text=True)
-    if probe.returncode != 0:
-        reason = probe.stderr.strip().rpartition("\n")[2]
-        print(f"torch-harmonics does not import ({reason}); put a working one on PYTHONPATH")
-        return NO_PEER if reason.endswith("No module named 'torch_harmonics'") else 1
+    if status := import_status(sys.executable):
+        return status
 
     sides = {name: Side(name, options.device) for name in ("peer", *SWITCH)}
     try:
