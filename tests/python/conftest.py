@@ -26,3 +26,8 @@ def script(monkeypatch):
     for folder in ("scripts", "bench"):
         monkeypatch.syspath_prepend(ROOT / folder)
     return importlib.import_module
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.ckpt"

@@ -27,9 +27,8 @@ from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 from torch.distributed.tensor.placement_types import _StridedShard
 
 import discosphere as ds
-from support import COARSE, assert_close, bumps, conv, field, randomized
+from support import COARSE, NEW, OLD, assert_close, bumps, conv, field, randomized
 
-OLD, NEW = "torch-harmonics-0.8.0", "torch-harmonics-0.9.3"
 FROZEN = frozen.FOLDER / "network.safetensors"
 MIB = 1 << 20
 

@@ -1,17 +1,22 @@
 """Layers and comparisons that the tests share."""
 
 import json
+import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 import discosphere as ds
 
 ROOT = Path(__file__).resolve().parents[2]
 FINE, COARSE = (9, 12), (5, 6)
+OLD, NEW = "torch-harmonics-0.8.0", "torch-harmonics-0.9.3"
 
 
 def bumps(u, phi):
@@ -21,6 +26,10 @@ def bumps(u, phi):
 def conv(**options):
     options = {"kernel_shape": (2, 2), "basis_type": "morlet", "theta_cutoff": 0.9, **options}
     return ds.DiscreteContinuousConvS2(4, 6, FINE, COARSE, **options)
+
+
+def custom_conv(function):
+    return conv(kernel_shape=None, basis_type=ds.FilterBasis.custom(3, function))
 
 
 def scattered(shape, seed=0):
@@ -39,7 +48,7 @@ SCATTERED, FEW_SCATTERED = scattered(FINE), scattered(COARSE, 1)
 _TAKING_MASKS = {
     "conv": lambda: conv(groups=2, algorithm="direct"),
     "spectral conv": lambda: conv(algorithm="spectral"),
-    "custom conv": lambda: conv(kernel_shape=None, basis_type=ds.FilterBasis.custom(3, bumps)),
+    "custom conv": lambda: custom_conv(bumps),
     "transposed conv": lambda: ds.DiscreteContinuousConvTransposeS2(4, 3, FINE, (11, 16), (3, 2)),
     "neighborhood attention": lambda: ds.NeighborhoodAttentionS2(
         4, FINE, FINE, num_heads=2, use_qknorm=True, theta_cutoff=0.6, k_channels=6, out_channels=2
@@ -82,6 +91,18 @@ def field(batch=2, dtype=torch.float32, device="cpu"):
     return torch.randn(batch, 4, *FINE, dtype=dtype).to(device).requires_grad_()
 
 
+def random_mask(channels, shape):
+    """Three samples: the first has scattered holes, the second also lacks a half, and the third is empty."""
+    mask = torch.rand(3, channels, *shape) < 0.7
+    mask[1].flatten(1)[:, : mask[0, 0].numel() // 2] = False
+    mask[2] = False
+    return mask
+
+
+def holed(channels, mask, dtype=torch.float64, fill=torch.nan):
+    return torch.randn(3, channels, *mask.shape[2:], dtype=torch.float64).masked_fill(~mask, fill).to(dtype)
+
+
 def randomized(layer):
     """Biases and gains start at zero, where they would go unchecked."""
     with torch.no_grad():
@@ -120,6 +141,22 @@ def assert_close(found, expected, tolerance=1e-5):
     assert (found - expected).norm() <= tolerance * expected.norm()
 
 
+class Recorder(TorchDispatchMode):
+    """Notes the calls of our operators, and the most elements that any operator returns."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.largest = [], 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "discosphere":
+            self.calls.append((operator, tree_map_only(torch.Tensor, torch.Tensor.detach, args)))
+        result = operator(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.numel())
+        return result
+
+
 def import_torch_harmonics():
     return pytest.importorskip(
         "torch_harmonics", reason="torch-harmonics does not import", exc_type=(ImportError, OSError)
@@ -128,6 +165,25 @@ def import_torch_harmonics():
 
 def run_python(*arguments, cwd):
     return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True, timeout=600)
+
+
+@contextmanager
+def started_ranks(count, script, *arguments, folder, **settings):
+    """Yields the processes and their logs. torchrun would end the other ranks itself when one dies."""
+    command = [sys.executable, Path(__file__).with_name(script), *arguments, folder]
+    settings |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "WORLD_SIZE": str(count)}
+    logs = [folder / f"{rank}.log" for rank in range(count)]
+    ranks = []
+    try:
+        for rank, log in enumerate(logs):
+            with log.open("w") as file:
+                environment = os.environ | settings | {"RANK": str(rank)}
+                ranks.append(subprocess.Popen(command, env=environment, stdout=file, stderr=file))
+        yield ranks, logs
+    finally:
+        for process in ranks:
+            process.kill()
+            process.wait()
 
 
 def write_lines(path, lines):

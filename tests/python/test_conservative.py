@@ -6,7 +6,7 @@ import numpy as np
 import points
 import pytest
 import torch
-from test_flat_layers import GRIDS, WITH_RINGS, expect_like_oracle, random_field
+from oracle_grids import GRIDS, WITH_RINGS, expect_like_oracle, random_field
 
 import discosphere as ds
 from support import assert_close

@@ -1,10 +1,6 @@
 """Split layers on real processes, over loopback. tests/layers/distributed_test.cpp tries more meshes."""
 
-import os
 import re
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import pytest
 import torch
@@ -14,7 +10,7 @@ from torch.autograd import forward_ad
 
 import discosphere as ds
 from discosphere import distributed as dd
-from support import FINE, ROOT, assert_close, field, import_torch_harmonics, run_python
+from support import FINE, ROOT, assert_close, field, import_torch_harmonics, run_python, started_ranks
 
 
 @pytest.fixture(autouse=True)
@@ -23,27 +19,9 @@ def _on_loopback(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
-@contextmanager
-def started(scenario, count, folder):
-    """Not by torchrun, which would end the other ranks itself when one dies."""
-    logs = [folder / f"{rank}.log" for rank in range(count)]
-    ranks = []
-    try:
-        for rank, log in enumerate(logs):
-            with log.open("w") as file:
-                command = [sys.executable, ROOT / "tests" / "python" / "ranks.py", scenario, folder]
-                environment = os.environ | {"RANK": str(rank), "WORLD_SIZE": str(count)}
-                ranks.append(subprocess.Popen(command, env=environment, stdout=file, stderr=file))
-        yield ranks, logs
-    finally:
-        for process in ranks:
-            process.kill()
-            process.wait()
-
-
 @pytest.mark.parametrize("scenario", ["equal serial", "new grids", "masked", "modules", "disagree"])
 def test_four_processes(scenario, tmp_path):
-    with started(scenario, 4, tmp_path) as (ranks, logs):
+    with started_ranks(4, "ranks.py", scenario, folder=tmp_path) as (ranks, logs):
         statuses = [process.wait(600) for process in ranks]
     assert statuses == [0] * 4, "\n".join(log.read_text()[-2000:] for log in logs)
 
@@ -51,7 +29,7 @@ def test_four_processes(scenario, tmp_path):
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
 def test_a_lost_rank_gives_the_others_an_error(fate, tmp_path):
     """Their group's timeout is 5 s, and the wait here would end before the default group's."""
-    with started(fate, 3, tmp_path) as (ranks, logs):
+    with started_ranks(3, "ranks.py", fate, folder=tmp_path) as (ranks, logs):
         for rank in (0, 2):
             assert ranks[rank].wait(150) == 0, logs[rank].read_text()
             assert "raised an error" in logs[rank].read_text()

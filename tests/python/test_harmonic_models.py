@@ -14,9 +14,8 @@ import torch
 from torch import nn
 
 import discosphere as ds
-from support import FINE, ROOT, assert_close, field, import_torch_harmonics, randomized, run_python, step
+from support import FINE, OLD, ROOT, assert_close, field, import_torch_harmonics, randomized, run_python, step
 
-OLD = "torch-harmonics-0.8.0"
 FOURCASTNET = ROOT / "build" / "tests" / "fourcastnet"
 pytestmark = pytest.mark.filterwarnings("ignore:Default SHT truncation", "error:discosphere (left|cannot)")
 

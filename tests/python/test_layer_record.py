@@ -18,7 +18,7 @@ from torch.nn import Identity, ModuleDict, Sequential
 from torch.nn.utils.parametrizations import weight_norm
 
 import discosphere as ds
-from support import FINE, bumps, conv, field
+from support import FINE, bumps, conv, custom_conv, field
 
 FROZEN = frozen.FOLDER / "record.json"
 
@@ -36,10 +36,6 @@ def network_without_its_table():
     return frozen.network()
 
 
-def custom(function):
-    return conv(kernel_shape=None, basis_type=ds.FilterBasis.custom(3, function))
-
-
 def test_a_layer_takes_its_own_record_and_no_other(make_layer):
     state = through_a_pickle(make_layer())
     ds.LayerRecord(make_layer().to("meta")).load_state_dict(state)
@@ -53,7 +49,11 @@ def test_a_layer_takes_its_own_record_and_no_other(make_layer):
     ("saved", "live", "message"),
     [
         (conv, lambda: conv(theta_cutoff=0.8), "theta_cutoff is 0.9 in the file and 0.8 in the model"),
-        (lambda: custom(bumps), lambda: custom(lambda u, phi: bumps(u * 1.001, phi)), "fingerprint"),
+        (
+            lambda: custom_conv(bumps),
+            lambda: custom_conv(lambda u, phi: bumps(u * 1.001, phi)),
+            "fingerprint",
+        ),
         (conv, Identity, 'the model has no discosphere layer "1"'),
         (Identity, lambda: ds.AttentionS2(4, 2, FINE, FINE), 'the file has no layer "1"'),
     ],

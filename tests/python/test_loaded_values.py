@@ -19,11 +19,6 @@ FLOAT8 = [
 ]
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model"
-
-
 def holding(**buffers):
     model = torch.nn.Module()
     for name, tensor in buffers.items():

@@ -5,11 +5,10 @@ import math
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import discosphere as ds
-from support import FINE, LAYERS, MASKED_LAYERS, SCATTERED, dropping_attention, field, step
+from support import FINE, LAYERS, MASKED_LAYERS, SCATTERED, Recorder, dropping_attention, field, step
 
 REFUSALS = (RuntimeError, ValueError, IndexError)
 
@@ -52,17 +51,6 @@ ALL_LAYERS = LAYERS | {
         for name in ("one-head attention", "fill", "conservative", "pool 1d")
     },
 }
-
-
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, _types, arguments=(), options=None):
-        if operator.namespace == "discosphere":
-            self.calls.append((operator, tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)))
-        return operator(*arguments, **(options or {}))
 
 
 def calls_of(layer):

@@ -1,36 +1,21 @@
 """FSDP2 models on two real processes, over loopback. sharded_ranks.py has the checks."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from sharded_ranks import CHECKS, network
 
 import discosphere as ds
-from support import ROOT
+from support import started_ranks
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sharded")
-    command = [sys.executable, ROOT / "tests" / "python" / "sharded_ranks.py", folder]
     # With a fixed threshold malloc returns large blocks at once, so resident memory follows the tensors.
-    settings = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": "131072"}
-    ranks = []
-    try:
-        for rank in "01":
-            environment = os.environ | settings | {"RANK": rank}
-            with (folder / f"{rank}.log").open("w") as log:
-                ranks.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
+    with started_ranks(2, "sharded_ranks.py", folder=folder, MALLOC_MMAP_THRESHOLD_="131072") as (ranks, _):
         for process in ranks:
             process.wait(600)
-    finally:
-        for process in ranks:
-            process.kill()
-            process.wait()
     return folder
 
 

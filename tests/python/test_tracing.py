@@ -3,13 +3,13 @@
 import pytest
 import torch
 import torch._inductor.cudagraph_trees
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import discosphere as ds
 from support import (
     FEW_SCATTERED,
     LAYERS,
     SCATTERED,
+    Recorder,
     assert_close,
     conv,
     dropping_attention,
@@ -30,17 +30,6 @@ KERNELS = {
     "quadrature_weights",
 }
 BACKWARD_KERNELS = {"disco_conv_backward", "attention_backward", "project_backward", "correlate_degrees"}
-
-
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace == "discosphere":
-            self.calls.append((operator, args))
-        return operator(*args, **(kwargs or {}))
 
 
 class Everything(torch.nn.Module):

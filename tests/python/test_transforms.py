@@ -6,13 +6,13 @@ import pytest
 import torch
 from torch import func
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import discosphere as ds
 from support import (
     COARSE,
     FINE,
     LAYERS,
+    Recorder,
     assert_close,
     dropping_attention,
     field,
@@ -234,20 +234,6 @@ def test_maps_nest(layer, x):
     assert_close(vmap(vmap(member, (0, None)), (None, 0), 1)(xs, scales), expected, 1e-12)
 
 
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.ours, self.largest = [], 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace == "discosphere":
-            self.ours.append(operator)
-        result = operator(*args, **(kwargs or {}))
-        if isinstance(result, torch.Tensor):
-            self.largest = max(self.largest, result.numel())
-        return result
-
-
 def test_a_longer_map_calls_no_more_kernels(layer, x):
     call, leaves = as_function(layer, x)
 
@@ -255,7 +241,7 @@ def test_a_longer_map_calls_no_more_kernels(layer, x):
         stacks = [leaf.expand(length, *leaf.shape) for leaf in leaves]
         with Recorder() as recorder:
             vmap(func.grad(lambda *leaves: call(*leaves).sum()))(*stacks)
-        return recorder.ours
+        return [operator for operator, _ in recorder.calls]
 
     assert kernels(5) == kernels(2) != []
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from test_flat_layers import GRIDS
+from oracle_grids import GRIDS
 
 import discosphere as ds
 from support import assert_close, run_python, scattered
