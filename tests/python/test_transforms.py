@@ -431,5 +431,7 @@ def test_a_transform_around_a_compiled_model_is_right_or_raises(transform, train
     try:
         found = TRANSFORMS[transform](torch.compile(model, backend="aot_eager"))(x)
     except RuntimeError:
+        if torch.__version__ >= "2.16":  # older releases may refuse
+            raise
         return
     assert_close(found, TRANSFORMS[transform](model)(x))
