@@ -4,7 +4,13 @@
 #include "../support/oracle.h"
 #include "support.h"
 
+#include <array>
+
 namespace support {
+
+// For flat grids and masks. The 16-bit ones allow for a rounding between the stencil and the mixing.
+inline constexpr std::array<std::pair<at::ScalarType, double>, 4> kDenseTolerances{
+    {{at::kDouble, 1e-11}, {at::kFloat, 4e-6}, {at::kBFloat16, 0x1p-7}, {at::kHalf, 0x1p-10}}};
 
 // (any, output points, input points)
 inline Tensor dense_matrix(const Grid& in, const Grid& out, const std::vector<double>& values) {

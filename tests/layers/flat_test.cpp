@@ -6,10 +6,6 @@ namespace {
 
 using namespace support;
 
-// The 16-bit ones allow for a rounding between the stencil and the mixing.
-constexpr std::array<std::pair<at::ScalarType, double>, 4> kFlatTolerances{
-    {{at::kDouble, 1e-11}, {at::kFloat, 4e-6}, {at::kBFloat16, 0x1p-7}, {at::kHalf, 0x1p-10}}};
-
 Grid nested_grid() { return Grid::healpix(2, ds::HealpixOrder::Nested); }
 Grid south_first_grid() { return Grid::from_latlon({-70, -35, 0, 35, 70}, {-180, -120, -60, 0, 60, 120}); }
 
@@ -26,7 +22,7 @@ void expect_flat_convolution(const oracle::Filter& filter, int64_t in, int64_t o
   const auto layer = [&](const Tensors& t) {
     return (filter.transposed ? ds::disco_conv_transpose : ds::disco_conv)(t[0], t[1], t[2], options);
   };
-  for (const auto& [type, tolerance] : std::span(kFlatTolerances).first(types)) {
+  for (const auto& [type, tolerance] : std::span(kDenseTolerances).first(types)) {
     SCOPED_TRACE(c10::str(filter.in, " -> ", filter.out, ", ", in, " -> ", out, " in ", groups, ", ", type));
     expect_same_function(layer, dense,
                          {random_field(2, in, filter.in, type),
@@ -70,7 +66,7 @@ void expect_flat_attention(const Grid& in, const Grid& out, std::optional<double
   const auto layer = [&](const Tensors& t) {
     return (cutoff ? ds::neighborhood_attention : ds::attention)(t[0], t[1], t[2], options);
   };
-  for (const auto& [type, tolerance] : std::span(kFlatTolerances).first(types)) {
+  for (const auto& [type, tolerance] : std::span(kDenseTolerances).first(types)) {
     SCOPED_TRACE(c10::str(in, " -> ", out, ", cutoff ", cutoff.value_or(4), ", width ", width, ", ", type));
     const auto fields = [&, type = type] {
       return Tensors{random_field(2, kHeads * width, out, type), random_field(2, kHeads * width, in, type),

@@ -8,9 +8,6 @@ namespace {
 
 using namespace support;
 
-constexpr std::array<std::pair<at::ScalarType, double>, 4> kMaskTolerances{
-    {{at::kDouble, 1e-11}, {at::kFloat, 4e-6}, {at::kBFloat16, 0x1p-7}, {at::kHalf, 0x1p-10}}};
-
 // Of three samples: the first has scattered holes, the second also lacks a half, and the third has nothing.
 Tensor random_mask(int64_t channels, const Grid& grid) {
   const Tensor mask = torch::rand({3, channels, grid.npoints()}) < 0.7;
@@ -46,7 +43,7 @@ TEST(Masks, ConvolutionCountsHiddenValuesAsZero) {
         return torch::einsum("ock,kqi,bci->boq", {t[1], psi, t[0].where(mask, 0).flatten(2)})
             .unflatten(2, filter.out.shape());
       };
-      for (const auto& [type, tolerance] : kMaskTolerances) {
+      for (const auto& [type, tolerance] : kDenseTolerances) {
         expect_same_function([&](const Tensors& t) { return layer(t[0], mask, t[1], {}, options); }, dense,
                              {holed_field(4, in, mask, type), torch::randn({3, 4, 3}, type)}, tolerance);
       }
@@ -69,7 +66,7 @@ void expect_masked_attention(const Grid& in, const Grid& out, std::optional<doub
     return (cutoff ? ds::masked_neighborhood_attention : ds::masked_attention)(t[0], t[1], t[2], mask,
                                                                                options);
   };
-  for (const auto& [type, tolerance] : std::span(kMaskTolerances).first(types)) {
+  for (const auto& [type, tolerance] : std::span(kDenseTolerances).first(types)) {
     SCOPED_TRACE(c10::str(in, " -> ", out, ", cutoff ", cutoff.value_or(4), ", width ", width, ", ", type));
     const auto fields = [&, type = type] {
       return Tensors{random_field(3, kHeads * width, out, type), holed_field(kHeads * width, in, mask, type),
@@ -100,7 +97,7 @@ TEST(Masks, ResamplingAndPoolingAverageTheValidPoints) {
   const Tensor matrix = dense_matrix(in, out, oracle::interpolation(in, out))[0];
   const Tensor mask = random_mask(2, in);
   const auto pooled = [](const Tensor& field) { return field.unflatten(3, {-1, 2}).sum(4); };
-  for (const auto& [type, tolerance] : kMaskTolerances) {
+  for (const auto& [type, tolerance] : kDenseTolerances) {
     const Tensor field = holed_field(2, in, mask, type);
     expect_same_function([&](const Tensors& t) { return ds::masked_resample(t[0], mask, {in, out}); },
                          [&](const Tensors& t) { return dense_mean(matrix, t[0], mask, out); }, {field},
@@ -117,7 +114,7 @@ TEST(Masks, FillingKeepsValidPointsAndAveragesTheirDisks) {
     const Tensor measure = dense_matrix(grid, grid, oracle::attention_measure(grid, grid, 0.6))[0];
     const Tensor mask = random_mask(3, grid);
     ds::Fill fill(grid, 0.6);
-    for (const auto& [type, tolerance] : kMaskTolerances) {
+    for (const auto& [type, tolerance] : kDenseTolerances) {
       expect_same_function(
           [&](const Tensors& t) { return fill(t[0], mask); },
           [&](const Tensors& t) { return t[0].where(mask, dense_mean(measure, t[0], mask, grid)); },
