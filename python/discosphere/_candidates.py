@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import _files, _native
+from . import _memory, _native
 from ._foreign import convention_to_try, is_theirs
 from ._layer import GridLayer
 from .attention import AttentionS2, NeighborhoodAttentionS2
@@ -77,7 +77,7 @@ def _convolutions(old: Any, convention: str, **options: Any) -> Iterator[GridLay
         basis._native,
         convention,
         cls._transposed,
-        [_files.memory_of(part) for part in parts],
+        [_memory.memory_of(part) for part in parts],
     )
     if found is None:
         raise ValueError("its table reaches past theta_cutoff on every known grid")

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from . import _files, _native
+from . import _files, _native, _pickles
 
 
 def _summary(record: dict[str, Any]) -> str:
@@ -22,9 +22,9 @@ def _summary(record: dict[str, Any]) -> str:
 
 
 def list_layers(path: str, key: str | None) -> None:
-    file = None if _files.is_pickle(path) else _native.ModelFile(os.fsencode(path))
+    file = None if _pickles.is_pickle(path) else _native.ModelFile(os.fsencode(path))
     shapes = (
-        file.shapes if file else {name: list(t.shape) for name, t in _files.read_pickle(path, key).items()}
+        file.shapes if file else {name: list(t.shape) for name, t in _pickles.read_pickle(path, key).items()}
     )
     records = file.records if file else {}
     print(f"{len(shapes)} tensors, {len(records)} recorded layers")
@@ -43,23 +43,23 @@ def list_layers(path: str, key: str | None) -> None:
 
 
 def verify(path: str, key: str | None) -> None:
-    if not _files.is_pickle(path):
+    if not _pickles.is_pickle(path):
         checked = _native.ModelFile(os.fsencode(path)).has_checksum
     else:
-        _files.read_pickle(path, key)
-        checked = _files.verify_pickle(path)
+        _pickles.read_pickle(path, key)
+        checked = _pickles.verify_pickle(path)
     print(
         "ok: the checksum matches" if checked else "well formed, but it has no checksum to verify its values"
     )
 
 
 def to_safetensors(path: str, key: str | None, output: str) -> None:
-    if not _files.is_pickle(path):
+    if not _pickles.is_pickle(path):
         raise ValueError("it is not a pickle from torch.save; if it is safetensors, load it as it is")
     if os.path.exists(output) and os.path.samefile(path, output):
         raise ValueError(
             "the output would replace it, and lose all but the model's tensors; choose another name"
         )
-    state = _files.read_pickle(path, key)
+    state = _pickles.read_pickle(path, key)
     _files.write(output, state, {})
     print(f"wrote {len(state)} tensors to {_files.shown(output)}")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from . import _files, _native, _record
+from . import _files, _native, _pickles, _record
 from ._layer import Layer
 from ._shards import is_sharded
 
@@ -40,11 +40,11 @@ class Match:
         self._mapped = mapped
         self._shapes = _shapes(live)
         with refusing(path):
-            self._file = None if _files.is_pickle(path) else _native.ModelFile(os.fsencode(path))
+            self._file = None if _pickles.is_pickle(path) else _native.ModelFile(os.fsencode(path))
             if self._file and key is not None:
                 raise ValueError(f"key is {key!r}, and safetensors files have no such keys; leave it out")
-            saved = None if self._file else _files.unpickle(path, mapped)
-            self._pickled = {} if self._file else _files.state_in(saved, key)
+            saved = None if self._file else _pickles.unpickle(path, mapped)
+            self._pickled = {} if self._file else _pickles.state_in(saved, key)
             record = _record.found_in(saved, self._pickled)
             self.plans = _record.check(record, layers) if record else {}
             unchecked = {} if record else _record.descriptions(layers)

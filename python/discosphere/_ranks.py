@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import torch
 import torch.distributed as dist
 
-from . import _files
+from . import _memory
 from ._shards import is_sharded
 
 _Value = TypeVar("_Value")
@@ -85,7 +85,7 @@ class Ranks:
         content = pickle.dumps(value) if self.own == source else b""
         (size,) = self._largest(len(content))
         data = self._maximize(torch.frombuffer(bytearray(content.ljust(size, b"\0")), dtype=torch.uint8))
-        return pickle.loads(_files.bytes_of(data))
+        return pickle.loads(_memory.bytes_of(data))
 
     @contextmanager
     def exchange(self, number: int = 0) -> Iterator[int]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from . import _files, _loading, _native, _record
+from . import _files, _loading, _memory, _native, _record
 from ._layer import Layer
 from ._ranks import Ranks
 from ._shards import Shard, is_sharded
@@ -85,7 +85,7 @@ def save(ranks: Ranks, state: dict[str, Any], layers: dict[str, Layer], path: _f
         if name in shards:
             ranks.agree(numbers[name])
         in_use.append(_files.dense(_assemble(ranks, shards[name], memory) if name in shards else state[name]))
-        return _files.memory_of(in_use[0])
+        return _memory.memory_of(in_use[0])
 
     _native.write_model(os.fsencode(path), forms, memory_of, _record.descriptions(layers))
     ranks.agree(_DONE)
@@ -93,7 +93,7 @@ def save(ranks: Ranks, state: dict[str, Any], layers: dict[str, Layer], path: _f
 
 def _digest(whole: torch.Tensor) -> tuple[str, int]:
     values = _files.dense(whole)
-    return str(values.dtype), zlib.crc32(_files.bytes_of(values))
+    return str(values.dtype), zlib.crc32(_memory.bytes_of(values))
 
 
 def _check_tensor(name: str, shard: Shard, saved: torch.Tensor) -> tuple[str, int]:
@@ -150,7 +150,7 @@ def _restored_on_failure(shards: list[Shard]) -> Iterator[None]:
             with open(raw.fileno(), "wb", closefd=False) as backup:
                 for shard in shards:
                     values = _files.dense(shard.local)
-                    backup.write(_files.bytes_of(values))
+                    backup.write(_memory.bytes_of(values))
                     del values
         except OSError as error:
             raise OSError(
@@ -165,7 +165,7 @@ def _restored_on_failure(shards: list[Shard]) -> Iterator[None]:
             with open(raw.fileno(), "rb", closefd=False) as earlier:
                 for shard in shards:
                     values = torch.empty(shard.local.shape, dtype=shard.local.dtype, device="cpu")
-                    earlier.readinto(_files.bytes_of(values))
+                    earlier.readinto(_memory.bytes_of(values))
                     with suppress(RuntimeError):  # it fails as its loading did
                         shard.local.copy_(values)
                     del values

@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from . import _native
 from ._arguments import Integers, array, integer, integers, number, numbers, text
+from ._memory import memory_of
 from ._warnings import warn_the_caller
 
 __all__ = [
@@ -102,13 +103,10 @@ class Grid:
                     "expected one entry per point in each, in one or two dimensions. "
                     "For a file's two axes use from_latlon"
                 )
-        memory = {name: (numbers.data_ptr(), numbers.nbytes) for name, numbers in others.items()}
+        area_memory = (0, 0) if areas is None else memory_of(others["areas"])
         return _wrap(
             _native.Grid.from_points(
-                (theta.data_ptr(), theta.nbytes),
-                memory["longitudes"],
-                memory.get("areas", (0, 0)),
-                list(theta.shape),
+                memory_of(theta), memory_of(others["longitudes"]), area_memory, list(theta.shape)
             )
         )
 
