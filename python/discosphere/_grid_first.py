@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from .quadrature import Grid, _is_grid, _own_grid
+from ._grid_arguments import as_our_grid, is_grid
+from .quadrature import Grid
 
 # For each argument that takes a grid, those that take its shape, its nlat and its nlon.
 _SIZES = {
@@ -20,8 +21,8 @@ _Constructor = Callable[..., None]
 
 def _is_grid_first(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if args:
-        return _is_grid(args[0])
-    return _is_grid(kwargs.get("grid_in", kwargs.get("grid"))) and kwargs.keys().isdisjoint(_ALL_SIZES)
+        return is_grid(args[0])
+    return is_grid(kwargs.get("grid_in", kwargs.get("grid"))) and kwargs.keys().isdisjoint(_ALL_SIZES)
 
 
 def grid_first(
@@ -43,7 +44,7 @@ def grid_first(
 
             given = dict(signature.bind(*args, **kwargs).arguments)
             for name in names:
-                grid = given[name] = _own_grid(given[name])
+                grid = given[name] = as_our_grid(given[name])
                 if not isinstance(grid, Grid):
                     raise TypeError(f"{name} is {grid!r}; expected a Grid, as the other one is")
                 sizes = zip(_SIZES[name], (grid.shape, grid.nlat, grid.nlon), strict=True)

@@ -10,8 +10,9 @@ from torch._subclasses import FakeTensor
 
 from . import _native
 from ._arguments import Integers, wants_contiguous
+from ._grid_arguments import as_our_grid, layer_grid
 from ._warnings import warn_the_caller
-from .quadrature import Grid, _layer_grid, _own_grid
+from .quadrature import Grid
 
 # Held while weights are drawn. PyTorch locks its generator for that, and a forked child would find it locked.
 drawing = threading.RLock()
@@ -184,9 +185,9 @@ class GridLayer(Layer):
         memory_format: torch.memory_format,
     ) -> None:
         super().__init__(memory_format)
-        self.grid_in, self.grid_out = _own_grid(grid_in), _own_grid(grid_out)
-        self._in = _layer_grid("in", self.grid_in, in_shape)
-        self._out = _layer_grid("out", self.grid_out, out_shape)
+        self.grid_in, self.grid_out = as_our_grid(grid_in), as_our_grid(grid_out)
+        self._in = layer_grid("in", self.grid_in, in_shape)
+        self._out = layer_grid("out", self.grid_out, out_shape)
         self.nlat_in, self.nlon_in = self._in.nlat, self._in.nlon
         self.nlat_out, self.nlon_out = self._out.nlat, self._out.nlon
         self._in_length, self._out_length = (

@@ -6,10 +6,11 @@ import torch
 
 from . import _native
 from ._arguments import number
+from ._grid_arguments import required_grid
 from ._layer import GridLayer, after_loading_points
 from ._masks import checked
 from ._warnings import warn_the_caller
-from .quadrature import Grid, _required_grid
+from .quadrature import Grid
 
 __all__ = ["FillS2", "from_cartesian", "to_cartesian"]
 
@@ -27,7 +28,7 @@ class FillS2(GridLayer):
     def __init__(
         self, grid: Grid, theta_cutoff: float, *, memory_format: torch.memory_format = torch.channels_last
     ) -> None:
-        grid = _required_grid(grid)
+        grid = required_grid(grid)
         super().__init__(grid.shape, grid.shape, grid, grid, memory_format)
         self.grid = grid
         self.theta_cutoff = number("theta_cutoff", theta_cutoff)
@@ -69,7 +70,7 @@ def to_cartesian(
     Unlike u and v, these are smooth across the poles. x points to 0°N 0°E, and z to the north pole.
     """
     _check_components(u=u, v=v)
-    grid = _required_grid(grid)
+    grid = required_grid(grid)
     u = after_loading_points(u, grid._user_points, grid._wind_spec, "in")
     x, y, z = torch.ops.discosphere.to_cartesian(u, v, grid._wind_spec)
     return x, y, z
@@ -80,7 +81,7 @@ def from_cartesian(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """(u, v): the inverse of `to_cartesian`. The part of the vector that points up is dropped."""
     _check_components(x=x, y=y, z=z)
-    grid = _required_grid(grid)
+    grid = required_grid(grid)
     x = after_loading_points(x, grid._user_points, grid._wind_spec, "in")
     u, v = torch.ops.discosphere.from_cartesian(x, y, z, grid._wind_spec)
     return u, v

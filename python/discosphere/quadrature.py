@@ -10,7 +10,7 @@ import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from . import _native
-from ._arguments import Integers, array, integer, integers, number, numbers, text
+from ._arguments import array, integer, integers, number, numbers, text
 from ._memory import memory_of
 from ._warnings import warn_the_caller
 
@@ -35,15 +35,21 @@ class Grid:
 
     def __init__(self, name: str, nlat: int, nlon: int) -> None:
         """A named grid: equiangular, legendre-gauss, lobatto, (equiangular-)trapezoidal or equidistant."""
-        self._hold(_named(text("grid", name), nlat, nlon))
+        self._set_native(_named_native(text("grid", name), nlat, nlon))
         self._native.compute()
 
-    def _hold(self, native: Any) -> None:
+    @staticmethod
+    def _from_native(native: Any) -> "Grid":
+        grid = Grid.__new__(Grid)
+        grid._set_native(native)
+        return grid
+
+    def _set_native(self, native: Any) -> None:
         self._native = native
         # torch.compile cannot ask the library for these two.
         self._wind_spec = _native.wind_spec(native)
         # What a spec names only by a digest. All layers on this grid share it.
-        self._user_points = self._listed() if self.name == "points" else None
+        self._user_points = self._point_table() if self.name == "points" else None
 
     @staticmethod
     def from_rings(
@@ -61,17 +67,17 @@ class Grid:
             number("first_longitude", first_longitude),
         )
         warn_the_caller(warning)
-        return _wrap(native)
+        return Grid._from_native(native)
 
     @staticmethod
     def healpix(nside: int, order: str = "ring") -> "Grid":
         """12 * nside**2 points of equal area, in the order "ring", "nested" or "xy" (as in earth2grid)."""
-        return _wrap(_native.Grid.healpix(integer("nside", nside), text("order", order)))
+        return Grid._from_native(_native.Grid.healpix(integer("nside", nside), text("order", order)))
 
     @staticmethod
     def octahedral(n: int) -> "Grid":
         """ECMWF's O_n: 2n Gaussian rings, of 20, 24 ... 4n + 16 points from either pole."""
-        return _wrap(_native.Grid.octahedral(integer("n", n)))
+        return Grid._from_native(_native.Grid.octahedral(integer("n", n)))
 
     @staticmethod
     def reduced_gaussian(points_per_ring: Any) -> "Grid":
@@ -84,7 +90,9 @@ class Grid:
                 f"points_per_ring is {points_per_ring!r}; expected a whole number for each ring. "
                 "The lengths of a grid such as N320 follow no rule, so take them from its file"
             )
-        return _wrap(_native.Grid.reduced_gaussian(integers("points_per_ring", map(int, lengths))))
+        return Grid._from_native(
+            _native.Grid.reduced_gaussian(integers("points_per_ring", map(int, lengths)))
+        )
 
     @staticmethod
     def from_points(colatitudes: Any, longitudes: Any, areas: Any = None) -> "Grid":
@@ -104,7 +112,7 @@ class Grid:
                     "For a file's two axes use from_latlon"
                 )
         area_memory = (0, 0) if areas is None else memory_of(others["areas"])
-        return _wrap(
+        return Grid._from_native(
             _native.Grid.from_points(
                 memory_of(theta), memory_of(others["longitudes"]), area_memory, list(theta.shape)
             )
@@ -127,7 +135,7 @@ class Grid:
         with unset_fake_temporarily():
             native, warning = _native.Grid.from_latlon(axes["lat"].tolist(), axes["lon"].tolist())
         warn_the_caller(warning)
-        return _wrap(native)
+        return Grid._from_native(native)
 
     @property
     def name(self) -> str:
@@ -150,12 +158,12 @@ class Grid:
     @property
     def coords(self) -> torch.Tensor:
         """(npoints, 2): each point's colatitude and longitude, in the order of a field."""
-        return self._listed()[:2].T.contiguous()
+        return self._point_table()[:2].T.contiguous()
 
     @property
     def areas(self) -> torch.Tensor:
         """(npoints,), in steradians."""
-        return self._listed()[2].clone()
+        return self._point_table()[2].clone()
 
     @property
     def node_spacing(self) -> float:
@@ -204,7 +212,7 @@ class Grid:
     def _is_plainly_named(self) -> bool:
         return json.loads(self._native.json).keys() == {"name", "nlat", "nlon"} if self.is_regular else False
 
-    def _listed(self) -> torch.Tensor:
+    def _point_table(self) -> torch.Tensor:
         """(3, npoints): colatitudes, longitudes and areas."""
         with torch.inference_mode(False), unset_fake_temporarily():
             return torch.frombuffer(self._native.points(), dtype=torch.float64).view(3, -1)
@@ -225,76 +233,14 @@ class Grid:
         )
 
 
-def _named(name: str, nlat: int, nlon: int) -> _native.Grid:
+def _named_native(name: str, nlat: int, nlon: int) -> _native.Grid:
     """Its rings are computed on first use, which takes seconds for the largest."""
     return _native.Grid.named(name, integer("nlat", nlat), integer("nlon", nlon))
 
 
-def _wrap(native: _native.Grid) -> Grid:
-    grid = Grid.__new__(Grid)
-    grid._hold(native)
-    return grid
-
-
 def _unpickle_grid(saved: str, points: bytes) -> Grid:
     """Pickles name this function, so it keeps its name and place."""
-    return _wrap(_native.Grid.saved(saved, points))
-
-
-def _is_grid(value: Any) -> bool:
-    """Ours, or one with the attributes of torch-harmonics 1.0's."""
-    return isinstance(value, Grid) or all(
-        hasattr(value, name) for name in ("quad_weights", "coords", "shape")
-    )
-
-
-def _own_grid(value: Any) -> Any:
-    """Another library's grid as ours, regular or HEALPix if its points are. Anything else stays as it is."""
-    if isinstance(value, Grid) or not _is_grid(value):
-        return value
-    shape = integers("the grid's shape", value.shape)
-    coords, areas = (
-        array("the grid's coords", value.coords),
-        array("the grid's quad_weights", value.quad_weights),
-    )
-    if coords.shape[-1:] != (2,) or not coords.numel() == 2 * areas.numel() == 2 * math.prod(shape):
-        raise ValueError(
-            f"the grid has shape {tuple(shape)}, coords of shape {tuple(coords.shape)} "
-            f"and quad_weights of shape {tuple(areas.shape)}; "
-            "expected a colatitude, a longitude and an area for each point"
-        )
-    points = Grid.from_points(*(numbers.reshape(shape) for numbers in (*coords.unbind(-1), areas)))
-    return _wrap(points._native.recognized())
-
-
-def _required_grid(value: Any) -> Grid:
-    if not isinstance(grid := _own_grid(value), Grid):
-        raise TypeError(f'grid is {grid!r}; expected a Grid, such as Grid("equiangular", nlat, nlon)')
-    return grid
-
-
-def _shape_on(grid: str | Grid, nlat: int, nlon: int) -> tuple[int, ...]:
-    """For a layer that takes these two numbers in place of a shape."""
-    return grid.shape if isinstance(grid, Grid) and (grid.nlat, grid.nlon) == (nlat, nlon) else (nlat, nlon)
-
-
-def _layer_grid(side: str, grid: str | Grid, shape: Integers) -> Grid:
-    """From a layer's `grid_in` and `in_shape`, `grid_out` and `out_shape`, or `grid` and `img_shape`."""
-    grid_name, shape_name = (f"grid_{side}", f"{side}_shape") if side else ("grid", "img_shape")
-    if _is_grid(shape):
-        raise TypeError(f"{shape_name} is {shape}; expected a shape. Grids go first, before the channels")
-    sizes = tuple(integers(shape_name, shape))
-    if not isinstance(grid, Grid):
-        if len(sizes) != 2:
-            raise ValueError(
-                f"{shape_name} is {shape!r}; expected (nlat, nlon), or a flat Grid as {grid_name}"
-            )
-        return _wrap(_named(text(grid_name, grid), *sizes))
-    if grid.shape != sizes:
-        raise ValueError(
-            f"{grid_name} is {grid} and the shape given for it is {sizes}; expected {grid.shape}"
-        )
-    return grid
+    return Grid._from_native(_native.Grid.saved(saved, points))
 
 
 def __getattr__(name: str) -> Any:

@@ -6,10 +6,11 @@ import torch
 
 from . import _native
 from ._arguments import Integers, integer, integers, text
+from ._grid_arguments import as_our_grid, required_grid, shape_on
 from ._grid_first import grid_first
 from ._layer import GridLayer, Layer
 from ._masks import checked
-from .quadrature import Grid, _own_grid, _required_grid, _shape_on, _wrap
+from .quadrature import Grid
 
 __all__ = ["AvgPool1dS2", "AvgPool2dS2", "AvgPool3dS2", "ResampleS2"]
 
@@ -37,9 +38,9 @@ class ResampleS2(GridLayer):
         *,
         memory_format: torch.memory_format = torch.channels_last,
     ) -> None:
-        grid_in, grid_out = _own_grid(grid_in), _own_grid(grid_out)
-        in_shape = _shape_on(grid_in, integer("nlat_in", nlat_in), integer("nlon_in", nlon_in))
-        out_shape = _shape_on(grid_out, integer("nlat_out", nlat_out), integer("nlon_out", nlon_out))
+        grid_in, grid_out = as_our_grid(grid_in), as_our_grid(grid_out)
+        in_shape = shape_on(grid_in, integer("nlat_in", nlat_in), integer("nlon_in", nlon_in))
+        out_shape = shape_on(grid_out, integer("nlat_out", nlat_out), integer("nlon_out", nlon_out))
         super().__init__(in_shape, out_shape, grid_in, grid_out, memory_format)
         self.mode = text("mode", mode)
         self._hold(_native.interpolation_plan(self._in._native, self._out._native, self.mode))
@@ -80,7 +81,7 @@ class _AvgPool(Layer):
         self.kernel_size = kernel_size
         self.stride = kernel_size if stride is None else stride
         self.padding = padding
-        self.grid = grid = _own_grid(grid)
+        self.grid = grid = as_our_grid(grid)
         plan = _native.pool_plan(
             self._dimensions,
             integers("kernel_size", kernel_size),
@@ -98,7 +99,7 @@ class _AvgPool(Layer):
 
     def pooled_grid(self, grid: Grid) -> Grid:
         """Where the output's points lie for an input on `grid`: what the next layer needs."""
-        return _wrap(self._plan.pooled_grid(_required_grid(grid)._native))
+        return Grid._from_native(self._plan.pooled_grid(required_grid(grid)._native))
 
     def extra_repr(self) -> str:
         weights = f", grid={self.grid!r}" if self._dimensions > 1 else ""

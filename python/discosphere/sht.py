@@ -7,10 +7,11 @@ import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, integers, text
+from ._grid_arguments import as_our_grid, layer_grid, shape_on
 from ._grid_first import grid_first
 from ._layer import Layer, after_loading_points
 from ._readable_table import LayerWithTable, table_attribute
-from .quadrature import Grid, _layer_grid, _own_grid, _shape_on
+from .quadrature import Grid
 
 __all__ = ["InverseRealSHT", "InverseRealVectorSHT", "QuadratureS2", "RealSHT", "RealVectorSHT"]
 
@@ -37,9 +38,9 @@ class _Transform(LayerWithTable):
         memory_format: torch.memory_format = torch.channels_last,
     ) -> None:
         super().__init__(memory_format, torch.float64)
-        self.grid = _own_grid(grid)
+        self.grid = as_our_grid(grid)
         self.nlat, self.nlon = integer("nlat", nlat), integer("nlon", nlon)
-        self._grid = _layer_grid("", self.grid, _shape_on(self.grid, self.nlat, self.nlon))
+        self._grid = layer_grid("", self.grid, shape_on(self.grid, self.nlat, self.nlon))
         self.norm, self.csphase = text("norm", norm), bool(csphase)
         self.convention = convention_name(convention)
         given = (0 if lmax is None else integer("lmax", lmax), 0 if mmax is None else integer("mmax", mmax))
@@ -134,8 +135,8 @@ class QuadratureS2(LayerWithTable):
         self, img_shape: Integers, grid: str | Grid = "equiangular", normalize: bool = False
     ) -> None:
         super().__init__(torch.contiguous_format, torch.float32)
-        self.grid, self.normalize = _own_grid(grid), bool(normalize)
-        self._grid = _layer_grid("", self.grid, integers("img_shape", img_shape))
+        self.grid, self.normalize = as_our_grid(grid), bool(normalize)
+        self._grid = layer_grid("", self.grid, integers("img_shape", img_shape))
         self._hold(_native.quadrature_plan(self._grid._native, self.normalize))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
