@@ -8,90 +8,28 @@ import abc
 import copyreg
 import functools
 import importlib
-import inspect
 import multiprocessing.spawn
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from . import _customised, _native, distributed
-from ._convert import check_options, replacement
-from ._foreign import COUNTERPARTS, HARMONIC_NAMES, RELEASES, installed_release
-from ._foreign_split import FAILURES, in_their_groups
+from . import _customised, distributed
+from ._convert import check_options
+from ._foreign import COUNTERPARTS, RELEASES, installed_release
+from ._global_names import rebind, warn_of_earlier_names
 from ._layer import Layer
+from ._patched_layers import build_layer, patch_options
 from ._warnings import quietly, warn_the_caller
 
-_PACKAGE = "torch_harmonics"
-# The latest ones. Subclasses of stand-ins still need them after `unpatch`.
-_options: dict[str, Any] = {}
+# What `unpatch` has to do, or None while nothing is patched.
 _undo: ExitStack | None = None
 
 
-def _arguments(original: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """By name, since their order has changed between releases."""
-    signature = inspect.signature(original)
-    given = dict(signature.bind(*args, **kwargs).arguments)
-    # The other defaults follow from the convention.
-    if installed_release() == "0.9.1" and original.__name__.startswith("DistributedDiscrete"):
-        given.setdefault("basis_norm_mode", signature.parameters["basis_norm_mode"].default)
-    return given
-
-
-def _follows_from_convention(original: type, given: dict[str, Any]) -> bool:
-    """False for what only a comparison with their layer can settle."""
-    return (
-        installed_release() in RELEASES
-        and not _customised.has_replaced_code(original)
-        and (given.get("mode") != "bilinear-spherical" or installed_release() == "0.9.3")
-    )
-
-
-def _layout_for(name: str) -> torch.memory_format:
-    """Their harmonic layers return contiguous memory for any input, and models rely on that."""
-    chosen: torch.memory_format = _options["memory_format"]
-    return torch.contiguous_format if name in HARMONIC_NAMES and chosen == torch.preserve_format else chosen
-
-
-def _built_directly(original: type, given: dict[str, Any]) -> torch.nn.Module | None:
-    """None if we refuse the arguments or warn of them, as when rounding decides their table."""
-    name = original.__name__
-    options: dict[str, Any] = {} if name == "QuadratureS2" else {"memory_format": _layout_for(name)}
-    if options and "Resample" not in name:
-        options["convention"] = f"torch-harmonics-{installed_release()}"
-    if "DiscreteContinuousConv" in name:
-        options["algorithm"] = _options["algorithm"]
-    random_state = torch.get_rng_state()
-    try:
-        with quietly() as doubts, in_their_groups() if name.startswith("Distributed") else nullcontext():
-            layer = COUNTERPARTS[name](**given, **options)
-        if not doubts:
-            return layer
-    except (TypeError, ValueError):
-        pass
-    torch.set_rng_state(random_state)
-    return None
-
-
-def _build(original: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[torch.nn.Module, str]:
-    """Our layer, or else theirs and the reason."""
-    given = _arguments(original, args, kwargs)
-    if _follows_from_convention(original, given) and (layer := _built_directly(original, given)) is not None:
-        return layer, ""
-    with quietly():
-        theirs = original(*args, **kwargs)
-    try:
-        layer = replacement(theirs, _layout_for(original.__name__), _options["algorithm"])
-    except FAILURES as error:
-        return theirs, f"this {original.__name__} of torch-harmonics {installed_release()}: {error}"
-    warn_the_caller(_native.cutoff_warning(getattr(layer, "theta_cutoff", 0.0)))
-    return layer, ""
-
-
-def _take_state(module: torch.nn.Module, layer: torch.nn.Module) -> None:
+def _become_layer(module: torch.nn.Module, layer: torch.nn.Module) -> None:
     """Keeps the parameters and hooks that the module's other base classes have registered."""
     built_in = vars(torch.nn.Module())
     vars(module).update({name: value for name, value in vars(layer).items() if name not in built_in})
@@ -125,7 +63,7 @@ def _stand_in(original: type) -> Any:
                 return original(*args, **kwargs)
             if added_methods():
                 return object.__new__(cls)
-            layer, reason = _build(original, args, kwargs)
+            layer, reason = build_layer(original, args, kwargs)
             warn_the_caller(
                 reason and f"discosphere cannot reproduce {reason}. It stays torch-harmonics' own"
             )
@@ -135,7 +73,7 @@ def _stand_in(original: type) -> Any:
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             # The base classes that follow ours.
             super(Layer, self).__init__()  # type: ignore[misc]
-            layer, reason = _build(original, args, kwargs)
+            layer, reason = build_layer(original, args, kwargs)
             subclasses = type(self).__mro__[: type(self).__mro__.index(StandIn)]
             inherited = {name: value for cls in subclasses[::-1] for name, value in vars(cls).items()}
             own = added_methods() | inherited | vars(self)
@@ -146,7 +84,7 @@ def _stand_in(original: type) -> Any:
                     f"discosphere cannot reproduce {reason}. Define {type(self).__name__} before patch(), "
                     "to keep it torch-harmonics' own"
                 )
-            _take_state(self, layer)
+            _become_layer(self, layer)
 
         def __reduce__(self) -> tuple[Any, ...]:
             return _unpickle_subclass, (type(self),), self.__getstate__()
@@ -192,40 +130,12 @@ def _stand_in(original: type) -> Any:
     return StandIn
 
 
-def _global_names(inside: bool) -> Iterator[tuple[ModuleType, str, Any]]:
-    """Those of torch-harmonics' modules, or those of all others."""
-    for title, module in list(sys.modules.items()):
-        # Lazy modules import themselves when they are asked for anything.
-        if type(module) is ModuleType and (title.partition(".")[0] == _PACKAGE) == inside:
-            yield from ((module, name, value) for name, value in list(vars(module).items()))
-
-
-def _rebind(pairs: list[tuple[Any, Any]]) -> None:
-    successors = {id(old): new for old, new in pairs}
-    for module, name, value in _global_names(inside=True):
-        if id(value) in successors:
-            setattr(module, name, successors[id(value)])
-
-
-def _warn_of_earlier_names(originals: list[type]) -> None:
-    names = dict.fromkeys(
-        f"{module.__name__}.{name}"
-        for module, name, value in _global_names(inside=False)
-        if issubclass(type(value), type) and any(base in originals for base in value.__mro__)
-    )
-    if names:
-        warn_the_caller(
-            "these were imported or defined before discosphere.patch(), and still build torch-harmonics' "
-            f"layers: {', '.join(names)}. Patch earlier, or run `python -m discosphere run SCRIPT`"
-        )
-
-
 def _replace(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
     undo.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
 
 
-def _mind_old_names(original: type, undo: ExitStack) -> None:
+def _adapt_original(original: type, undo: ExitStack) -> None:
     """Their class lives on in names imported earlier, and in models built earlier."""
     initialize = vars(original)["__init__"]
 
@@ -267,7 +177,7 @@ def _patch_child(path: list[str], options: dict[str, Any]) -> None:
 
 class _PatchWhenUnpickled:
     def __reduce__(self) -> tuple[Any, ...]:
-        return _patch_child, (sys.path, _options)
+        return _patch_child, (sys.path, patch_options)
 
 
 def _reach_spawned_processes(undo: ExitStack) -> None:
@@ -288,13 +198,14 @@ def patch(*, algorithm: str = "auto", memory_format: torch.memory_format = torch
     global _undo
     check_options(memory_format, algorithm)
     try:
-        package, split = (importlib.import_module(name) for name in (_PACKAGE, f"{_PACKAGE}.distributed"))
+        package = importlib.import_module("torch_harmonics")
+        split = importlib.import_module("torch_harmonics.distributed")
     except ImportError as error:
         raise ImportError(
             f"patch() needs torch-harmonics, which does not import ({error}); install it, or import the "
             "layers from discosphere"
         ) from error
-    _options.update(algorithm=algorithm, memory_format=memory_format)
+    patch_options.update(algorithm=algorithm, memory_format=memory_format)
     if _undo is not None:
         return
     names = vars(split) | vars(package)
@@ -304,10 +215,10 @@ def patch(*, algorithm: str = "auto", memory_format: torch.memory_format = torch
     pairs.append((split.finalize, _then(split.finalize, distributed.finalize)))
 
     _undo = ExitStack()
-    _undo.callback(_rebind, [(new, old) for old, new in pairs])
-    _rebind(pairs)
+    _undo.callback(rebind, [(new, old) for old, new in pairs])
+    rebind(pairs)
     for original in originals:
-        _mind_old_names(original, _undo)
+        _adapt_original(original, _undo)
     _reach_spawned_processes(_undo)
     _follow_groups(split)
 
@@ -316,7 +227,7 @@ def patch(*, algorithm: str = "auto", memory_format: torch.memory_format = torch
             f"discosphere does not know torch-harmonics {installed_release()}. So each layer is built there "
             "first, and replaced only if ours gives its numbers"
         )
-    _warn_of_earlier_names(originals)
+    warn_of_earlier_names(originals)
 
 
 def unpatch() -> None:

@@ -206,7 +206,7 @@ def test_a_replaced_forward_is_called(monkeypatch, recwarn, when):
 
 
 def test_unchanged_classes_are_not_built_at_all(monkeypatch):
-    monkeypatch.setattr("discosphere._patch.replacement", None)
+    monkeypatch.setattr("discosphere._patched_layers.replacement", None)
     ds.patch()
     for name, args, options in CALLS:
         assert type(getattr(th, name)(*args, **options)) is getattr(ds, name)
