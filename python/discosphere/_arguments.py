@@ -91,3 +91,24 @@ def wants_contiguous(memory_format: torch.memory_format) -> bool:
             "or torch.preserve_format"
         )
     return memory_format == torch.contiguous_format
+
+
+class _Required:
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+# The default of an argument that must be given, under its own name or under an alias.
+REQUIRED: Any = _Required()
+
+
+def value_or_alias(name: str, value: Any, alias: dict[str, Any], their_name: str) -> Any:
+    """An argument that torch-harmonics calls by another name."""
+    if (value is REQUIRED) != (their_name in alias):
+        raise TypeError(f"{name} is missing, or is also given as {their_name}; give it once")
+    return alias.pop(their_name, value)
+
+
+def refuse_unknown(alias: dict[str, Any]) -> None:
+    if alias:
+        raise TypeError(f"there is no argument named {', '.join(alias)}; leave it out")

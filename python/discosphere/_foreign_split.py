@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from . import distributed
+from . import _process_groups
 from ._candidates import TABLE_PARTS, grid_pairs, has_weights
 from ._probe import shallow_copy
 from .quadrature import Grid
@@ -30,16 +30,16 @@ def _their_groups() -> tuple[dist.ProcessGroup | None, dist.ProcessGroup | None]
 @contextmanager
 def in_their_groups() -> Iterator[None]:
     """Our layers are built on them. They stay set, for copies to find, unless the user has set others."""
-    before = dict(distributed._groups)
-    distributed.init(*_their_groups())
+    before = dict(_process_groups.current_groups)
+    _process_groups.init(*_their_groups())
     try:
         yield
     finally:
         if before not in ({}, _adopted) or _their_groups() == (None, None):
-            distributed._groups.clear()
-            distributed._groups.update(before)
+            _process_groups.current_groups.clear()
+            _process_groups.current_groups.update(before)
         else:
-            _adopted.update(distributed._groups)
+            _adopted.update(_process_groups.current_groups)
 
 
 def _from_all_ranks(

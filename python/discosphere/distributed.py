@@ -11,9 +11,23 @@ import torch
 import torch.distributed as dist
 
 from . import _native
-from ._arguments import integer
+from ._arguments import REQUIRED, integer, refuse_unknown, value_or_alias
 from ._layer import GridLayer
 from ._masks import checked
+from ._process_groups import (
+    azimuth_group,
+    azimuth_group_rank,
+    azimuth_group_size,
+    finalize,
+    group_names,
+    init,
+    is_distributed_azimuth,
+    is_distributed_polar,
+    is_initialized,
+    polar_group,
+    polar_group_rank,
+    polar_group_size,
+)
 from .attention import NeighborhoodAttentionS2
 from .disco import DiscreteContinuousConvS2, DiscreteContinuousConvTransposeS2, _Convolution
 from .fields import FillS2
@@ -42,94 +56,17 @@ __all__ = [
     "sum_gradients",
 ]
 
-_ABSENT: Any = object()
-_groups: dict[str, dist.ProcessGroup | None] = {}
 
-
-def _argument(name: str, value: Any, alias: dict[str, Any], their_name: str) -> Any:
-    """An argument that torch-harmonics calls by another name."""
-    if (value is _ABSENT) != (their_name in alias):
-        raise TypeError(f"{name} is missing, or is also given as {their_name}; give it once")
-    return alias.pop(their_name, value)
-
-
-def _no_more(alias: dict[str, Any]) -> None:
-    if alias:
-        raise TypeError(f"there is no argument named {', '.join(alias)}; leave it out")
-
-
-def init(
-    polar_group: dist.ProcessGroup | None = _ABSENT,
-    azimuth_group: dist.ProcessGroup | None = _ABSENT,
-    **alias: Any,
-) -> None:
-    """Sets the groups for layers built from now on. None leaves that axis whole."""
-    groups = {}
-    for axis, given in (("polar", polar_group), ("azimuth", azimuth_group)):
-        group = groups[axis] = _argument(f"{axis}_group", given, alias, f"{axis}_process_group")
-        if group is not None and not isinstance(group, dist.ProcessGroup):
-            raise TypeError(
-                f"{axis}_group is {group!r}; expected None, or a ProcessGroup that this rank is in"
-            )
-    _no_more(alias)
-    _groups.update(groups)
-
-
-def finalize() -> None:
-    """Forgets the groups. They stay the caller's to destroy."""
-    _groups.clear()
-
-
-def is_initialized() -> bool:
-    return bool(_groups)
-
-
-def polar_group() -> dist.ProcessGroup | None:
-    return _groups.get("polar")
-
-
-def azimuth_group() -> dist.ProcessGroup | None:
-    return _groups.get("azimuth")
-
-
-def polar_group_size() -> int:
-    return 1 if (group := polar_group()) is None else group.size()
-
-
-def polar_group_rank() -> int:
-    return 0 if (group := polar_group()) is None else group.rank()
-
-
-def azimuth_group_size() -> int:
-    return 1 if (group := azimuth_group()) is None else group.size()
-
-
-def azimuth_group_rank() -> int:
-    return 0 if (group := azimuth_group()) is None else group.rank()
-
-
-def is_distributed_polar() -> bool:
-    return polar_group() is not None
-
-
-def is_distributed_azimuth() -> bool:
-    return azimuth_group() is not None
-
-
-def compute_split_shapes(size: int, parts: int = _ABSENT, **alias: Any) -> list[int]:
+def compute_split_shapes(size: int, parts: int = REQUIRED, **alias: Any) -> list[int]:
     """How many rings or longitudes each rank gets: the first `size % parts` get one more."""
-    parts = _argument("parts", parts, alias, "num_chunks")
-    _no_more(alias)
+    parts = value_or_alias("parts", parts, alias, "num_chunks")
+    refuse_unknown(alias)
     return _native.split_sizes(integer("size", size), integer("parts", parts))
 
 
 def split_tensor_along_dim(tensor: torch.Tensor, dim: int, num_chunks: int) -> tuple[torch.Tensor, ...]:
     """Each rank's part, as a view."""
     return tensor.split_with_sizes(compute_split_shapes(tensor.shape[dim], num_chunks), dim)
-
-
-def _group_names() -> list[str]:
-    return ["" if group is None else group.group_name for group in (polar_group(), azimuth_group())]
 
 
 def sum_gradients(parameters: torch.nn.Module | Iterable[torch.Tensor]) -> None:
@@ -149,7 +86,7 @@ def sum_gradients(parameters: torch.nn.Module | Iterable[torch.Tensor]) -> None:
         )
     listed = [parameters] if isinstance(parameters, torch.Tensor) else list(dict.fromkeys(parameters))
     if listed:
-        torch.ops.discosphere._sum_gradients(listed, meshes.pop() if meshes else _group_names())
+        torch.ops.discosphere._sum_gradients(listed, meshes.pop() if meshes else group_names())
 
 
 class _Split(GridLayer):
@@ -160,7 +97,7 @@ class _Split(GridLayer):
     def _hold(self, plan: Any) -> None:
         self._called = False
         if not hasattr(self, "_mesh"):
-            self._mesh = _group_names()
+            self._mesh = group_names()
             self.comm_size_polar, self.comm_rank_polar = polar_group_size(), polar_group_rank()
             self.comm_size_azimuth, self.comm_rank_azimuth = azimuth_group_size(), azimuth_group_rank()
         self._share = _native.split(
