@@ -75,6 +75,10 @@ def text(name: str, value: Any) -> str:
     return value
 
 
+def optional_text(name: str, value: Any) -> str | None:
+    return None if value is None else text(name, value)
+
+
 def convention_name(value: str | None) -> str:
     return _native.DEFAULT_CONVENTION if value is None else text("convention", value)
 

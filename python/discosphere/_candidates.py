@@ -99,7 +99,7 @@ def _convolutions(old: Any, convention: str, **options: Any) -> Iterator[GridLay
         convention=convention,
         **options,
     )
-    layer._hold(plan)
+    layer._set_plan(plan)
     # An option that equals its default may well have been left to it, and another release's may differ.
     default = _native.TableOptions(
         grid_in._native,

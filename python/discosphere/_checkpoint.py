@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from . import _files, _loading, _native, _record, _sharded
-from ._arguments import text
+from ._arguments import optional_text
 from ._foreign import HARMONIC_NAMES, is_foreign_layer
 from ._layer import Layer, LearnedLayer
 from ._ranks import Ranks
@@ -56,16 +56,12 @@ def _assign(model: torch.nn.Module, values: _files.State, plans: dict[Layer, _na
     try:
         with _loading.undone_on_failure(plans):
             model.load_state_dict(state)
-            _loading.hand_over(plans)
+            _loading.set_plans(plans)
     except BaseException:
         for tensor, before in backup:
             with contextlib.suppress(RuntimeError):  # it fails as its loading did
                 tensor.copy_(before)
         raise
-
-
-def _optional_text(name: str, value: str | None) -> str | None:
-    return None if value is None else text(name, value)
 
 
 def save(model: torch.nn.Module, path: _files.Path) -> None:
@@ -95,9 +91,9 @@ def load(
     state = _state(model)
     live = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
 
-    def match(mapped: bool) -> _loading.Match:
-        stated = _optional_text("convention", convention)
-        return _loading.Match(path, key, stated, live, _layers(model), mapped)
+    def match(mapped: bool) -> _loading.MatchedFile:
+        stated = optional_text("convention", convention)
+        return _loading.MatchedFile(path, key, stated, live, _layers(model), mapped)
 
     if any(map(is_sharded, live.values())):
         with Ranks(live) as ranks:
@@ -105,7 +101,7 @@ def load(
             _sharded.load(ranks, model, state, match(mapped=True))
         return
     file = match(mapped=False)
-    with _loading.refusing(path):
+    with _loading.naming_the_file(path):
         values = {name: file.read(name) for name in live}
         parameters = _loading.parameters_in(torch.nn.Module.state_dict(model, keep_vars=True))
         _loading.check_values(values, live, parameters)
@@ -146,10 +142,10 @@ class LayerRecord:
         except ValueError as error:
             raise ValueError(f"cannot load the LayerRecord: {error}") from error.__cause__
         with _loading.undone_on_failure(plans):
-            _loading.hand_over(plans)
+            _loading.set_plans(plans)
 
 
-def _place(tensor: torch.Tensor) -> int:
+def _memory_identity(tensor: torch.Tensor) -> int:
     """Equal for tied tensors. A shard may be empty on some ranks, so its address would not tell."""
     return id(tensor) if is_sharded(tensor) else tensor.data_ptr()
 
@@ -167,16 +163,18 @@ def migrate(
     """Moves each layer to the given convention or zero_support, and rescales its weights so that its outputs
     stay the same. Returns a line for each layer that no weights can move, and that is left as it was.
     """
-    target = _optional_text("convention", convention), _optional_text("zero_support", zero_support)
+    target = optional_text("convention", convention), optional_text("zero_support", zero_support)
     _state(model)
     layers = {layer: name for name, layer in reversed(_layers(model).items())}
     held = {part: [*part.parameters(recurse=False), *part.buffers(recurse=False)] for part in model.modules()}
-    holders = Counter(_place(tensor) for tensors in held.values() for tensor in tensors)
+    holders = Counter(_memory_identity(tensor) for tensors in held.values() for tensor in tensors)
     obstacles = []
     for layer, name in reversed(layers.items()):
         description = layer._saved_description()
         tensor = getattr(layer, description.rescaled, None)
-        owned = tensor is None or (any(tensor is own for own in held[layer]) and holders[_place(tensor)] == 1)
+        owned = tensor is None or (
+            any(tensor is own for own in held[layer]) and holders[_memory_identity(tensor)] == 1
+        )
         obstacle, plan, factors = _native.prepare_migration(name, description, *target, owned)
         if obstacle:
             obstacles.append(obstacle)

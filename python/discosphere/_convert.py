@@ -18,9 +18,16 @@ from torch.nn.utils import parametrize
 from . import _foreign_harmonics, _foreign_split, _native, _probe
 from ._arguments import text, wants_contiguous
 from ._candidates import candidates
-from ._foreign import COUNTERPARTS, HARMONIC_NAMES, is_foreign_layer, is_theirs, looks_like_ours, names_set_by
+from ._foreign import (
+    COUNTERPARTS,
+    HARMONIC_NAMES,
+    is_foreign_layer,
+    is_theirs,
+    looks_replaceable,
+    names_set_by,
+)
 from ._foreign_split import FAILURES
-from ._layer import Layer, drawing, is_same
+from ._layer import Layer, is_same, random_lock
 from ._shards import is_sharded
 from ._warnings import quietly, warn_the_caller
 
@@ -63,14 +70,14 @@ def _with_plain_weights(old: torch.nn.Module) -> Any:
 def _equal_layer(described: Any, to_run: Any, memory_format: torch.memory_format, algorithm: str) -> Layer:
     if type(described).__name__ in HARMONIC_NAMES:
         return _foreign_harmonics.equal_layer(described, memory_format)
-    twin = _probe.random_twin(to_run)
-    inputs = _probe.random_inputs(twin)
-    if type(twin).__name__.startswith("Distributed"):
-        expected, rings = _foreign_split.run_alone(twin, inputs[0])
+    reference = _probe.copy_with_random_weights(to_run)
+    inputs = _probe.random_inputs(reference)
+    if type(reference).__name__.startswith("Distributed"):
+        expected, rings = _foreign_split.run_alone(reference, inputs[0])
     else:
-        expected, rings = twin.forward(*inputs), slice(None)
+        expected, rings = reference.forward(*inputs), slice(None)
     for new in candidates(described, memory_format, algorithm):
-        if _probe.agree(_probe.output_with_weights_of(twin, new, inputs)[:, :, rings], expected):
+        if _probe.agree(_probe.output_with_weights_of(reference, new, inputs)[:, :, rings], expected):
             return new
     raise ValueError("on no known grid does discosphere give its output")
 
@@ -123,7 +130,7 @@ def _take_over(new: Layer, old: torch.nn.Module) -> Layer:
     if cls.__name__ != type(new).__name__:
         new.__class__ = COUNTERPARTS[cls.__name__]
         with _foreign_split.in_their_groups():
-            new._hold(new._plan)
+            new._set_plan(new._plan)
     theirs = names_set_by(cls)
     _take_attributes(new, old, theirs)
     _take_state(new, old, theirs)
@@ -134,7 +141,7 @@ def _take_over(new: Layer, old: torch.nn.Module) -> Layer:
 def _undisturbed() -> Iterator[None]:
     """The comparison neither feels the caller's modes nor changes the random numbers that follow."""
     with (
-        drawing,
+        random_lock,
         quietly(),  # most candidates are dropped, and the one that stays has the original's output
         torch.no_grad(),
         torch.random.fork_rng(devices=[]),
@@ -158,8 +165,8 @@ def replacement(old: torch.nn.Module, memory_format: torch.memory_format, algori
     with _undisturbed():
         if is_foreign_layer(old) and hasattr(old, "comm_size_polar"):
             _foreign_split.check_groups(old)
-            whole = _foreign_split.as_whole(_foreign_split.together(checked))
-            new = _foreign_split.together(lambda: replace(*whole))
+            whole = _foreign_split.as_whole(_foreign_split.on_all_ranks(checked))
+            new = _foreign_split.on_all_ranks(lambda: replace(*whole))
         else:
             plain = checked()
             new = replace(plain, plain)
@@ -219,7 +226,7 @@ def convert(
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     check_options(memory_format, algorithm)
-    foreign = {name: part for name, part in model.named_modules() if looks_like_ours(part)}
+    foreign = {name: part for name, part in model.named_modules() if looks_replaceable(part)}
     replacements: dict[torch.nn.Module, Any] = {}
     for name, old in foreign.items():
         # torch-harmonics' are always contiguous, and release 0.1 left them so.

@@ -19,7 +19,7 @@ _Shape = torch.Size
 
 
 def _with_and_without_mask(*names: str) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """Registers a formula for these operators and their masked twins. Hidden pairs count like any other."""
+    """Registers a formula for these operators and their masked forms. Hidden pairs count like any other."""
 
     def register(formula: Callable[..., int]) -> Callable[..., int]:
         for name in names:

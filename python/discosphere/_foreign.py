@@ -85,7 +85,7 @@ def is_foreign_layer(module: torch.nn.Module) -> bool:
     )
 
 
-def looks_like_ours(module: torch.nn.Module) -> bool:
+def looks_replaceable(module: torch.nn.Module) -> bool:
     """Also for copies of their code in other packages, but not for a mere wrapper around such a layer."""
     if isinstance(module, Layer):
         return False
@@ -93,7 +93,7 @@ def looks_like_ours(module: torch.nn.Module) -> bool:
     if is_foreign_layer(module) or any(name in vars(module) or name in module._buffers for name in tables):
         return True
     return any(_FAMILIAR_NAME.search(cls.__name__) for cls in type(module).__mro__) and not any(
-        isinstance(part, Layer) or looks_like_ours(part) for part in list(module.modules())[1:]
+        isinstance(part, Layer) or looks_replaceable(part) for part in list(module.modules())[1:]
     )
 
 

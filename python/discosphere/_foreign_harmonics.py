@@ -36,7 +36,7 @@ def _quadrature(old: Any) -> tuple[Layer, torch.Tensor]:
     return QuadratureS2((nlat, nlon), old.grid, old.normalize), fields[None].float()
 
 
-def _convolution(old: Any, twin: Any, memory_format: torch.memory_format) -> tuple[Layer, torch.Tensor]:
+def _convolution(old: Any, reference: Any, memory_format: torch.memory_format) -> tuple[Layer, torch.Tensor]:
     """Their transforms are compared one by one, so here both sides use ours, and few channels."""
     sht, isht, groups = old.sht, old.isht, old.num_groups
     new = SpectralConvS2(
@@ -48,24 +48,24 @@ def _convolution(old: Any, twin: Any, memory_format: torch.memory_format) -> tup
     )
     weight = torch.randn(old.weight[:, :2, :2].shape, dtype=torch.complex64)
     channels = groups * weight.shape[1]
-    vars(twin).update(_modules=new._modules, weight=weight, out_channels=groups * weight.shape[2])
+    vars(reference).update(_modules=new._modules, weight=weight, out_channels=groups * weight.shape[2])
     if hasattr(old, "spectral_bias"):
-        twin.spectral_bias = torch.randn(1, channels, old.lmax, old.mmax, dtype=torch.complex64)
+        reference.spectral_bias = torch.randn(1, channels, old.lmax, old.mmax, dtype=torch.complex64)
     return new, torch.randn(1, channels, sht.nlat, sht.nlon, dtype=torch.float32)
 
 
 def equal_layer(old: Any, memory_format: torch.memory_format) -> Layer:
     """Raises ValueError unless it gives the output of `old` on random data."""
-    twin = _probe.random_twin(old)
+    reference = _probe.copy_with_random_weights(old)
     if type(old).__name__ == "SpectralConvS2":
-        new, x = _convolution(old, twin, memory_format)
+        new, x = _convolution(old, reference, memory_format)
     else:
         new, x = _quadrature(old) if type(old).__name__ == "QuadratureS2" else _transform(old, memory_format)
         table = next(getattr(old, name) for name in new._their_tables if hasattr(old, name))
         new.to(table.device, table.dtype)
     with torch.compiler.set_stance("force_eager"):  # their convolution compiles a part of itself
-        expected = twin.forward(x)
-    if not _probe.agree(_probe.output_with_weights_of(twin, new, [x]), expected):
+        expected = reference.forward(x)
+    if not _probe.agree(_probe.output_with_weights_of(reference, new, [x]), expected):
         raise ValueError(
             "with its options discosphere gives another output. Its table may have been changed, or rounded "
             "to 16 bits"

@@ -66,7 +66,7 @@ def _from_all_ranks(
     return outcomes
 
 
-def together(step: Callable[[], _Result]) -> _Result:
+def on_all_ranks(step: Callable[[], _Result]) -> _Result:
     """This rank's result, if the step succeeds on every rank."""
     results = []
     _from_all_ranks(lambda: results.append(step()), _their_groups())
@@ -103,7 +103,7 @@ def _share_of_table(old: Any) -> list[torch.Tensor]:
 
 
 def _with_whole_table(old: Any) -> Any:
-    share = together(lambda: _share_of_table(old))
+    share = on_all_ranks(lambda: _share_of_table(old))
     shares = _from_all_ranks(lambda: share, _their_groups()[:1])  # an azimuth group's ranks all hold the same
     whole = shallow_copy(old)
     vars(whole).update(zip(TABLE_PARTS, map(torch.cat, zip(*shares, strict=True)), strict=True))
@@ -143,22 +143,22 @@ def as_whole(old: Any) -> tuple[Any, Any]:
     return _with_whole_table(old) if hasattr(old, "psi_vals") else old, old
 
 
-def run_alone(twin: Any, x: torch.Tensor) -> tuple[torch.Tensor, slice]:
+def run_alone(reference: Any, x: torch.Tensor) -> tuple[torch.Tensor, slice]:
     """Runs a split layer without its neighbours, which a group of GPUs could not serve on the CPU.
 
     Zeroes the rings of the whole field `x` that it does not read. Returns its output and the rings of that.
     """
-    block, written = x, range(twin.nlat_out)
-    if hasattr(twin, "psi_vals"):
-        read, written = _rings_read(twin), _rings_written(twin)
+    block, written = x, range(reference.nlat_out)
+    if hasattr(reference, "psi_vals"):
+        read, written = _rings_read(reference), _rings_written(reference)
         x[:, :, : max(read.start, 0)] = x[:, :, read.stop :] = 0
-        block = torch.nn.functional.pad(x, (0, 0, -read.start, read.stop - twin.nlat_in))
-    vars(twin).update(comm_size_polar=1, comm_size_azimuth=1)
+        block = torch.nn.functional.pad(x, (0, 0, -read.start, read.stop - reference.nlat_in))
+    vars(reference).update(comm_size_polar=1, comm_size_azimuth=1)
     groups, init = _their_groups(), inspect.unwrap(sys.modules["torch_harmonics.distributed"].init)
     if any(groups):
         init(None, None)
     try:
-        return twin.forward(block), slice(written.start, written.stop)
+        return reference.forward(block), slice(written.start, written.stop)
     finally:
         if any(groups):
             init(*groups)

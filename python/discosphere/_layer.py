@@ -15,8 +15,10 @@ from ._warnings import warn_the_caller
 from .quadrature import Grid
 
 # Held while weights are drawn. PyTorch locks its generator for that, and a forked child would find it locked.
-drawing = threading.RLock()
-os.register_at_fork(before=drawing.acquire, after_in_parent=drawing.release, after_in_child=drawing.release)
+random_lock = threading.RLock()
+os.register_at_fork(
+    before=random_lock.acquire, after_in_parent=random_lock.release, after_in_child=random_lock.release
+)
 
 
 def clear_cache() -> None:
@@ -58,7 +60,7 @@ def after_loading_points(
 
 
 def _initialize(tensor: torch.Tensor, spec: _native.ParameterSpec) -> None:
-    with drawing, torch.no_grad():
+    with random_lock, torch.no_grad():
         if spec.start == "normal":
             torch.nn.init.normal_(tensor, std=spec.values[0])
         elif spec.start == "uniform":
@@ -136,7 +138,7 @@ class Layer(torch.nn.Module):
             self._held = _native.plan_of_any_kind(self._spec, b"")
         return self._held
 
-    def _hold(self, plan: Any) -> None:
+    def _set_plan(self, plan: Any) -> None:
         """From now on the layer computes with this plan, which is of its own kind."""
         self._held = plan
         self._spec = plan.json
@@ -159,7 +161,7 @@ class Layer(torch.nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._hold(_native.plan_of_any_kind(self._spec, vars(self).pop("_values", b"")))
+        self._set_plan(_native.plan_of_any_kind(self._spec, vars(self).pop("_values", b"")))
 
 
 class GridLayer(Layer):
@@ -194,8 +196,8 @@ class GridLayer(Layer):
             g.npoints if len(g.shape) == 1 else 0 for g in (self._in, self._out)
         )
 
-    def _hold(self, plan: Any) -> None:
-        super()._hold(plan)
+    def _set_plan(self, plan: Any) -> None:
+        super()._set_plan(plan)
         self._in_points, self._out_points = self._in._user_points, self._out._user_points
 
     def __getstate__(self) -> dict[str, Any]:
@@ -248,5 +250,5 @@ class LearnedLayer(GridLayer):
 
     def _switch_to(self, plan: Any) -> None:
         """After a migration."""
-        self._hold(plan)
+        self._set_plan(plan)
         vars(self).update(convention=plan.convention, _defaults=())

@@ -12,7 +12,7 @@ from ._shards import is_sharded
 
 
 @contextmanager
-def refusing(path: _files.Path) -> Iterator[None]:
+def naming_the_file(path: _files.Path) -> Iterator[None]:
     """Names the file in a refusal."""
     try:
         yield
@@ -24,7 +24,7 @@ def _shapes(tensors: _files.State) -> dict[str, list[int]]:
     return {name: list(tensor.shape) for name, tensor in tensors.items()}
 
 
-class Match:
+class MatchedFile:
     """An open file that has the model's names, shapes and layers. Its values are still to be checked."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Match:
         self.path = path
         self._mapped = mapped
         self._shapes = _shapes(live)
-        with refusing(path):
+        with naming_the_file(path):
             self._file = None if _pickles.is_pickle(path) else _native.ModelFile(os.fsencode(path))
             if self._file and key is not None:
                 raise ValueError(f"key is {key!r}, and safetensors files have no such keys; leave it out")
@@ -87,9 +87,9 @@ def parameters_in(state: Mapping[str, object]) -> set[str]:
     return {name for name, tensor in state.items() if isinstance(tensor, torch.nn.Parameter)}
 
 
-def hand_over(plans: dict[Layer, _native.Plan]) -> None:
+def set_plans(plans: dict[Layer, _native.Plan]) -> None:
     for layer, plan in plans.items():
-        layer._hold(plan)
+        layer._set_plan(plan)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import torch.fx
 
 
 # A layer that torch.fx traces by itself has a mask that may turn out to be None, so both stay calls there.
+# Pickles of traced modules name them.
 @torch.fx.wrap
 def _checked(mask: torch.Tensor | None) -> torch.Tensor | None:
     if mask is not None and not isinstance(mask, torch.Tensor):
@@ -20,11 +21,11 @@ def _hidden(field: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
     return field if mask is None else torch.ops.discosphere.hide(field, _checked(mask))
 
 
-def checked(mask: torch.Tensor | None) -> torch.Tensor | None:
+def checked_mask(mask: torch.Tensor | None) -> torch.Tensor | None:
     """The operators check the rest."""
     return None if mask is None else _checked(mask)
 
 
-def hidden(field: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+def zero_where_hidden(field: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
     """With zeros where the mask is false."""
     return field if mask is None else _hidden(field, mask)

@@ -13,47 +13,47 @@ _LEARNED = ("weight", "bias", "_weights")
 
 def shallow_copy(layer: torch.nn.Module, cls: type | None = None) -> Any:
     """With parameters and buffers as plain attributes, which can be replaced without touching the layer."""
-    twin: Any = object.__new__(cls or type(layer))
-    vars(twin).update(vars(layer) | layer._buffers | layer._parameters)
-    vars(twin).update(_parameters={}, _buffers={})
-    return twin
+    copied: Any = object.__new__(cls or type(layer))
+    vars(copied).update(vars(layer) | layer._buffers | layer._parameters)
+    vars(copied).update(_parameters={}, _buffers={})
+    return copied
 
 
-def random_twin(old: Any) -> Any:
+def copy_with_random_weights(old: Any) -> Any:
     """On the CPU in float32, with random weights, since real ones may be zero."""
-    twin = shallow_copy(old)
-    twin.training = False
+    reference = shallow_copy(old)
+    reference.training = False
     if hasattr(old, "psi_vals"):
         # Two channels for each group show as much as hundreds, which would take them minutes on a CPU.
         inputs, outputs = min(old.weight.shape[1], 2), min(old.weight.shape[0] // old.groups, 2)
-        vars(twin).update(groupsize=inputs, out_per_group=outputs, fused=False)
-        vars(twin)["weight"] = old.weight[: outputs * old.groups, :inputs]
-        vars(twin)["bias"] = None if old.bias is None else old.bias[: outputs * old.groups]
-    for name, value in vars(twin).items():
+        vars(reference).update(groupsize=inputs, out_per_group=outputs, fused=False)
+        vars(reference)["weight"] = old.weight[: outputs * old.groups, :inputs]
+        vars(reference)["bias"] = None if old.bias is None else old.bias[: outputs * old.groups]
+    for name, value in vars(reference).items():
         if not isinstance(value, torch.Tensor):
             continue
         tensor = value.detach().to("cpu", torch.float32 if value.is_floating_point() else None)
         named = name.endswith(_LEARNED) and "quad" not in name and not name.startswith(("lat_", "lon_"))
         if (named or isinstance(value, torch.nn.Parameter)) and value.is_floating_point() and name != "scale":
             tensor = torch.randn_like(tensor) / tensor.shape[1:].numel() ** 0.5
-        vars(twin)[name] = tensor
-    return twin
+        vars(reference)[name] = tensor
+    return reference
 
 
-def random_inputs(twin: Any) -> list[torch.Tensor]:
+def random_inputs(reference: Any) -> list[torch.Tensor]:
     def field(channels: int, nlat: int, nlon: int) -> torch.Tensor:
         return torch.randn(1, channels, nlat, nlon, dtype=torch.float32)
 
-    if hasattr(twin, "q_weights"):
-        source = field(twin.in_channels, twin.nlat_in, twin.nlon_in)
-        return [field(twin.in_channels, twin.nlat_out, twin.nlon_out), source, source]
-    channels = twin.groupsize * twin.groups if hasattr(twin, "psi_vals") else 2
-    return [field(channels, twin.nlat_in, twin.nlon_in)]
+    if hasattr(reference, "q_weights"):
+        source = field(reference.in_channels, reference.nlat_in, reference.nlon_in)
+        return [field(reference.in_channels, reference.nlat_out, reference.nlon_out), source, source]
+    channels = reference.groupsize * reference.groups if hasattr(reference, "psi_vals") else 2
+    return [field(channels, reference.nlat_in, reference.nlon_in)]
 
 
-def output_with_weights_of(twin: Any, new: Layer, inputs: list[torch.Tensor]) -> torch.Tensor:
-    weights = {name: getattr(twin, name) for name, _ in new.named_parameters()}
-    if isinstance(scale := getattr(twin, "scale", None), torch.Tensor) and hasattr(new, "scale"):
+def output_with_weights_of(reference: Any, new: Layer, inputs: list[torch.Tensor]) -> torch.Tensor:
+    weights = {name: getattr(reference, name) for name, _ in new.named_parameters()}
+    if isinstance(scale := getattr(reference, "scale", None), torch.Tensor) and hasattr(new, "scale"):
         weights["scale"] = scale
     output: torch.Tensor = torch.func.functional_call(new.eval(), weights, tuple(inputs))
     return output

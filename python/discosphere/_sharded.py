@@ -130,7 +130,9 @@ def _own_part(shard: Shard, saved: torch.Tensor) -> torch.Tensor:
     return part
 
 
-def _check_ties(shards: dict[str, Shard], digests: dict[str, tuple[str, int]], file: _loading.Match) -> None:
+def _check_ties(
+    shards: dict[str, Shard], digests: dict[str, tuple[str, int]], file: _loading.MatchedFile
+) -> None:
     """Each rank checks its own parts. A tensor under several names needs only the same digest for each."""
     distinct = {(id(shard.tensor), digests[name]): name for name, shard in reversed(shards.items())}
     local = {name: shards[name].local for name in reversed(distinct.values()) if shards[name].local.numel()}
@@ -172,7 +174,7 @@ def _restored_on_failure(shards: list[Shard]) -> Iterator[None]:
             raise
 
 
-def _copy(name: str, shard: Shard, digest: tuple[str, int], file: _loading.Match) -> None:
+def _copy(name: str, shard: Shard, digest: tuple[str, int], file: _loading.MatchedFile) -> None:
     saved = file.read(name).to_dense()
     if _digest(saved) != digest:
         raise ValueError(f'tensor "{name}" changed while it was being read; wait until the file is written')
@@ -180,15 +182,15 @@ def _copy(name: str, shard: Shard, digest: tuple[str, int], file: _loading.Match
         values.copy_(saved[place])
 
 
-def load(ranks: Ranks, model: torch.nn.Module, state: dict[str, Any], file: _loading.Match) -> None:
-    with _loading.refusing(file.path):
+def load(ranks: Ranks, model: torch.nn.Module, state: dict[str, Any], file: _loading.MatchedFile) -> None:
+    with _loading.naming_the_file(file.path):
         shards = {
             name: Shard(name, value) for name, value in state.items() if isinstance(value, torch.Tensor)
         }
         digests = {name: _check_tensor(name, shard, file.read(name)) for name, shard in shards.items()}
         _check_ties(shards, digests, file)
     first_digests = ranks.from_first(digests)
-    with _loading.refusing(file.path):
+    with _loading.naming_the_file(file.path):
         if (differing := _first_difference(digests, first_digests)) is not None:
             raise ValueError(
                 f'tensor "{differing}" differs between the files of rank {ranks.own} and rank '
@@ -197,9 +199,9 @@ def load(ranks: Ranks, model: torch.nn.Module, state: dict[str, Any], file: _loa
 
     with _restored_on_failure(list(shards.values())), _loading.undone_on_failure(file.plans):
         ranks.agree()
-        with _loading.refusing(file.path):
+        with _loading.naming_the_file(file.path):
             for name, shard in shards.items():
                 _copy(name, shard, digests[name], file)
         model.load_state_dict(state)  # the values are in place, and this runs the modules' own loading code
-        _loading.hand_over(file.plans)
+        _loading.set_plans(file.plans)
         ranks.agree()

@@ -10,7 +10,7 @@ from ._arguments import Integers, convention_name, integer, number, optional_num
 from ._grid_first import grid_first
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
-from ._masks import checked
+from ._masks import checked_mask
 from ._warnings import warn_the_caller
 from .quadrature import Grid
 
@@ -32,8 +32,8 @@ def _checked_scale(scale: _Scale) -> _Scale:
     return value
 
 
-def _entries(scale: float | torch.Tensor) -> tuple[float, ...]:
-    """None for a tensor without values."""
+def _scale_values(scale: float | torch.Tensor) -> tuple[float, ...]:
+    """Empty for a tensor without values."""
     if not isinstance(scale, torch.Tensor):
         return (scale,)
     return () if scale.is_meta or isinstance(scale, FakeTensor) else tuple(scale.flatten().tolist())
@@ -63,15 +63,8 @@ class _Attention(LearnedLayer):
     _their_tables = ("psi_", "quad_weights", "log_quad_weights")
     _fixed = (
         *GridLayer._fixed,
-        *(
-            "in_channels",
-            "k_channels",
-            "out_channels",
-            "num_heads",
-            "use_qknorm",
-            "theta_cutoff",
-            "convention",
-        ),
+        *("in_channels", "k_channels", "out_channels", "num_heads"),
+        *("use_qknorm", "theta_cutoff", "convention"),
     )
 
     def _set_widths(
@@ -86,10 +79,10 @@ class _Attention(LearnedLayer):
         _native.check_attention_widths(self.in_channels, self.k_channels, self.out_channels, self.num_heads)
 
     def _build(self, plan: _native.AttentionPlan, scale: _Scale, bias: bool, use_qknorm: bool) -> None:
-        self._hold(plan)
+        self._set_plan(plan)
         self._default_scale = plan.default_scale(self.k_channels, self.num_heads)
         if isinstance(scale, torch.nn.Parameter):
-            self._scale_start = _entries(scale) or (self._default_scale,)
+            self._scale_start = _scale_values(scale) or (self._default_scale,)
         # Optimizers save their state in the order of registration, so it is torch-harmonics'. There the scale
         # comes first in global attention, and after the projections' weights in neighbourhood attention.
         described = self._describe(bool(bias), bool(use_qknorm), False, ()).parameters
@@ -125,7 +118,7 @@ class _Attention(LearnedLayer):
         elif self._computes_scale():
             scale = False, ()
         else:
-            scale = False, _entries(self._default_scale if self.scale is None else self.scale)
+            scale = False, _scale_values(self._default_scale if self.scale is None else self.scale)
         return self._describe(self.q_bias is not None, self.q_norm_weights is not None, *scale)
 
     def _implied_options(self) -> dict[str, Any]:
@@ -146,7 +139,7 @@ class _Attention(LearnedLayer):
         scale = self._default_scale if self.scale is None else self.scale
         return self._laid_out(
             self._attend(
-                checked(mask),
+                checked_mask(mask),
                 key is None,
                 [query, query if key is None else key, query if value is None else value],
                 self._weights(),

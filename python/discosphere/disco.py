@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import torch
 
 from . import _native
-from ._arguments import Integers, convention_name, integer, optional_number, text
+from ._arguments import Integers, convention_name, integer, optional_number, optional_text, text
 from ._grid_first import grid_first
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
-from ._masks import hidden
+from ._masks import zero_where_hidden
 from ._warnings import warn_the_caller
 from .filter_basis import FilterBasis, get_filter_basis
 from .quadrature import Grid
@@ -96,13 +96,13 @@ class _Convolution(LearnedLayer):
             self._out._native,
             self.filter_basis._native,
             optional_number("theta_cutoff", theta_cutoff),
-            None if basis_norm_mode is None else text("basis_norm_mode", basis_norm_mode),
+            optional_text("basis_norm_mode", basis_norm_mode),
             self.zero_support,
             self.convention,
             self._transposed,
         )
         self.theta_cutoff, self.basis_norm_mode = options.cutoff, options.normalization
-        self._hold(options.plan())
+        self._set_plan(options.plan())
         for warning in options.warnings():
             warn_the_caller(warning)
 
@@ -120,7 +120,7 @@ class _Convolution(LearnedLayer):
     def _convolve(
         self, mask: torch.Tensor | None, x: torch.Tensor, weight: torch.Tensor, *arguments: object
     ) -> torch.Tensor:
-        field = self._with_two_axes(hidden(x, mask), "input", self._in_length)
+        field = self._with_two_axes(zero_where_hidden(x, mask), "input", self._in_length)
         return self._with_grid_axes(
             torch.ops.discosphere.disco_conv(
                 field, self._after_loading_points(weight), *arguments, self._asks_for_contiguous(x)
@@ -144,8 +144,8 @@ class _Convolution(LearnedLayer):
             self.in_channels, self.out_channels, self.groups, self.algorithm, device, dtype
         )
 
-    def _hold(self, plan: _native.ConvPlan) -> None:
-        super()._hold(plan)
+    def _set_plan(self, plan: _native.ConvPlan) -> None:
+        super()._set_plan(plan)
         # Values that the spec cannot rebuild go along with each call, into exported programs too. Never as a
         # buffer: casting a module would round them, and data parallelism would broadcast them.
         self._values: torch.Tensor | None = None

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from . import _native
 from ._arguments import REQUIRED, integer, refuse_unknown, value_or_alias
 from ._layer import GridLayer
-from ._masks import checked
+from ._masks import checked_mask
 from ._process_groups import (
     azimuth_group,
     azimuth_group_rank,
@@ -94,7 +94,7 @@ class _Split(GridLayer):
 
     _share: _native.Split
 
-    def _hold(self, plan: Any) -> None:
+    def _set_plan(self, plan: Any) -> None:
         self._called = False
         if not hasattr(self, "_mesh"):
             self._mesh = group_names()
@@ -113,7 +113,7 @@ class _Split(GridLayer):
         self.lat_out_shapes, self.lon_out_shapes, self.nlat_out_local, self.nlon_out_local = self._blocks(
             self._out
         )
-        super()._hold(plan)
+        super()._set_plan(plan)
 
     def _blocks(self, grid: Grid) -> tuple[list[int], list[int], int, int]:
         """The ranks' rows and columns, and this rank's. A 1-D grid is one row, cut for all ranks."""
@@ -152,7 +152,7 @@ class _SplitConvolution(_Split, _Convolution):
         return f"plan: {self._share}"
 
     def _convolve(self, mask: torch.Tensor | None, *arguments: object) -> torch.Tensor:
-        return self._call(torch.ops.discosphere._split_conv, checked(mask), *arguments)
+        return self._call(torch.ops.discosphere._split_conv, checked_mask(mask), *arguments)
 
 
 class DistributedDiscreteContinuousConvS2(_SplitConvolution, DiscreteContinuousConvS2):

@@ -8,7 +8,7 @@ from . import _native
 from ._arguments import number
 from ._grid_arguments import required_grid
 from ._layer import GridLayer, after_loading_points
-from ._masks import checked
+from ._masks import checked_mask
 from ._warnings import warn_the_caller
 from .quadrature import Grid
 
@@ -32,20 +32,20 @@ class FillS2(GridLayer):
         super().__init__(grid.shape, grid.shape, grid, grid, memory_format)
         self.grid = grid
         self.theta_cutoff = number("theta_cutoff", theta_cutoff)
-        self._hold(_native.fill_plan(grid._native, self.theta_cutoff))
+        self._set_plan(_native.fill_plan(grid._native, self.theta_cutoff))
         warn_the_caller(_native.cutoff_warning(self.theta_cutoff))
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         if mask is None:
             raise TypeError("mask is None; FillS2 needs one that is true at the valid points: x.isfinite()")
-        return self._laid_out(self._fill(x, checked(mask)), x)
+        return self._laid_out(self._fill(x, checked_mask(mask)), x)
 
     def _fill(self, x: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
         output: torch.Tensor = torch.ops.discosphere.fill(self._after_loading_points(x), mask, self._spec)
         return output
 
-    def _hold(self, plan: Any) -> None:
-        super()._hold(plan)
+    def _set_plan(self, plan: Any) -> None:
+        super()._set_plan(plan)
         self._out_points = None  # the spec has one grid
         self._build_table(plan)
 

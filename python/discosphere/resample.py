@@ -9,7 +9,7 @@ from ._arguments import Integers, integer, integers, text
 from ._grid_arguments import as_our_grid, required_grid, shape_on
 from ._grid_first import grid_first
 from ._layer import GridLayer, Layer
-from ._masks import checked
+from ._masks import checked_mask
 from .quadrature import Grid
 
 __all__ = ["AvgPool1dS2", "AvgPool2dS2", "AvgPool3dS2", "ResampleS2"]
@@ -43,11 +43,11 @@ class ResampleS2(GridLayer):
         out_shape = shape_on(grid_out, integer("nlat_out", nlat_out), integer("nlon_out", nlon_out))
         super().__init__(in_shape, out_shape, grid_in, grid_out, memory_format)
         self.mode = text("mode", mode)
-        self._hold(_native.interpolation_plan(self._in._native, self._out._native, self.mode))
+        self._set_plan(_native.interpolation_plan(self._in._native, self._out._native, self.mode))
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
         """With a boolean `mask`, which broadcasts to `x`: the mean over the valid points, or else 0."""
-        return self._laid_out(self._interpolate(checked(mask), x), x)
+        return self._laid_out(self._interpolate(checked_mask(mask), x), x)
 
     def _interpolate(self, mask: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
         field = self._after_loading_points(x)
@@ -89,13 +89,13 @@ class _AvgPool(Layer):
             integers("padding", padding),
             grid._native if isinstance(grid, Grid) else None if grid is None else text("grid", grid),
         )
-        self._hold(plan)
+        self._set_plan(plan)
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
         """With a boolean `mask`, which broadcasts to `x`: the mean over the valid points, or else 0."""
         if mask is None:
             return self._laid_out(torch.ops.discosphere.avg_pool(x, self._spec), x)
-        return self._laid_out(torch.ops.discosphere.masked_avg_pool(checked(mask), x, self._spec), x)
+        return self._laid_out(torch.ops.discosphere.masked_avg_pool(checked_mask(mask), x, self._spec), x)
 
     def pooled_grid(self, grid: Grid) -> Grid:
         """Where the output's points lie for an input on `grid`: what the next layer needs."""

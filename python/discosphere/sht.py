@@ -44,15 +44,15 @@ class _Transform(LayerWithTable):
         self.norm, self.csphase = text("norm", norm), bool(csphase)
         self.convention = convention_name(convention)
         given = (0 if lmax is None else integer("lmax", lmax), 0 if mmax is None else integer("mmax", mmax))
-        self._given = given
+        self._given = given  # with 0 for a default
         plan = _native.harmonic_plan(
             self._grid._native, given, self.norm, self.csphase, self._inverse, self._vector, self.convention
         )
         self.lmax, self.mmax = plan.lmax, plan.mmax
-        self._hold(plan)
+        self._set_plan(plan)
 
-    def _hold(self, plan: Any) -> None:
-        super()._hold(plan)
+    def _set_plan(self, plan: Any) -> None:
+        super()._set_plan(plan)
         plan.prepare()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -137,7 +137,7 @@ class QuadratureS2(LayerWithTable):
         super().__init__(torch.contiguous_format, torch.float32)
         self.grid, self.normalize = as_our_grid(grid), bool(normalize)
         self._grid = layer_grid("", self.grid, integers("img_shape", img_shape))
-        self._hold(_native.quadrature_plan(self._grid._native, self.normalize))
+        self._set_plan(_native.quadrature_plan(self._grid._native, self.normalize))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         self._check_table()

@@ -9,7 +9,7 @@ import torch
 from . import _native
 from ._arguments import Integers, convention_name, integer
 from ._grid_first import grid_first
-from ._layer import GridLayer, drawing
+from ._layer import GridLayer, random_lock
 from .quadrature import Grid
 from .sht import InverseRealSHT, QuadratureS2, RealSHT
 
@@ -89,14 +89,14 @@ class SpectralConvS2(GridLayer):
             shape = 1, self.in_channels, self.lmax, self.mmax
             self.spectral_bias = torch.nn.Parameter(torch.empty(shape, dtype=torch.complex64))
             self.quadrature = QuadratureS2(self._in.shape, self.grid_in)
-        self._hold(self.sht._plan)
+        self._set_plan(self.sht._plan)
         SpectralConvS2.reset_parameters(self)
 
     def reset_parameters(self) -> None:
         """Draws the weight anew, and puts the bias back to zero."""
         deviations = torch.full_like(self.weight[0, 0, 0], math.sqrt(self.num_groups / self.in_channels))
         deviations[0] *= math.sqrt(2)  # only the real part of degree 0 counts
-        with drawing, torch.no_grad():
+        with random_lock, torch.no_grad():
             self.weight.normal_().mul_(deviations)
             if (bias := self._bias()) is not None:
                 bias.zero_()
