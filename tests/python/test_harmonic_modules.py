@@ -136,6 +136,22 @@ def test_results_do_not_depend_on_the_number_of_threads():
     [
         (lambda: ds.RealSHT(9, 16, norm="Ortho"), 'unknown norm "Ortho"; expected one of "ortho"'),
         (lambda: ds.RealSHT(9, 16, 2.5), "lmax is 2.5; expected an integer"),
+        (lambda: ds.RealSHT((12, 24)), r"nlat is \(12, 24\); .* RealSHT\(nlat, nlon, .* RealSHT\(grid, "),
+        (lambda: ds.InverseRealSHT([12, 24], 5), r"nlat is \[12, 24\]; .* InverseRealSHT\(nlat, nlon, "),
+        (lambda: ds.RealSHT("lobatto", 12, 24), r"nlat is 'lobatto'; .* RealSHT\(nlat, nlon, "),
+        (lambda: ds.RealSHT(12), r"missing .* 'nlon'. Call RealSHT\(nlat, nlon, "),
+        (
+            lambda: ds.SpectralConvS2(4, 6, (9, 16), (9, 16)),
+            r"in_channels is \(9, 16\); .* SpectralConvS2\(in_shape, out_shape, in_channels, out_channels, ",
+        ),
+        (
+            lambda: ds.SpectralConvS2(4, 6, GRIDS["healpix"], GRIDS["healpix"]),
+            r"in_channels is Grid.* SpectralConvS2\(grid_in, grid_out, in_channels, out_channels, ",
+        ),
+        (
+            lambda: ds.SpectralConvS2(4, 6, in_shape=(9, 16), out_shape=(9, 16)),
+            r"multiple values for argument 'in_shape'. Call SpectralConvS2\(in_shape, out_shape, ",
+        ),
         (lambda: ds.RealSHT(9, 16, mmax=-2), "mmax is -2; expected a positive number"),
         (lambda: ds.RealSHT(9, 16, 4000, 4000), "lmax is 4000; expected from 1 to 3500"),
         (lambda: ds.RealSHT(9, 16, grid="healpix"), 'unknown grid "healpix"'),
