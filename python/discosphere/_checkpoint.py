@@ -65,10 +65,10 @@ def _assign(model: torch.nn.Module, values: _files.State, plans: dict[Layer, _na
 
 
 def save(model: torch.nn.Module, path: _files.Path) -> None:
-    """Writes the model's state, and what each spherical layer computes, as safetensors.
+    """Writes the state of `model`, and what each spherical layer computes, to `path` as safetensors.
 
-    Follows links, and refuses a read-only file. If it fails, an earlier file at `path` is still whole.
-    All ranks of a sharded model call this together, and the first one writes.
+    Follows links, and refuses a read-only file. If it fails, an earlier file at `path` is still whole. All
+    ranks of a sharded model call this together, and the first one writes.
     """
     state = _state(model)
     if any(map(is_sharded, state.values())):
@@ -84,9 +84,15 @@ def load(
 ) -> None:
     """Loads a file from `save`, or a torch-harmonics checkpoint, pickled or as safetensors.
 
-    Raises ValueError, and leaves the model untouched, unless every layer will compute what was saved.
-    `convention` states which release trained weights that come without that information. `key` says where a
-    pickle holds the model, if that is not evident. All ranks of a sharded model call this together.
+    Raises ValueError, and leaves the model untouched, unless every layer will compute what was saved. All
+    ranks of a sharded model call this together.
+
+    Args:
+        model: the module to load into, built as the saved one was.
+        path: the file.
+        convention: the release that trained weights which come without that information, such as
+            "torch-harmonics-0.8.0".
+        key: where a pickle holds the model, if that is not evident. Nested keys are joined with "/".
     """
     state = _state(model)
     live = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
@@ -109,7 +115,7 @@ def load(
 
 
 class LayerRecord:
-    """What a model's spherical layers compute, for checkpoints that `save` does not write.
+    """What the spherical layers of `model` compute, for checkpoints that `save` does not write.
 
     Store `state_dict()` beside the weights, and give it to `load_state_dict` before loading them. Both look
     at the model as it is then, and communicate with nobody.
@@ -129,12 +135,14 @@ class LayerRecord:
         return LayerRecord(copy.deepcopy(self._model, memo))
 
     def state_dict(self) -> dict[str, Any]:
+        """The record, as one JSON string under the key "discosphere"."""
         return _record.state_of(_layers(self._model))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Raises ValueError, and leaves the model untouched, unless every layer will compute what was saved.
+        """Checks the model against `state_dict`, an earlier result of the method of that name.
 
-        As in `load`, layers get the tables that `convert` took over.
+        Raises ValueError, and leaves the model untouched, unless every layer will compute what was saved. As
+        in `load`, layers get the tables that `convert` took over.
         """
         layers = _layers(self._model)
         try:
@@ -160,8 +168,15 @@ def _rescale(name: str, tensor: torch.Tensor, factors: list[float]) -> None:
 def migrate(
     model: torch.nn.Module, convention: str | None = None, zero_support: str | None = None
 ) -> list[str]:
-    """Moves each layer to the given convention or zero_support, and rescales its weights so that its outputs
-    stay the same. Returns a line for each layer that no weights can move, and that is left as it was.
+    """Changes the options of the layers in place, and rescales their weights so that the outputs stay.
+
+    Args:
+        model: a layer, or a module that holds some.
+        convention: the release to move to, such as "torch-harmonics-0.9.3". None keeps each layer's.
+        zero_support: "legacy", "include" or "exclude", for the convolutions. None keeps each layer's.
+
+    Returns:
+        A line with the reason for each layer that no weights can move, and that is left as it was.
     """
     target = optional_text("convention", convention), optional_text("zero_support", zero_support)
     _state(model)

@@ -216,12 +216,18 @@ def _redirected(value: Any, replacements: dict[torch.nn.Module, Any], depth: int
 def convert(
     model: _Model, *, memory_format: torch.memory_format = torch.channels_last, algorithm: str = "auto"
 ) -> _Model:
-    """Replaces the model's torch-harmonics and ACE layers in place, keeping their parameters, and returns it.
+    """Replaces the torch-harmonics and ACE layers of a model with ours, in place, keeping their parameters.
 
-    A layer that cannot be reproduced stays, with a warning that says why. If `model` is itself such a layer,
-    its replacement is returned. `algorithm` goes to the convolutions. A line on stderr says what was swapped.
-    Harmonic layers keep their contiguous outputs, whatever `memory_format` says.
-    If the model has split layers, all ranks of their groups must make this call.
+    A layer that cannot be reproduced stays, with a warning that says why. A line on stderr says what was
+    swapped. If the model has split layers, all ranks of their groups must make this call.
+
+    Args:
+        model: a module that holds such layers, or is one.
+        memory_format: the layout of the new layers' outputs. Harmonic layers keep their contiguous ones.
+        algorithm: "auto", "direct" or "spectral", for the convolutions; see DiscreteContinuousConvS2.
+
+    Returns:
+        The model, or its replacement if it is itself such a layer.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")

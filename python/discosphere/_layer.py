@@ -22,8 +22,10 @@ os.register_at_fork(
 
 
 def clear_cache() -> None:
-    """Frees the tables that no layer holds, on every device, and the memory that waits for layers' next
-    results. Exported programs then rebuild their tables."""
+    """Frees the tables that no layer holds, on every device, and the memory kept for layers' next results.
+
+    Exported programs then rebuild their tables.
+    """
     _native.clear_cache()
 
 
@@ -97,6 +99,7 @@ class Layer(torch.nn.Module):
         super().__setattr__(name, value)
 
     def register_buffer(self, name: str, tensor: torch.Tensor | None, persistent: bool = True) -> None:
+        """As in torch.nn.Module. Warns of a name that torch-harmonics has for a table."""
         super().register_buffer(name, tensor, persistent)
         self._warn_if_their_table(name)
 

@@ -194,6 +194,11 @@ def patch(*, algorithm: str = "auto", memory_format: torch.memory_format = torch
     """From now on torch-harmonics constructs our layers, with its installed release's numbers and defaults.
 
     Call it before the model's code is imported. Calling it again changes the options for later layers.
+
+    Args:
+        algorithm: "auto", "direct" or "spectral", for the convolutions; see DiscreteContinuousConvS2.
+        memory_format: the layout of the layers' outputs. By default it is the input's, and for harmonic
+            layers contiguous.
     """
     global _undo
     check_options(memory_format, algorithm)

@@ -40,6 +40,7 @@ class LayerWithTable(Layer):
             )
 
     def register_buffer(self, name: str, tensor: torch.Tensor | None, persistent: bool = True) -> None:
+        """As in torch.nn.Module, but under the name of torch-harmonics' table it only warns."""
         if isinstance(getattr(type(self), name, None), property):
             self._warn_if_their_table(name)
         else:
@@ -65,8 +66,10 @@ class _Listed:
     version = 0
 
 
-def table_attribute() -> Any:
+def table_attribute(shape: str) -> Any:
     """Its setter does nothing; `Layer.__setattr__` warns of that."""
     return property(
-        lambda layer: layer._table(), lambda layer, value: None, doc="torch-harmonics' table, to read."
+        lambda layer: layer._table(),
+        lambda layer, value: None,
+        doc=f"torch-harmonics' table, for code that reads it: nothing computes with it.\n\nShape: {shape}.",
     )

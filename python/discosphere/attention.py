@@ -7,6 +7,7 @@ from torch._subclasses import FakeTensor
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, number, optional_number
+from ._docstrings import with_arguments
 from ._grid_first import grid_first
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
@@ -43,6 +44,19 @@ def _with_fewer_points(grid_in: Grid, grid_out: Grid) -> Grid:
     return grid_in if grid_in.npoints < grid_out.npoints else grid_out
 
 
+@with_arguments(
+    in_channels="the number of channels of the query, the key and the value.",
+    num_heads="the number of heads. It divides `k_channels` and `out_channels`.",
+    scale="the factor of the scores: a number, or a tensor, which is learned if it is a Parameter. None "
+    "means 1 / sqrt(k_channels / num_heads).",
+    use_qknorm="whether to divide each head's queries and keys by their root mean square, and multiply "
+    "them by 1 + their norm weights.",
+    bias="whether the four projections have biases.",
+    k_channels="the number of channels of the projected queries and keys, over all heads. None means "
+    "`in_channels`.",
+    out_channels="the number of channels of the projected values and of the output. None means "
+    "`in_channels`.",
+)
 class _Attention(LearnedLayer):
     _plan: _native.AttentionPlan
     scale: _Scale
@@ -131,10 +145,13 @@ class _Attention(LearnedLayer):
         value: torch.Tensor | None = None,
         mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """The query lies on the output grid, key and value on the input grid. A missing one is the query.
+        """Returns (batch, out_channels, *out_shape).
 
-        The boolean `mask` is true for the valid keys, and broadcasts to (batch, 1, *in_shape). The others are
-        never read. If the key is missing, the hidden queries count as 0.
+        Args:
+            query: (batch, in_channels, *out_shape).
+            key, value: (batch, in_channels, *in_shape). A missing one is the query.
+            mask: boolean, and broadcasts to (batch, 1, *in_shape). Keys and values are never read where it is
+                false. If `key` is missing, the queries count as 0 there.
         """
         scale = self._default_scale if self.scale is None else self.scale
         return self._laid_out(
@@ -186,16 +203,36 @@ class _Attention(LearnedLayer):
         )
 
     def extra_repr(self) -> str:
+        """The options, for printing."""
         return (
             f"{self.in_channels}, {self._grids_repr()}, num_heads={self.num_heads}, "
             f"k_channels={self.k_channels}, out_channels={self.out_channels}, convention={self.convention!r}"
         )
 
 
+@with_arguments(
+    theta_cutoff="the radius of a query's disk, in radians. None means the spacing of the coarser grid: "
+    "its `node_spacing` if the layer is built grid first or has a flat grid, and otherwise "
+    "the widest gap between its rings, or π / (nlat - 1) under a convention before 0.9.3.",
+)
 class NeighborhoodAttentionS2(_Attention):
     """Each query attends to the input points within `theta_cutoff` of it, weighted by their area.
 
-    Also built grid first: (grid_in, grid_out, in_channels, num_heads, ...).
+    Conventions before 0.9.1 scale the query before its projection, by default by 1 / sqrt(k_channels).
+
+    Also built grid first, as (grid_in, grid_out, in_channels, num_heads, ...).
+
+    Shapes:
+        query: (batch, in_channels, *out_shape)
+        key, value: (batch, in_channels, *in_shape)
+        output: (batch, out_channels, *out_shape)
+        q_weights, k_weights: (k_channels, in_channels, 1, 1)
+        v_weights: (out_channels, in_channels, 1, 1)
+        proj_weights: (out_channels, out_channels, 1, 1)
+        q_bias, k_bias: (k_channels,), or None
+        v_bias, proj_bias: (out_channels,), or None
+        q_norm_weights, k_norm_weights: (k_channels / num_heads,), or None
+        scale, if a tensor: broadcasts to (batch, *out_shape, k_channels)
     """
 
     @grid_first(_with_fewer_points)
@@ -235,6 +272,7 @@ class NeighborhoodAttentionS2(_Attention):
         self._build(plan, scale, bias, use_qknorm)
 
     def extra_repr(self) -> str:
+        """The options, and on a GPU the choice of kernels, for printing."""
         plan = self._printed_plan()
         text = f"{super().extra_repr()}, theta_cutoff={self.theta_cutoff:g}"
         return text if plan is None else f"{text}\n{plan}"
@@ -243,10 +281,25 @@ class NeighborhoodAttentionS2(_Attention):
         return self._plan.gpu_plan(self.num_heads, self.k_channels, self.out_channels, *placement(self))
 
 
+@with_arguments(
+    drop_rate="the probability with which an attention weight is dropped in training.",
+)
 class AttentionS2(_Attention):
     """Each query attends to all input points, weighted by their area.
 
-    Also built grid first: (grid_in, grid_out, in_channels, num_heads, ...).
+    Also built grid first, as (grid_in, grid_out, in_channels, num_heads, ...).
+
+    Shapes:
+        query: (batch, in_channels, *out_shape)
+        key, value: (batch, in_channels, *in_shape)
+        output: (batch, out_channels, *out_shape)
+        q_weights, k_weights: (k_channels, in_channels, 1, 1)
+        v_weights: (out_channels, in_channels, 1, 1)
+        proj_weights: (out_channels, out_channels, 1, 1)
+        q_bias, k_bias: (k_channels,), or None
+        v_bias, proj_bias: (out_channels,), or None
+        q_norm_weights, k_norm_weights: (k_channels / num_heads,), or None
+        scale, if a tensor: broadcasts to (batch, num_heads, output points, k_channels / num_heads)
     """
 
     @grid_first()
@@ -277,4 +330,5 @@ class AttentionS2(_Attention):
         self._build(plan, scale, bias, use_qknorm)
 
     def extra_repr(self) -> str:
+        """The options, for printing."""
         return f"{super().extra_repr()}, drop_rate={self.drop_rate:g}"

@@ -6,6 +6,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, optional_number, optional_text, text
+from ._docstrings import with_arguments
 from ._grid_first import grid_first
 from ._layer import GridLayer, LearnedLayer, placement
 from ._library import cuda_kernels_is_available, optimized_kernels_is_available
@@ -37,6 +38,29 @@ def _layer_basis(kernel_shape: Integers | None, basis_type: str | FilterBasis) -
     return get_filter_basis(kernel_shape, basis_type)
 
 
+@with_arguments(
+    kernel_shape="the size of the basis, as one or two integers; see FilterBasis. It decides K, the number"
+    " of functions. Required unless `basis_type` is a FilterBasis.",
+    basis_type='"piecewise linear", "morlet", "isotropic morlet", "harmonic", "zernike", "fourier-bessel",'
+    " or a FilterBasis.",
+    basis_norm_mode='what each function is divided by: "nodal" (the integral of its absolute value, ring '
+    'by ring), "mean" (the mean of that over the rings), "modal" (as "nodal", once '
+    'anisotropic functions have lost their mean), "support" (the area of its support), '
+    '"geometric" (half that of the disk) or "none". None means "nodal", or "mean" under a '
+    "convention before 0.9.1.",
+    groups="the number of blocks of channels that are convolved apart. It divides both channel counts.",
+    bias="whether to learn a number that is added to each output channel.",
+    theta_cutoff="the radius of a filter, in radians. None means the spacing of the grid on which the "
+    "filters are centred: its `node_spacing` if the layer is built grid first or has a flat "
+    "grid, and otherwise the widest gap between its rings, or π / (nlat - 1) under a "
+    "convention before 0.9.3.",
+    fused="accepted as in torch-harmonics, and changes nothing.",
+    zero_support='whether the normalisation counts places where a piecewise linear function is 0: "legacy"'
+    ' (as torch-harmonics does), "include" (the whole disk) or "exclude" (not the rings that '
+    "it misses).",
+    algorithm='"direct" sums over each disk, and alone keeps exact zeros and signs. "spectral" takes FFTs '
+    'along the rings, and needs regular grids. "auto" picks the faster for each band of rings.',
+)
 class _Convolution(LearnedLayer):
     _transposed: ClassVar[bool]
     _plan: _native.ConvPlan
@@ -109,7 +133,10 @@ class _Convolution(LearnedLayer):
         self._add_parameters(self._describe(bool(bias)).parameters)
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
-        """Where the boolean `mask`, which broadcasts to `x`, is false, `x` counts as 0 and is never read."""
+        """From `x`, (batch, in_channels, *in_shape), to (batch, out_channels, *out_shape).
+
+        The boolean `mask` broadcasts to `x`. Where it is false, `x` counts as 0 and is never read.
+        """
         return self._laid_out(
             self._convolve(
                 mask, x, self.weight, self.bias, self._spec, self._values, self.groups, self.algorithm
@@ -128,6 +155,7 @@ class _Convolution(LearnedLayer):
         )
 
     def extra_repr(self) -> str:
+        """The options, and which kernel takes which rings, for printing."""
         return (
             f"{self.in_channels}, {self.out_channels}, {self._grids_repr()}, {self.filter_basis}, "
             f"basis_norm_mode={self.basis_norm_mode!r}, theta_cutoff={self.theta_cutoff:g}, "
@@ -165,21 +193,34 @@ class _Convolution(LearnedLayer):
         vars(self).update(zero_support=plan.zero_support)
 
 
+@with_arguments()
 class DiscreteContinuousConvS2(_Convolution):
-    """A convolution whose filters are centred on the output points.
+    """A convolution on the sphere, whose filters are centred on the output points.
 
-    Takes (batch, in_channels, *in_shape) and returns (batch, out_channels, *out_shape). Also built grid
-    first: (grid_in, grid_out, in_channels, out_channels, kernel_shape, ...).
+    A filter is a learned sum of K basis functions on a disk, so the two grids may differ. Also built grid
+    first, as (grid_in, grid_out, in_channels, out_channels, kernel_shape, ...).
+
+    Shapes:
+        input: (batch, in_channels, *in_shape)
+        output: (batch, out_channels, *out_shape)
+        weight: (out_channels, in_channels / groups, K), where K is the attribute `kernel_size`
+        bias: (out_channels,), or None
     """
 
     _transposed = False
 
 
+@with_arguments()
 class DiscreteContinuousConvTransposeS2(_Convolution):
-    """A convolution whose filters are centred on the input points, which suits upsampling.
+    """A convolution on the sphere, whose filters are centred on the input points. That suits upsampling.
 
-    Takes (batch, in_channels, *in_shape) and returns (batch, out_channels, *out_shape). Also built grid
-    first: (grid_in, grid_out, in_channels, out_channels, kernel_shape, ...).
+    Also built grid first, as (grid_in, grid_out, in_channels, out_channels, kernel_shape, ...).
+
+    Shapes:
+        input: (batch, in_channels, *in_shape)
+        output: (batch, out_channels, *out_shape)
+        weight: (out_channels, in_channels / groups, K), where K is the attribute `kernel_size`
+        bias: (out_channels,), or None
     """
 
     _transposed = True

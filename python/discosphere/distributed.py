@@ -1,6 +1,7 @@
 """Layers whose sphere is split across processes, with the contract of torch_harmonics.distributed.
 
 Constructors take the whole grids' shapes. Each rank passes and gets its own block, and a mask for that.
+The polar group splits the rings, and the azimuth group the longitudes. Call `init` before building a layer.
 """
 
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ import torch.distributed as dist
 
 from . import _native
 from ._arguments import REQUIRED, integer, refuse_unknown, value_or_alias
+from ._docstrings import with_arguments
 from ._layer import GridLayer
 from ._masks import checked_mask
 from ._process_groups import (
@@ -58,21 +60,25 @@ __all__ = [
 
 
 def compute_split_shapes(size: int, parts: int = REQUIRED, **alias: Any) -> list[int]:
-    """How many rings or longitudes each rank gets: the first `size % parts` get one more."""
+    """How many of `size` rings or longitudes each of `parts` ranks gets.
+
+    The first `size % parts` get one more. `alias` takes torch-harmonics' name for `parts`, `num_chunks`.
+    """
     parts = value_or_alias("parts", parts, alias, "num_chunks")
     refuse_unknown(alias)
     return _native.split_sizes(integer("size", size), integer("parts", parts))
 
 
 def split_tensor_along_dim(tensor: torch.Tensor, dim: int, num_chunks: int) -> tuple[torch.Tensor, ...]:
-    """Each rank's part, as a view."""
+    """Views of `tensor` for `num_chunks` ranks, cut along `dim` as `compute_split_shapes` says."""
     return tensor.split_with_sizes(compute_split_shapes(tensor.shape[dim], num_chunks), dim)
 
 
 def sum_gradients(parameters: torch.nn.Module | Iterable[torch.Tensor]) -> None:
-    """Sums the gradients of replicated parameters over both groups, in place, once per optimizer step.
+    """Sums the gradients of replicated parameters over both groups, in place.
 
-    The groups are those of a model's split layers, or else the present ones.
+    All ranks call it, once per optimizer step. `parameters` is a model, or its tensors. The groups are those
+    of a model's split layers, or else those from `init`.
     """
     meshes = set()
     if isinstance(parameters, torch.nn.Module):
@@ -155,8 +161,21 @@ class _SplitConvolution(_Split, _Convolution):
         return self._call(torch.ops.discosphere._split_conv, checked_mask(mask), *arguments)
 
 
+@with_arguments()
 class DistributedDiscreteContinuousConvS2(_SplitConvolution, DiscreteContinuousConvS2):
-    """`polar_mode` is accepted and changes nothing: a halo may be of any width."""
+    """DiscreteContinuousConvS2, split over the groups from `init`.
+
+    The arguments describe the whole grids. The shapes in `forward` mean this rank's block, which on a grid of
+    one dimension has only the last of its two axes. Parameters are the serial layer's, whole on each rank;
+    see `sum_gradients`. The keyword `polar_mode`, "halo-exchange" or "reduce-scatter", is accepted and
+    changes nothing.
+
+    Shapes:
+        input: (batch, in_channels, nlat_in_local, nlon_in_local)
+        output: (batch, out_channels, nlat_out_local, nlon_out_local)
+        weight: (out_channels, in_channels / groups, K)
+        bias: (out_channels,), or None
+    """
 
     @wraps(DiscreteContinuousConvS2.__init__)  # type: ignore[misc]
     def __init__(self, *arguments: Any, polar_mode: str = "halo-exchange", **options: Any) -> None:
@@ -166,11 +185,43 @@ class DistributedDiscreteContinuousConvS2(_SplitConvolution, DiscreteContinuousC
         self.polar_mode = polar_mode
 
 
+@with_arguments()
 class DistributedDiscreteContinuousConvTransposeS2(_SplitConvolution, DiscreteContinuousConvTransposeS2):
-    pass
+    """DiscreteContinuousConvTransposeS2, split over the groups from `init`.
+
+    The arguments describe the whole grids. The shapes in `forward` mean this rank's block, which on a grid of
+    one dimension has only the last of its two axes. Parameters are the serial layer's, whole on each rank;
+    see `sum_gradients`.
+
+    Shapes:
+        input: (batch, in_channels, nlat_in_local, nlon_in_local)
+        output: (batch, out_channels, nlat_out_local, nlon_out_local)
+        weight: (out_channels, in_channels / groups, K)
+        bias: (out_channels,), or None
+    """
 
 
+@with_arguments()
 class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
+    """NeighborhoodAttentionS2, split over the groups from `init`.
+
+    The arguments describe the whole grids. The shapes in `forward` mean this rank's block, which on a grid of
+    one dimension has only the last of its two axes. Parameters are the serial layer's, whole on each rank;
+    see `sum_gradients`.
+
+    Shapes:
+        query: (batch, in_channels, nlat_out_local, nlon_out_local)
+        key, value: (batch, in_channels, nlat_in_local, nlon_in_local)
+        output: (batch, out_channels, nlat_out_local, nlon_out_local)
+        q_weights, k_weights: (k_channels, in_channels, 1, 1)
+        v_weights: (out_channels, in_channels, 1, 1)
+        proj_weights: (out_channels, out_channels, 1, 1)
+        q_bias, k_bias: (k_channels,), or None
+        v_bias, proj_bias: (out_channels,), or None
+        q_norm_weights, k_norm_weights: (k_channels / num_heads,), or None
+        scale, if a tensor: one number, or (k_channels,)
+    """
+
     def _attend(
         self, mask: torch.Tensor | None, hides_query: bool, fields: list[torch.Tensor], *arguments: object
     ) -> torch.Tensor:
@@ -180,15 +231,38 @@ class DistributedNeighborhoodAttentionS2(_Split, NeighborhoodAttentionS2):
         return str(self._share)
 
 
+@with_arguments()
 class DistributedResampleS2(_Split, ResampleS2):
+    """ResampleS2, split over the groups from `init`.
+
+    The arguments describe the whole grids. The shapes in `forward` mean this rank's block, which on a grid of
+    one dimension has only the last of its two axes.
+
+    Shapes:
+        input: (..., nlat_in_local, nlon_in_local)
+        output: (..., nlat_out_local, nlon_out_local)
+    """
+
     def _interpolate(self, mask: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
         return self._call(torch.ops.discosphere._split_resample, mask, x, self._spec)
 
     def extra_repr(self) -> str:
+        """The options, and this rank's part of the work, for printing."""
         return f"{super().extra_repr()}\n{self._share}"
 
 
+@with_arguments()
 class DistributedFillS2(_Split, FillS2):
+    """FillS2, split over the groups from `init`.
+
+    The arguments describe the whole grids. The shapes in `forward` mean this rank's block, which on a grid of
+    one dimension has only the last of its two axes.
+
+    Shapes:
+        input, output: (batch, channels, nlat_in_local, nlon_in_local)
+        mask: boolean, true at the valid points, and broadcasts to the input
+    """
+
     def _fill(self, x: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
         return self._call(torch.ops.discosphere._split_fill, x, mask, self._spec)
 
@@ -196,4 +270,5 @@ class DistributedFillS2(_Split, FillS2):
         """Its share has the part that it needs."""
 
     def extra_repr(self) -> str:
+        """The options, and this rank's part of the work, for printing."""
         return f"{super().extra_repr()}\n{self._share}"

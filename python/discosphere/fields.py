@@ -6,6 +6,7 @@ import torch
 
 from . import _native
 from ._arguments import number
+from ._docstrings import with_arguments
 from ._grid_arguments import required_grid
 from ._layer import GridLayer, after_loading_points
 from ._masks import checked_mask
@@ -15,11 +16,18 @@ from .quadrature import Grid
 __all__ = ["FillS2", "from_cartesian", "to_cartesian"]
 
 
+@with_arguments(
+    grid="the field's Grid.",
+    theta_cutoff="the radius of the disk, in radians. Take that of the convolution that follows.",
+)
 class FillS2(GridLayer):
     """Extends a field into its holes, so that a filter sees no cliff at their edge.
 
-    Takes (batch, channels, *grid.shape) and a boolean mask that broadcasts to it. Where that is true, a point
-    stays. Any other gets the area-weighted mean of the valid points within `theta_cutoff`, or else 0.
+    Valid points stay. Any other gets the area-weighted mean of the valid points in its disk, or else 0.
+
+    Shapes:
+        input, output: (batch, channels, *grid.shape)
+        mask: boolean, true at the valid points, and broadcasts to the input
     """
 
     _plan: _native.FillPlan
@@ -36,6 +44,10 @@ class FillS2(GridLayer):
         warn_the_caller(_native.cutoff_warning(self.theta_cutoff))
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """Returns `x`, (batch, channels, *grid.shape), filled where the boolean `mask` is false.
+
+        The mask broadcasts to `x`. Values under a false one are never read.
+        """
         if mask is None:
             raise TypeError("mask is None; FillS2 needs one that is true at the valid points: x.isfinite()")
         return self._laid_out(self._fill(x, checked_mask(mask)), x)
@@ -53,6 +65,7 @@ class FillS2(GridLayer):
         plan.prepare()
 
     def extra_repr(self) -> str:
+        """The options, for printing."""
         return f"{self.grid}, theta_cutoff={self.theta_cutoff:g}"
 
 
@@ -65,9 +78,10 @@ def _check_components(**components: torch.Tensor) -> None:
 def to_cartesian(
     u: torch.Tensor, v: torch.Tensor, grid: Grid
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """(x, y, z) of the wind with `u` to the east and `v` to the north. Each is (..., *grid.shape).
+    """The components (x, y, z) of a wind on `grid`, with `u` to the east and `v` to the north.
 
-    Unlike u and v, these are smooth across the poles. x points to 0°N 0°E, and z to the north pole.
+    All five have the shape (..., *grid.shape), and one unit. Unlike u and v, the results are smooth across
+    the poles. x points to 0°N 0°E, y to 0°N 90°E, and z to the north pole.
     """
     _check_components(u=u, v=v)
     grid = required_grid(grid)
@@ -79,7 +93,11 @@ def to_cartesian(
 def from_cartesian(
     x: torch.Tensor, y: torch.Tensor, z: torch.Tensor, grid: Grid
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """(u, v): the inverse of `to_cartesian`. The part of the vector that points up is dropped."""
+    """The eastward and northward components (u, v) of the vector `x`, `y`, `z` on `grid`.
+
+    All five have the shape (..., *grid.shape). This is the inverse of `to_cartesian`, which describes the
+    axes. The part of the vector that points up is dropped.
+    """
     _check_components(x=x, y=y, z=z)
     grid = required_grid(grid)
     x = after_loading_points(x, grid._user_points, grid._wind_spec, "in")

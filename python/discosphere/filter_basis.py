@@ -24,11 +24,23 @@ _Function = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 class FilterBasis:
-    """Immutable. A place on the disk is (u, phi): u runs from 0 at the centre to 1 at the edge, and phi from
-    0 (south) through pi/2 (east) to 2 pi."""
+    """The K functions on a disk from which a DISCO layer combines its filters. Immutable.
+
+    A place on the disk is (u, phi). u runs from 0 at the centre to 1 at the edge, and phi, in radians, from 0
+    (south) through π/2 (east) to 2π. For functions of your own, see `custom`.
+
+    `basis_type` names a built-in basis, and `kernel_shape` gives its size:
+
+        basis_type          kernel_shape                    K
+        "piecewise linear"  (radial, angular), or radial    (radial // 2) * angular + radial % 2
+        "morlet"            (M, N), or M for both           M * N
+        "harmonic"          the same                        M * N
+        "isotropic morlet"  N                               N
+        "zernike"           N                               N * (N + 1) / 2
+        "fourier-bessel"    (N, M), or N for both           see `kernel_size`
+    """
 
     def __init__(self, basis_type: str, kernel_shape: Integers) -> None:
-        """Built in: piecewise linear, morlet, isotropic morlet, harmonic, zernike or fourier-bessel."""
         self._native = _native.FilterBasis.named(
             text("basis_type", basis_type), integers("kernel_shape", kernel_shape)
         )
@@ -36,8 +48,15 @@ class FilterBasis:
 
     @staticmethod
     def custom(kernel_size: int, function: _Function, isotropic: Integers = ()) -> "FilterBasis":
-        """Your own functions. `function(u, phi)` takes two float64 tensors of shape (n,), and returns
-        (n, kernel_size). `isotropic` lists the functions that `basis_norm_mode="modal"` leaves their mean."""
+        """A basis of your own functions.
+
+        Args:
+            kernel_size: K, the number of functions.
+            function: called as function(u, phi) with two float64 tensors of shape (n,), and returns (n, K).
+                To pickle a layer, it must be picklable.
+            isotropic: the indices of the functions that ignore phi. `basis_norm_mode="modal"` leaves them
+                their mean.
+        """
         if not callable(function):
             raise TypeError(f"function is {function!r}; expected something to call as function(u, phi)")
         size = integer("kernel_size", kernel_size)
@@ -50,11 +69,12 @@ class FilterBasis:
 
     @property
     def basis_type(self) -> str:
-        """`"custom"` for your own."""
+        """The name of a built-in basis, or "custom"."""
         return self._native.name
 
     @property
     def kernel_shape(self) -> tuple[int, ...]:
+        """The size of the basis, with defaults filled in and without a number that it ignores."""
         return tuple(self._native.shape)
 
     @property
@@ -64,10 +84,14 @@ class FilterBasis:
 
     @property
     def isotropic_mask(self) -> list[bool]:
+        """For each of the K functions, whether it depends on the distance from the centre alone."""
         return self._native.isotropic
 
     def evaluate(self, u: torch.Tensor, phi: torch.Tensor, convention: str | None = None) -> torch.Tensor:
-        """The functions before normalisation, along a new last axis, in float64. Zero where u > 1."""
+        """The functions before normalisation, as (*shape, K) in float64. They are 0 where u > 1.
+
+        `u` and `phi` broadcast to that shape. `convention` names a torch-harmonics release, as for a layer.
+        """
         u, phi = torch.broadcast_tensors(u, phi)
         values = self._native.evaluate(
             u.flatten().tolist(), phi.flatten().tolist(), convention_name(convention)
@@ -77,9 +101,17 @@ class FilterBasis:
     def compute_support_vals(
         self, r: torch.Tensor, phi: torch.Tensor, r_cutoff: float, *, convention: str | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The functions on a disk of radius `r_cutoff`, as a sparse tensor of shape (K, *r.shape).
+        """The functions on a disk, as the parts of a sparse tensor of shape (K, *r.shape). It has no
+        gradient.
 
-        Returns its indices, (entries, 1 + r.dim()), in order, and its values, in r's type.
+        Args:
+            r: distances from the centre, in the unit of `r_cutoff`.
+            phi: bearings in radians. They broadcast with `r`.
+            r_cutoff: the radius of the disk.
+            convention: a torch-harmonics release, as for a layer.
+
+        Returns:
+            The indices, (entries, 1 + r.dim()), in order, and the values, (entries,), in the type of `r`.
         """
         radius = number("r_cutoff", r_cutoff)
         if not 0 < radius < math.inf:
@@ -135,20 +167,25 @@ def _sample(function: _Function, size: int, u: bytearray, phi: bytearray, values
 
 
 class PiecewiseLinearFilterBasis(FilterBasis):
-    """Hats: `kernel_shape` is (radial, angular), or radial alone for isotropic ones."""
+    """Hat functions. `kernel_shape` counts them as (radial, angular), or radial alone for isotropic ones."""
 
     def __init__(self, kernel_shape: Integers) -> None:
         super().__init__("piecewise linear", kernel_shape)
 
 
 class HarmonicFilterBasis(FilterBasis):
-    """Windowed plane waves: `kernel_shape` counts them along the two axes. Morlet's if unnormalised."""
+    """Windowed plane waves. `kernel_shape` counts them along the two axes, as (M, N) or M for both.
+
+    With `normalize` each has unit norm on the disk. Without, this is MorletFilterBasis.
+    """
 
     def __init__(self, kernel_shape: Integers, normalize: bool = True) -> None:
         super().__init__("harmonic" if normalize else "morlet", kernel_shape)
 
 
 class MorletFilterBasis(HarmonicFilterBasis):
+    """Windowed plane waves, not normalised. `kernel_shape` counts them as (M, N), or M for both axes."""
+
     def __init__(self, kernel_shape: Integers) -> None:
         super().__init__(kernel_shape, normalize=False)
 
@@ -161,7 +198,10 @@ class ZernikeFilterBasis(FilterBasis):
 
 
 class FourierBesselFilterBasis(FilterBasis):
-    """A disk's standing waves: `kernel_shape` is (radial, angular)."""
+    """A disk's standing waves. `kernel_shape` is (N, M), or N for both.
+
+    They have angular orders up to M, and wavenumbers up to the N-th zero of the Bessel function J_0.
+    """
 
     def __init__(self, kernel_shape: Integers) -> None:
         super().__init__("fourier-bessel", kernel_shape)
@@ -177,4 +217,5 @@ _CLASSES: dict[str, Callable[[Integers], FilterBasis]] = {
 
 
 def get_filter_basis(kernel_shape: Integers, basis_type: str) -> FilterBasis:
+    """The built-in basis named `basis_type`, of the size `kernel_shape`. FilterBasis lists both."""
     return _CLASSES.get(text("basis_type", basis_type), partial(FilterBasis, basis_type))(kernel_shape)

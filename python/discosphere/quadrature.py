@@ -28,13 +28,23 @@ class Grid:
     """Where a field's points lie. Immutable; in radians, except in `from_latlon`.
 
     A regular grid has rings of constant colatitude, all with the same evenly spaced longitudes. Any other is
-    flat: a list of points, each with an area. A field has the shape (batch, channels, *grid.shape).
+    flat: a list of points, each with an area. A field has the shape (batch, channels, *grid.shape). A
+    colatitude is 0 at the north pole and π at the south pole, and longitudes run east.
+
+    The constructor gives a named, regular grid of shape (nlat, nlon), north first and from longitude 0. The
+    static methods give the other kinds.
+
+    Args:
+        name: "equiangular" (even steps in colatitude, with both poles), "legendre-gauss", "lobatto",
+            "equiangular-trapezoidal" or "trapezoidal" (even steps in its cosine, with both poles), or
+            "equidistant" (the same without the north pole).
+        nlat: the number of rings.
+        nlon: the number of points on each.
     """
 
     _native: _native.Grid
 
     def __init__(self, name: str, nlat: int, nlon: int) -> None:
-        """A named grid: equiangular, legendre-gauss, lobatto, (equiangular-)trapezoidal or equidistant."""
         self._set_native(_named_native(text("grid", name), nlat, nlon))
         self._native.compute()
 
@@ -58,8 +68,16 @@ class Grid:
         nlon: int,
         first_longitude: float = 0.0,
     ) -> "Grid":
-        """Your own rings. Without `weights`, each gets the area between the midpoints to its neighbours, and
-        an edge ring all of it up to its pole, with a warning if that is far."""
+        """A regular grid of shape (rings, nlon), with your own rings.
+
+        Args:
+            colatitudes: one for each ring, in radians, increasing.
+            weights: one for each ring, in proportion to its area; they are scaled to sum to 2. With None, a
+                ring gets the area between the midpoints to its neighbours, and an edge ring all of it up to
+                its pole, with a warning if that is far.
+            nlon: the number of points on each ring.
+            first_longitude: that of a ring's first point, in radians.
+        """
         native, warning = _native.Grid.from_rings(
             numbers("colatitudes", colatitudes),
             [] if weights is None else numbers("weights", weights),
@@ -71,17 +89,24 @@ class Grid:
 
     @staticmethod
     def healpix(nside: int, order: str = "ring") -> "Grid":
-        """12 * nside**2 points of equal area, in the order "ring", "nested" or "xy" (as in earth2grid)."""
+        """The HEALPix grid of shape (12 * nside**2,), whose points have equal areas.
+
+        `nside` is the number of points along a side of its 12 faces. `order` is "ring", "nested"
+        (for an nside that is a power of two) or "xy" (as in earth2grid).
+        """
         return Grid._from_native(_native.Grid.healpix(integer("nside", nside), text("order", order)))
 
     @staticmethod
     def octahedral(n: int) -> "Grid":
-        """ECMWF's O_n: 2n Gaussian rings, of 20, 24 ... 4n + 16 points from either pole."""
+        """ECMWF's O_n, of shape (4n² + 36n,): `n` Gaussian rings from either pole, of 20, 24 ... points."""
         return Grid._from_native(_native.Grid.octahedral(integer("n", n)))
 
     @staticmethod
     def reduced_gaussian(points_per_ring: Any) -> "Grid":
-        """Gaussian rings of these lengths, from the north pole to the south pole: a GRIB file's `pl`."""
+        """Gaussian rings of unequal lengths, as a grid of shape (sum(points_per_ring),).
+
+        `points_per_ring` runs from the north pole to the south pole, as a GRIB file's `pl` does.
+        """
         given = array("points_per_ring", points_per_ring)
         with unset_fake_temporarily():
             lengths = given.tolist()
@@ -98,7 +123,8 @@ class Grid:
     def from_points(colatitudes: Any, longitudes: Any, areas: Any = None) -> "Grid":
         """Any points, from arrays of one shape, with one or two dimensions. That is the grid's shape.
 
-        `areas` are in steradians, and by default equal shares of the sphere. A point of area 0 is never read.
+        `colatitudes` and `longitudes` are in radians. `areas` are in steradians, and by default equal shares
+        of the sphere. A point of area 0 is never read.
         """
         theta = array("colatitudes", colatitudes)
         others = {"longitudes": array("longitudes", longitudes)}
@@ -120,10 +146,11 @@ class Grid:
 
     @staticmethod
     def from_latlon(lat: Any, lon: Any) -> "Grid":
-        """From a file's two axes in degrees, as they come. Fields are (lat, lon), and keep their order.
+        """From a file's two axes `lat` and `lon`, in degrees, as they come. The shape is (len(lat),
+        len(lon)).
 
-        Longitudes that circle the globe evenly give a regular grid, with exact nodes and weights if it is
-        a named one. Any others give a flat one, a regional box.
+        Fields keep the file's order. Longitudes that circle the globe evenly give a regular grid, with exact
+        nodes and weights if it is a named one. Any others give a flat one, a regional box.
         """
         axes = {"lat": array("lat", lat), "lon": array("lon", lon)}
         for name, axis in axes.items():
@@ -144,58 +171,70 @@ class Grid:
 
     @property
     def is_regular(self) -> bool:
+        """Whether all rings have the same longitudes, evenly spaced round the globe."""
         return self._native.is_regular
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The last axes of a field."""
+        """The last axes of a field: (nlat, nlon), or (npoints,) for a grid of one dimension."""
         return tuple(self._native.shape)
 
     @property
     def npoints(self) -> int:
+        """The number of points."""
         return math.prod(self.shape)
 
     @property
     def coords(self) -> torch.Tensor:
-        """(npoints, 2): each point's colatitude and longitude, in the order of a field."""
+        """(npoints, 2), in float64: each point's colatitude and longitude in radians, in the order of a
+        field.
+        """
         return self._point_table()[:2].T.contiguous()
 
     @property
     def areas(self) -> torch.Tensor:
-        """(npoints,), in steradians."""
+        """(npoints,), in float64: each point's area in steradians, in the order of a field."""
         return self._point_table()[2].clone()
 
     @property
     def node_spacing(self) -> float:
-        """The largest distance between neighbours: the default cutoff of flat and grid-first layers."""
+        """The largest distance between neighbours, in radians.
+
+        It is the default `theta_cutoff` of a layer that is built grid first or has a flat grid.
+        """
         return self._native.node_spacing()
 
     @property
     def nlat(self) -> int:
-        """The number of rings. The user's points count as rows of their shape."""
+        """The number of rings. After `from_points`, the number of rows, which is 1 in one dimension."""
         return self._native.nlat
 
     @property
     def nlon(self) -> int:
-        """The number of points on the longest ring."""
+        """The number of points on the longest ring, or after `from_points` in a row."""
         return self._native.nlon
 
     @property
     def points_per_ring(self) -> list[int]:
+        """The length of each of the nlat rings. A grid from `from_points` has none, and raises."""
         return self._native.points_per_ring
 
     @property
     def colatitudes(self) -> torch.Tensor:
-        """One per ring: north first, unless `from_latlon` got them south first."""
+        """(nlat,), in radians and float64: north first, unless `from_latlon` got them south first."""
         return torch.tensor(self._native.colatitudes, dtype=torch.float64)
 
     @property
     def weights(self) -> torch.Tensor:
-        """One per ring. They sum to 2, except on the equidistant grid, a band and a box."""
+        """(nlat,), in float64: each ring's quadrature weight.
+
+        They sum to 2, except on the equidistant grid, and on a band or a box from `from_latlon`.
+        """
         return torch.tensor(self._native.weights, dtype=torch.float64)
 
     @property
     def first_longitude(self) -> float:
+        """That of the first point on each ring of a regular grid, in radians."""
         return self._native.first_longitude
 
     def __eq__(self, other: object) -> bool:
@@ -251,13 +290,16 @@ def __getattr__(name: str) -> Any:
 
 
 def precompute_latitudes(nlat: int, grid: str = "equiangular") -> tuple[torch.Tensor, torch.Tensor]:
-    """Colatitudes, north first, and quadrature weights, in float64."""
+    """The colatitudes and quadrature weights of the `nlat` rings of the Grid with the name `grid`.
+
+    Both are (nlat,), in float64. Colatitudes are in radians, north first.
+    """
     rings = Grid(grid, nlat, 1)
     return rings.colatitudes, rings.weights
 
 
 def precompute_longitudes(nlon: int) -> torch.Tensor:
-    """Evenly spaced from 0, in float64."""
+    """`nlon` longitudes, evenly spaced from 0: (nlon,), in radians and float64."""
     count = Grid("equiangular", 2, nlon).nlon
     return torch.arange(count, dtype=torch.float64) * (2 * math.pi / count)
 
@@ -272,17 +314,23 @@ def _rule(grid: str, n: int, a: float, b: float) -> tuple[torch.Tensor, torch.Te
 
 
 def legendre_gauss_weights(n: int, a: float = -1.0, b: float = 1.0) -> tuple[torch.Tensor, torch.Tensor]:
-    """The n nodes of the Gauss-Legendre rule, from a to b, and their weights, in float64."""
+    """The `n` nodes of the Gauss-Legendre rule from `a` to `b`, and their weights: each (n,), in float64."""
     return _rule("legendre-gauss", n, a, b)
 
 
 def lobatto_weights(
     n: int, a: float = -1.0, b: float = 1.0, tol: float = 1e-16, maxiter: int = 100
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The same for the Gauss-Lobatto rule. They are exact to rounding, whatever `tol` and `maxiter` say."""
+    """The `n` nodes of the Gauss-Lobatto rule from `a` to `b`, and their weights: each (n,), in float64.
+
+    They are exact to rounding; `tol` and `maxiter` are accepted as in torch-harmonics, and change nothing.
+    """
     return _rule("lobatto", n, a, b)
 
 
 def clenshaw_curtiss_weights(n: int, a: float = -1.0, b: float = 1.0) -> tuple[torch.Tensor, torch.Tensor]:
-    """The same for the Clenshaw-Curtis rule, which torch-harmonics spells this way."""
+    """The `n` nodes of the Clenshaw-Curtis rule from `a` to `b`, and their weights: each (n,), in float64.
+
+    The name has torch-harmonics' spelling.
+    """
     return _rule("equiangular", n, a, b)

@@ -6,6 +6,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, integer, integers, text
+from ._docstrings import with_arguments
 from ._grid_arguments import as_our_grid, required_grid, shape_on
 from ._grid_first import grid_first
 from ._layer import GridLayer, Layer
@@ -15,11 +16,22 @@ from .quadrature import Grid
 __all__ = ["AvgPool1dS2", "AvgPool2dS2", "AvgPool3dS2", "ResampleS2"]
 
 
+@with_arguments(
+    nlat_in="the number of the input's rings; `grid_in.nlat` for a Grid.",
+    nlon_in="the number of the input's longitudes; `grid_in.nlon` for a Grid.",
+    nlat_out="the number of the output's rings.",
+    nlon_out="the number of the output's longitudes.",
+    mode='"bilinear"; "bilinear-spherical" for values that are angles in radians; or "conservative", which'
+    " averages over cells, keeps the integral, and needs rings on both grids.",
+)
 class ResampleS2(GridLayer):
-    """Interpolates the last axes, from a grid with rings to any.
+    """Interpolates a field from a grid with rings to any grid. It has no parameters.
 
-    Mode "bilinear-spherical" is for fields of angles. Mode "conservative" keeps the integral, and needs rings
-    on both grids. Also built grid first: (grid_in, grid_out, mode).
+    Also built grid first, as (grid_in, grid_out, mode).
+
+    Shapes:
+        input: (..., nlat_in, nlon_in), or (..., *grid_in.shape) for a Grid
+        output: (..., nlat_out, nlon_out), or (..., *grid_out.shape) for a Grid
     """
 
     _fixed = (*GridLayer._fixed, "mode")
@@ -46,7 +58,11 @@ class ResampleS2(GridLayer):
         self._set_plan(_native.interpolation_plan(self._in._native, self._out._native, self.mode))
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
-        """With a boolean `mask`, which broadcasts to `x`: the mean over the valid points, or else 0."""
+        """From `x`, (..., the input grid's shape), to (..., the output grid's shape).
+
+        The boolean `mask` broadcasts to `x`. With it, an output is the weighted mean of the points where it
+        is true, or 0 if there are none.
+        """
         return self._laid_out(self._interpolate(checked_mask(mask), x), x)
 
     def _interpolate(self, mask: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
@@ -60,9 +76,18 @@ class ResampleS2(GridLayer):
         return output
 
     def extra_repr(self) -> str:
+        """The options, for printing."""
         return f"{self._grids_repr()}, mode={self.mode!r}"
 
 
+@with_arguments(
+    kernel_size="the size of a window, in points: one integer, or one for each pooled axis.",
+    stride="the step between windows, in the same form. None means `kernel_size`.",
+    padding="the points added at both ends of an axis, in the same form. Longitude wraps around; on other "
+    "axes they do not count in the mean.",
+    grid="whose areas weight the mean: the input's Grid, the name of a regular one of any size, or None "
+    "for equal weights.",
+)
 class _AvgPool(Layer):
     _dimensions: ClassVar[int]
     _plan: _native.PoolPlan
@@ -92,7 +117,11 @@ class _AvgPool(Layer):
         self._set_plan(plan)
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
-        """With a boolean `mask`, which broadcasts to `x`: the mean over the valid points, or else 0."""
+        """From `x`, (batch, channels, ...), to (batch, channels, ...) with the class's pooled axes.
+
+        The boolean `mask` broadcasts to `x`. With it, an output is the weighted mean of the points where it
+        is true, or 0 if there are none.
+        """
         if mask is None:
             return self._laid_out(torch.ops.discosphere.avg_pool(x, self._spec), x)
         return self._laid_out(torch.ops.discosphere.masked_avg_pool(checked_mask(mask), x, self._spec), x)
@@ -102,12 +131,22 @@ class _AvgPool(Layer):
         return Grid._from_native(self._plan.pooled_grid(required_grid(grid)._native))
 
     def extra_repr(self) -> str:
+        """The options, for printing."""
         weights = f", grid={self.grid!r}" if self._dimensions > 1 else ""
         return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}{weights}"
 
 
+@with_arguments()
 class AvgPool1dS2(_AvgPool):
-    """Pools (batch, channels, lon) or (batch, channels, lat, lon) along longitude. Padding wraps around."""
+    """Averages over windows along longitude.
+
+    An axis of n points becomes (n + 2 * padding - kernel_size) // stride + 1 long. `pooled_grid` tells where
+    those lie.
+
+    Shapes:
+        input: (batch, channels, nlon) or (batch, channels, nlat, nlon)
+        output: (batch, channels, pooled nlon) or (batch, channels, nlat, pooled nlon)
+    """
 
     _dimensions = 1
 
@@ -122,16 +161,32 @@ class AvgPool1dS2(_AvgPool):
         super().__init__(kernel_size, stride, padding, None, memory_format=memory_format)
 
 
+@with_arguments()
 class AvgPool2dS2(_AvgPool):
-    """Pools (batch, channels, lat, lon), weighted by the areas on `grid`, or equally for None.
+    """Averages over windows in latitude and longitude, weighted by area.
 
-    On a HEALPix `grid` it pools (batch, channels, points), from side n to n / kernel_size, in the same order.
+    An axis of n points becomes (n + 2 * padding - kernel_size) // stride + 1 long. `pooled_grid` tells where
+    those lie. On a HEALPix `grid`, `kernel_size` is one factor that divides nside, there is no stride or
+    padding, and the points keep their kind of order.
+
+    Shapes:
+        input: (batch, channels, nlat, nlon), or on HEALPix (batch, channels, npoints)
+        output: (batch, channels, pooled nlat, pooled nlon), or (batch, channels, npoints / kernel_size²)
     """
 
     _dimensions = 2
 
 
+@with_arguments()
 class AvgPool3dS2(_AvgPool):
-    """Pools (batch, channels, level, lat, lon), weighted by the areas on `grid`, or equally for None."""
+    """Averages over windows in level, latitude and longitude, weighted by area.
+
+    An axis of n points becomes (n + 2 * padding - kernel_size) // stride + 1 long. `pooled_grid` tells where
+    those lie.
+
+    Shapes:
+        input: (batch, channels, levels, nlat, nlon)
+        output: (batch, channels, pooled levels, pooled nlat, pooled nlon)
+    """
 
     _dimensions = 3

@@ -7,6 +7,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer, integers, text
+from ._docstrings import with_arguments
 from ._grid_arguments import as_our_grid, layer_grid, shape_on
 from ._grid_first import grid_first
 from ._layer import Layer, after_loading_points
@@ -16,6 +17,18 @@ from .quadrature import Grid
 __all__ = ["InverseRealSHT", "InverseRealVectorSHT", "QuadratureS2", "RealSHT", "RealVectorSHT"]
 
 
+@with_arguments(
+    nlat="the number of rings; `grid.nlat` for a Grid.",
+    nlon="the number of longitudes; `grid.nlon` for a Grid.",
+    lmax='the number of degrees, so l < lmax. None means nlat on "legendre-gauss", nlat - 1 on "lobatto", '
+    "and otherwise half of nlat, rounded up, or on a regular grid nlat under a convention before "
+    "0.9.0.",
+    mmax="the number of orders, so 0 ≤ m < mmax. None means nlon // 2 + 1, or `lmax` on a flat grid. From "
+    "convention 0.9.0 on, `lmax` and `mmax` both become the smaller of the two.",
+    norm='"ortho" for orthonormal harmonics. "four-pi" multiplies the coefficients by sqrt(4π), and '
+    '"schmidt" by sqrt(4π / (2l + 1)).',
+    csphase="whether the harmonics have the Condon-Shortley phase, (-1)^m.",
+)
 class _Transform(LayerWithTable):
     _inverse: ClassVar[bool]
     _vector: ClassVar[bool]
@@ -56,6 +69,10 @@ class _Transform(LayerWithTable):
         plan.prepare()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """From a real field `x`, (..., *grid.shape), to complex coefficients (..., lmax, mmax).
+
+        An inverse transform goes the other way. A vector transform has an axis of 2 after the leading ones.
+        """
         return self._transform(x, self._asks_for_contiguous(x))
 
     def _transform(self, x: torch.Tensor, contiguous: bool) -> torch.Tensor:
@@ -75,60 +92,97 @@ class _Transform(LayerWithTable):
         return table if self.convention >= "torch-harmonics-0.9.3" else table / (2 * math.pi)
 
     def extra_repr(self) -> str:
+        """The options, for printing."""
         return (
             f"{self._grid}, lmax={self.lmax}, mmax={self.mmax}, norm={self.norm!r}, csphase={self.csphase}, "
             f"convention={self.convention!r}"
         )
 
 
+@with_arguments()
 class RealSHT(_Transform):
-    """From a real field (..., *grid.shape) to its complex coefficients (..., lmax, mmax).
+    """From a real field to its spherical harmonic coefficients, by degree l and order m.
 
-    Those of degree l < `lmax` and order 0 ≤ m < `mmax`; they are 0 for m > l. `convention` decides the
-    default truncation. `norm` is "ortho", "four-pi" or "schmidt". Sums and results are in float32, unless the
-    field is float64. Also built grid first: (grid, lmax, mmax, norm, csphase).
+    The grid needs rings that circle the globe. Sums and results are in float32, unless the field is float64.
+    Also built grid first, as (grid, lmax, mmax, norm, csphase).
+
+    Shapes:
+        input: (..., *grid.shape), real. A named grid has the shape (nlat, nlon)
+        output: (..., lmax, mmax), complex, and 0 for m > l
     """
 
     _inverse, _vector = False, False
-    weights = table_attribute()
+    weights = table_attribute("(mmax, lmax, nlat)")
 
 
+@with_arguments()
 class InverseRealSHT(_Transform):
-    """From complex coefficients (..., lmax, mmax) to a real field (..., *grid.shape). Built like RealSHT."""
+    """From spherical harmonic coefficients, by degree l and order m, to a real field: RealSHT's inverse.
+
+    Also built grid first, as (grid, lmax, mmax, norm, csphase).
+
+    Shapes:
+        input: (..., lmax, mmax), complex. Entries with m > l are never read
+        output: (..., *grid.shape), real. A named grid has the shape (nlat, nlon)
+    """
 
     _inverse, _vector = True, False
-    pct = table_attribute()
+    pct = table_attribute(
+        "(mmax, nlat, lmax), or with the last two axes exchanged under a convention before 0.9.0"
+    )
 
 
+@with_arguments()
 class RealVectorSHT(_Transform):
-    """From a vector field (..., 2, *grid.shape) to complex coefficients (..., 2, lmax, mmax).
+    """From a vector field to its spheroidal and toroidal coefficients, by degree l and order m.
 
-    The field's components point south and east, so a wind is (-v, u). The coefficients are spheroidal and
-    toroidal: times -l(l + 1) those of the divergence, and times l(l + 1) of the vorticity. Built like
-    RealSHT.
+    The field's components point south and east, so a wind is (-v, u). The spheroidal coefficients times
+    -l(l + 1) are those of the divergence, and the toroidal ones times l(l + 1) those of the vorticity, on the
+    unit sphere. Also built grid first, as (grid, lmax, mmax, norm, csphase).
+
+    Shapes:
+        input: (..., 2, *grid.shape), real. A named grid has the shape (nlat, nlon)
+        output: (..., 2, lmax, mmax), complex, and 0 for m > l
     """
 
     _inverse, _vector = False, True
-    weights = table_attribute()
+    weights = table_attribute("(2, mmax, lmax, nlat)")
 
 
+@with_arguments()
 class InverseRealVectorSHT(_Transform):
-    """From RealVectorSHT's coefficients (..., 2, lmax, mmax) to a vector field (..., 2, *grid.shape)."""
+    """From spheroidal and toroidal coefficients to a vector field: RealVectorSHT's inverse.
+
+    The field's components point south and east. Also built grid first, as (grid, lmax, mmax, norm, csphase).
+
+    Shapes:
+        input: (..., 2, lmax, mmax), complex. Entries with m > l are never read
+        output: (..., 2, *grid.shape), real. A named grid has the shape (nlat, nlon)
+    """
 
     _inverse, _vector = True, True
-    dpct = table_attribute()
+    dpct = table_attribute(
+        "(2, mmax, nlat, lmax), or with the last two axes exchanged under a convention before 0.9.0"
+    )
 
 
+@with_arguments(
+    img_shape="the grid's shape: (nlat, nlon), or `grid.shape` for a Grid.",
+    normalize="whether to divide by 4π, which on a whole sphere gives the mean.",
+)
 class QuadratureS2(LayerWithTable):
-    """The integral of (..., *grid.shape) over any grid, or with `normalize` that divided by 4π.
+    """The integral of a field over its grid, which may be of any kind: the sum of values times areas.
 
-    The result has the leading axes, and axes of 1 before them if they are fewer than two. Also built grid
-    first: (grid, normalize).
+    Also built grid first, as (grid, normalize).
+
+    Shapes:
+        input: (..., *img_shape)
+        output: (...), with axes of 1 in front if that leaves fewer than two
     """
 
     _fixed = ("img_shape", "grid", "normalize")
     _their_tables = ("quad_weight",)
-    quad_weight = table_attribute()
+    quad_weight = table_attribute("(1, 1, *img_shape)")
 
     @grid_first()
     def __init__(
@@ -140,6 +194,7 @@ class QuadratureS2(LayerWithTable):
         self._set_plan(_native.quadrature_plan(self._grid._native, self.normalize))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Integrates `x`, (..., *img_shape), to (...), with axes of 1 in front to make at least two."""
         self._check_table()
         field = after_loading_points(x, self._grid._user_points, self._spec, "grid")
         output: torch.Tensor = torch.ops.discosphere.quadrature(field, self._spec)
@@ -152,4 +207,5 @@ class QuadratureS2(LayerWithTable):
         return self._grid.areas.view(1, 1, *self._grid.shape) / (4 * math.pi if self.normalize else 1)
 
     def extra_repr(self) -> str:
+        """The options, for printing."""
         return f"{self._grid}, normalize={self.normalize}"

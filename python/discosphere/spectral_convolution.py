@@ -8,6 +8,7 @@ import torch
 
 from . import _native
 from ._arguments import Integers, convention_name, integer
+from ._docstrings import with_arguments
 from ._grid_first import grid_first
 from ._layer import GridLayer, random_lock
 from .quadrature import Grid
@@ -28,13 +29,24 @@ def _transformed(transform: Any, x: torch.Tensor, contiguous: bool) -> torch.Ten
     return output
 
 
+@with_arguments(
+    num_groups="the number of blocks of channels that are mixed apart. It divides both channel counts.",
+    bias="whether to learn `spectral_bias`, which is added to the input's coefficients, times their "
+    "channel's integral.",
+    lmax="the number of degrees that are kept. None means the smallest of RealSHT's default `lmax` and "
+    "`mmax` on the two grids.",
+)
 class SpectralConvS2(GridLayer):
-    """From (batch, in_channels, *in_shape) to (batch, out_channels, *out_shape), in the input's type.
+    """A global convolution: RealSHT, one learned complex matrix on the channels for each degree, and back.
 
-    Each degree l < `lmax` has one complex matrix on the channels of a group: `weight` is (num_groups,
-    in_channels / num_groups, out_channels / num_groups, lmax). With `bias`, the input's coefficients first
-    gain `spectral_bias`, (1, in_channels, lmax, lmax), times their channel's integral. Also built grid first:
-    (grid_in, grid_out, in_channels, out_channels, num_groups, bias).
+    Unlike in a DISCO layer, the shapes come before the channels. Also built grid first, as (grid_in,
+    grid_out, in_channels, out_channels, num_groups, bias).
+
+    Shapes:
+        input: (batch, in_channels, *in_shape)
+        output: (batch, out_channels, *out_shape), in the input's type
+        weight: (num_groups, in_channels / num_groups, out_channels / num_groups, lmax), complex
+        spectral_bias: (1, in_channels, lmax, lmax), complex, and only with `bias`
     """
 
     _plan: _native.HarmonicPlan
@@ -115,6 +127,7 @@ class SpectralConvS2(GridLayer):
         return getattr(self, "spectral_bias", None)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """From `x`, (batch, in_channels, *in_shape), to (batch, out_channels, *out_shape)."""
         bias = self._bias()
         integral = None if bias is None else self.quadrature(x)
         coefficients = _transformed(self.sht, x, contiguous=False)
@@ -126,6 +139,7 @@ class SpectralConvS2(GridLayer):
         return self._plan.describe_conv(self.in_channels, self.out_channels, self.num_groups, has_bias)
 
     def extra_repr(self) -> str:
+        """The options, for printing."""
         return (
             f"{self.in_channels}, {self.out_channels}, num_groups={self.num_groups}, "
             f"bias={'quadrature' in self._modules}"
