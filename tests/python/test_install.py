@@ -46,7 +46,8 @@ def test_the_self_check_notices_wrong_results(monkeypatch, capsys, factor):
     assert capsys.readouterr().out.count("FAILED") >= len(_self_check.CHECKS)
 
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# test_tutorial.py runs the tutorial, which needs a file of data.
+PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / "tutorial.md"})]
 # test_serving.py runs the script that this page quotes, and one compilation of the model is enough.
 SERVING = ROOT / "docs" / "serving.md"
 SERVE = ROOT / "examples" / "serve"
