@@ -12,9 +12,13 @@ WITH_PYTHON := OFF
 
 .PHONY: demo test test-huge python wheel bench fuzz lint format setup tools cute configure clean
 
-demo: configure
-	cmake --build build --target demo
-	build/examples/demo $(ARGS)
+# In a folder of its own, without the tests, and without CUDA unless there is a GPU to run on.
+demo: export WITH_CUDA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo AUTO || echo OFF)
+demo: setup
+	cmake -S . -B build-demo -G Ninja -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" -DDISCOSPHERE_EXAMPLES=ON \
+	  -DDISCOSPHERE_CUDA=$(WITH_CUDA) $(CMAKE_FLAGS)
+	cmake --build build-demo --target demo
+	build-demo/examples/demo $(ARGS)
 
 test: cute configure python
 	python -m pip install --quiet --no-deps torch-harmonics==0.9.3 || echo "Tests beside torch-harmonics will be skipped, or fail if CI is set."

@@ -4,6 +4,9 @@
 # Leaves .venv with a Python that imports PyTorch: the one that $PYTHON (default python3) already has, if it is
 # recent enough, else a newly installed one. C++ libraries come from the system's packages where this script
 # may install them; otherwise CMake downloads them.
+#
+# A new PyTorch is the one for CUDA only if there is a GPU, or an nvcc to compile for one.
+# WITH_CUDA=OFF or ON decides.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -34,13 +37,24 @@ if tuple(int(part) for part in torch.version.split(".")[:2]) >= (2, 11):
 PY
 }
 
+wants_cuda() {
+  case "${WITH_CUDA:-AUTO}" in
+    ON) true ;;
+    OFF) false ;;
+    *) nvidia-smi -L >/dev/null 2>&1 || command -v "${CUDACXX:-nvcc}" >/dev/null ;;
+  esac
+}
+
 [ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
 if [ -z "$(torch_site .venv/bin/python)" ]; then
   existing=$(torch_site "${PYTHON:-python3}")
   if [ -n "$existing" ]; then
     echo "Using the PyTorch in $existing"
     echo "$existing" >"$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/existing-torch.pth"
-  else
+  elif wants_cuda; then
+    .venv/bin/pip install 'torch>=2.11'
+  elif ! .venv/bin/pip install --retries 1 --index-url https://download.pytorch.org/whl/cpu 'torch>=2.11'; then
+    echo "PyTorch's own index cannot be reached. Installing from pip's, whose PyTorch brings 4 GB of CUDA libraries." >&2
     .venv/bin/pip install 'torch>=2.11'
   fi
 fi

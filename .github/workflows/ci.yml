@@ -8,7 +8,7 @@ on:
     inputs:
       stages:
         description: Stages of the GPU check (docs/gpu-check.md)
-        default: tests python bench peer tune profile sanitizer
+        default: tests python bench peer harmonics tune profile sanitizer
 
 permissions:
   contents: read
@@ -18,7 +18,7 @@ jobs:
     if: github.event_name != 'workflow_dispatch'
     runs-on: ubuntu-latest
     container: python:3.11-bookworm
-    timeout-minutes: 60
+    timeout-minutes: 90
     env:
       CCACHE_DIR: /tmp/ccache
     steps:
@@ -31,13 +31,32 @@ jobs:
           key: ccache-${{ github.sha }}
           restore-keys: ccache-
       - run: git config --global --add safe.directory "$PWD"
-      - name: Install nvcc
-        run: |
-          curl -fsSLO https://developer.download.nvidia.com/compute/cuda/repos/debian12/x86_64/cuda-keyring_1.1-1_all.deb
-          dpkg -i cuda-keyring_1.1-1_all.deb && rm cuda-keyring_1.1-1_all.deb
-          apt-get update -qq && apt-get install -y -qq cuda-minimal-build-13-0
-          echo /usr/local/cuda/bin >>"$GITHUB_PATH"
+      - uses: ./.github/actions/nvcc
       - run: .ci/run
+
+  # A wheel works with the one PyTorch that it was built against, so each supported release gets its own.
+  wheel:
+    if: github.event_name != 'workflow_dispatch'
+    strategy:
+      fail-fast: false
+      matrix:
+        torch: ["2.11", "2.12", "2.13", "2.14", "2.15", "2.16"]
+    runs-on: ubuntu-latest
+    container: python:3.11-bookworm
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/nvcc
+      - run: pip install "torch==${{ matrix.torch }}.*" numpy
+      - run: make wheel CMAKE_FLAGS=-DDISCOSPHERE_CUDA=ON
+      - name: Install the wheel, and check it outside the checkout
+        run: |
+          pip install dist/discosphere-*.whl
+          cd / && python -m discosphere
+      - uses: actions/upload-artifact@v4
+        with:
+          name: discosphere-torch-${{ matrix.torch }}
+          path: dist/*.whl
 
   # Started by hand. The runner needs a GPU, the CUDA Toolkit, and a python3 with a PyTorch for the same CUDA.
   gpu:

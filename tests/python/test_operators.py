@@ -120,6 +120,15 @@ def alternatives(value):
     return [torch.ones(3)] if value is None else ["", "x"]
 
 
+@pytest.mark.parametrize("size", ["9.5", "9.0", "1e110", "18446744073709551615", "true"])
+def test_a_size_in_a_spec_must_be_a_whole_number(size):
+    layer = ds.ResampleS2(9, 12, 5, 6)
+    saved = layer.__getstate__()
+    saved["_spec"] = saved["_spec"].replace('"nlat":9', f'"nlat":{size}')
+    with pytest.raises(ValueError, match="in place of a whole number; take it from a layer"):
+        layer.__setstate__(saved)
+
+
 @pytest.mark.parametrize("name", ALL_LAYERS)
 def test_each_argument_in_turn_gives_an_error_or_a_clean_result(name):
     tried = refused = 0

@@ -11,6 +11,7 @@ import together
 from support import ROOT
 
 SIMULATED_LIBRARY = ROOT / "build" / "tests" / "cuda" / "libsimulated_library.so"
+NEW_MEMORY_IS_NAN = "malloc_fill_byte=255:max_malloc_fill_size=16777216"
 
 
 def test_random_combinations(device, request):
@@ -55,8 +56,7 @@ def test_random_combinations_on_the_simulator(request, tmp_path):
         "DISCOSPHERE_TEST_SIMULATOR": str(SIMULATED_LIBRARY),
         "LD_LIBRARY_PATH": str(tmp_path),
         "LD_PRELOAD": f"{found['libasan']} {found['libstdc++']}",
-        # Every new tensor starts as NaN.
-        "ASAN_OPTIONS": "malloc_fill_byte=255:max_malloc_fill_size=16777216:malloc_context_size=0:detect_leaks=0",
+        "ASAN_OPTIONS": f"{NEW_MEMORY_IS_NAN}:malloc_context_size=0:detect_leaks=0",
         "OMP_NUM_THREADS": "1",
     }
     draws = 400 * request.config.getoption("--examples")
