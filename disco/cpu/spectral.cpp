@@ -5,6 +5,7 @@
 // source, each block is mixed and then scattered. The weight's gradient always gathers, and meets the mixed
 // field.
 #include <discosphere/disco/cost_model.h>
+#include <discosphere/disco/cpu/band_planner.h>
 #include <discosphere/disco/cpu/kernels.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -17,9 +18,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 namespace {
-
-// A band should stay in the last cache, and give every thread some rings to transform.
-int64_t band_bytes(const Executor& executor) { return (16 + 2 * executor.workers) << 20; }
 
 template <class T>
 class SpectralPass {
@@ -53,8 +51,9 @@ class SpectralPass {
 
   std::vector<RingList> run(const RingList& rings, const Executor& executor) {
     std::vector<RingList> left_out(pass_.source.batch);
-    const std::vector<Range> bands = plan_bands(rings, band_bytes(executor));
-    reserve_for(bands, executor);
+    const std::vector<Band> bands = plan_bands(
+        pass_, rings, {source_.ring_bytes(), target_.ring_bytes() + layer_input_.ring_bytes()}, executor);
+    reserve_for(bands);
     if (pass_.target) pack_weights(executor);
     parts_ = executor.parts_with_sums(gradient_size_ * sizeof(T));
     const Scratch<T> gradients(parts_ * gradient_size_);
@@ -63,13 +62,14 @@ class SpectralPass {
         std::fill_n(&gradients[part * gradient_size_], gradient_size_, T{0});
       });
 
-    for (const Range band : bands) {
-      filters_.prepare(gathers_ ? band : pass_.footprint().source_rings(band), executor);
-      for (const Range samples : cut({0, pass_.source.batch}, samples_at_once(band, executor))) {
+    for (const Band& band : bands) {
+      filters_.prepare(gathers_ ? band.rings : band.source_rings, executor);
+      for (const Range samples : cut({0, pass_.source.batch}, band.samples_at_once)) {
         if (run_band(samples, band, gradients.data(), executor)) continue;
         for (const Range one : cut(samples, 1)) {
           if (samples.size() > 1 && run_band(one, band, gradients.data(), executor)) continue;
-          for (int64_t ring = band.begin; ring < band.end; ++ring) left_out[one.begin].push_back(ring);
+          for (int64_t ring = band.rings.begin; ring < band.rings.end; ++ring)
+            left_out[one.begin].push_back(ring);
         }
       }
     }
@@ -87,67 +87,27 @@ class SpectralPass {
   };
 
   // False, with nothing written, if it meets a bad value.
-  bool run_band(Range samples, Range band, T* gradients, const Executor& executor) {
-    source_.cover(samples, pass_.footprint().source_rings(band));
-    target_.cover(samples, band);
-    layer_input_.cover(samples, band);
+  bool run_band(Range samples, const Band& band, T* gradients, const Executor& executor) {
+    source_.cover(samples, band.source_rings);
+    target_.cover(samples, band.rings);
+    layer_input_.cover(samples, band.rings);
     if (!source_.analyze(pass_.source, executor)) return false;
     if (pass_.layer_input && !layer_input_.analyze(pass_.layer_input, executor)) return false;
-    multiply_band(samples.size() * blocks_, band, gradients, executor);
+    multiply_band(samples.size() * blocks_, band.rings, gradients, executor);
     if (pass_.target) target_.synthesize(pass_.target, static_cast<const T*>(pass_.bias), executor);
     return true;
   }
 
-  int64_t reach_of(Range band) const { return pass_.footprint().source_rings(band).size(); }
-  int64_t sample_bytes(Range band) const {
-    return reach_of(band) * source_.ring_bytes() +
-           band.size() * (target_.ring_bytes() + layer_input_.ring_bytes());
-  }
-
-  // Neighbouring bands both need the source rings between them. So a band may pass the budget until it is
-  // well wider than that overlap.
-  std::vector<Range> plan_bands(const RingList& rings, int64_t budget) const {
-    std::vector<Range> bands;
-    for (const int64_t ring : rings) {
-      if (!bands.empty() && bands.back().end == ring) {
-        const Range wider{bands.back().begin, ring + 1};
-        const int64_t bytes = sample_bytes(wider);
-        if (bytes <= budget ||
-            (reach_of(wider) <= 4 * reach_of({ring, ring + 1}) && bytes <= budget + half_of_fields())) {
-          bands.back() = wider;
-          continue;
-        }
-      }
-      bands.push_back({ring, ring + 1});
-    }
-    return bands;
-  }
-
-  // Several, if one has too few rings for all threads, as the cap round a pole often does.
-  int64_t samples_at_once(Range band, const Executor& executor) const {
-    const int64_t wanted = std::min(ceil_div(executor.fine_parts(), band.size()), pass_.source.batch);
-    return std::clamp<int64_t>(band_bytes(executor) / sample_bytes(band), 1, wanted);
-  }
-
-  void reserve_for(const std::vector<Range>& bands, const Executor& executor) {
+  void reserve_for(const std::vector<Band>& bands) {
     int64_t rings = 0;
     int64_t source_rings = 0;
-    for (const Range band : bands) {
-      rings = std::max(rings, samples_at_once(band, executor) * band.size());
-      source_rings = std::max(source_rings, samples_at_once(band, executor) * reach_of(band));
+    for (const Band& band : bands) {
+      rings = std::max(rings, band.samples_at_once * band.rings.size());
+      source_rings = std::max(source_rings, band.samples_at_once * band.source_rings.size());
     }
     source_.reserve(source_rings);
     target_.reserve(rings);
     layer_input_.reserve(rings);
-  }
-
-  // Half of what one sample's two fields take.
-  int64_t half_of_fields() const {
-    const Mixing& mixing = pass_.mixing;
-    const Footprint& footprint = pass_.footprint();
-    return mixing.groups *
-           (mixing.sources * footprint.source().points() + mixing.targets * footprint.target().points()) *
-           bytes_of(pass_.source.element) / 2;
   }
 
   Range filtered_block(int64_t f) const {
@@ -205,7 +165,8 @@ class SpectralPass {
   std::vector<Range> pieces_of(Range band, int64_t blocks, const Executor& executor) const {
     const int64_t items = blocks * pass_.mixing.groups * filtered_channels_;
     if (gathers_ || items >= executor.workers) return {band};
-    return cut(band, std::max(ceil_div(band.size(), parts_ / items), reach_of({band.begin, band.begin + 1})));
+    const int64_t disk_rings = pass_.footprint().source_rings({band.begin, band.begin + 1}).size();
+    return cut(band, std::max(ceil_div(band.size(), parts_ / items), disk_rings));
   }
 
   // A block of modes is cut further where nothing is then done twice: between its target rings to gather, and
