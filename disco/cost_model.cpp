@@ -1,6 +1,7 @@
 // The formulas count each kernel's operations, and multiply each kind by its time.
 #include <discosphere/disco/cost_model.h>
 
+#include <discosphere/disco/cpu/kernel_shapes.h>
 #include <discosphere/simd/fft_lengths.h>
 
 #include <algorithm>
@@ -8,25 +9,19 @@
 namespace discosphere::detail {
 namespace {
 
-// The kernels' shapes.
-constexpr int64_t kTileRows = 6;           // of a matrix product's register tile
 constexpr double kNarrowestProduct = 1.5;  // in vectors: a narrower one waits for its loads
 constexpr double kFewestFunctions = 2;     // so does a tiled stencil with fewer
 constexpr double kSparseTap = 1.4;         // a multiply-add with a load of its own, over a dense one
+constexpr double kMostSparseTime = 0.8;    // over the dense time, for skipping zeros to be worth its lists
 constexpr double kBFloat16Product = 0.5;   // over a float32 one: AVX512-BF16's rate, which AMX exceeds
-constexpr double kTilePoints = 96;         // that the tiled kernel gathers at once
-constexpr int64_t kFoldedTargets = 3;      // channels that share a load in the folded kernel
 constexpr int64_t kRowsInL1 = 56;          // of one register tile's length each
 constexpr int64_t kWeightsInL2 = 1 << 18;  // numbers
-
-int64_t block_vectors(VectorShape shape) { return shape.registers / 16; }  // of a block of modes
-int64_t folded_span(VectorShape shape) { return shape.registers / 4; }     // vectors along a ring, or taps
 
 double real(int64_t count) { return static_cast<double>(count); }
 
 }  // namespace
 
-bool skips_zeros(const ConvPlan& plan) { return plan.nonzero_share() * kSparseTap < 0.8; }
+bool skips_zeros(const ConvPlan& plan) { return plan.nonzero_share() * kSparseTap < kMostSparseTime; }
 
 CostModel::CostModel(const ConvPlan& plan, const Mixing& forward_mixing, bool adjoint, bool keep_signs,
                      const CpuCosts& costs)
@@ -51,7 +46,7 @@ double CostModel::vectors(int64_t count, int64_t multiple) const {
 
 // The vectors that one channel of one alias takes: a real and an imaginary part for half the modes.
 double CostModel::mode_vectors(int64_t mixed_nlon) const {
-  return 2 * vectors(mixed_nlon / 2 + 1, block_vectors(costs_.vectors));
+  return 2 * vectors(mixed_nlon / 2 + 1, mode_block_vectors(costs_.vectors.registers));
 }
 
 double CostModel::direct(DirectKernel kernel, int64_t ring) const {
@@ -69,7 +64,7 @@ double CostModel::tiled(int64_t ring) const {
   const double points = real(footprint_.target().nlon);
   const double periods = points / real(footprint_.phases());
   const double window = real(std::ssize(footprint_.arcs(ring)) * footprint_.source().nlon) +
-                        taps * std::max(periods / kTilePoints, 1.0) / real(footprint_.phases());
+                        taps * std::max(periods / real(kTilePoints), 1.0) / real(footprint_.phases());
   const double per_tap =
       !functions.reduced() && skips_zeros(plan_) ? size * plan_.nonzero_share() * kSparseTap : size;
   const double gather =
@@ -79,7 +74,7 @@ double CostModel::tiled(int64_t ring) const {
   const double mix =
       products_ * (points + (functions.reduced() ? real(combining_points(stencil_.basis_size)) : 0)) *
       (real(mixing_.sources) * size * std::max(vectors(mixing_.targets), kNarrowestProduct) * product +
-       time.call / kTileRows);
+       time.call / kProductRows);
   return real(mixing_.groups) * (gather + mix) + taps * size * time.pack_number;
 }
 
@@ -89,7 +84,7 @@ double CostModel::folded(int64_t ring) const {
   const double taps = real(footprint_.ring_taps(ring));
   const int64_t phases = footprint_.phases();
   const int64_t period = footprint_.target().nlon / phases;
-  const int64_t span = folded_span(costs_.vectors);
+  const int64_t span = folded_span(costs_.vectors.registers);
   const double pairs = real(mixing_.groups * mixing_.sources * mixing_.targets);
   const bool fits_l1 = mixing_.sources * std::ssize(footprint_.arcs(ring)) * footprint_.shift() <= kRowsInL1;
   const double loads = real(mixing_.groups * mixing_.sources * ceil_div(mixing_.targets, kFoldedTargets));
@@ -131,11 +126,11 @@ double CostModel::mixing_per_mixed_ring(Side mixing_side) const {
   const int64_t rows = (gathers(mixing_side) ? mixing_.sources : mixing_.targets) * stencil_.basis_size;
   const double modes =
       mode_vectors(gathers(mixing_side) ? footprint_.target().nlon : footprint_.source().nlon);
-  const double mix = real(gathers(mixing_side) ? round_up(mixed_channels, kTileRows) * rows
-                                               : round_up(rows, kTileRows) * mixed_channels) *
+  const double mix = real(gathers(mixing_side) ? round_up(mixed_channels, kProductRows) * rows
+                                               : round_up(rows, kProductRows) * mixed_channels) *
                          time.product +
                      time.call;
-  const double gradient = lanes_ * (real(round_up(rows, kTileRows)) *
+  const double gradient = lanes_ * (real(round_up(rows, kProductRows)) *
                                         std::max(vectors(mixed_channels), kNarrowestProduct) * time.product +
                                     vectors(mixed_channels) * time.transpose);
   // Each block of modes reads all weights, and reads and writes their gradient. A tile serves more points.
@@ -143,7 +138,7 @@ double CostModel::mixing_per_mixed_ring(Side mixing_side) const {
   const double streaming = weights > kWeightsInL2 ? vectors(weights) * (adjoint_ ? 3 : 1) * time.in_order : 0;
   return real(mixing_.groups) * modes *
          (mix + (adjoint_ ? gradient : 0) + real(rows) * products_ * time.copy +
-          streaming / real(2 * block_vectors(costs_.vectors)));
+          streaming / (2 * real(mode_block_vectors(costs_.vectors.registers))));
 }
 
 // Of one channel of a filtered ring.

@@ -5,6 +5,7 @@
 // Rows are also split by phase. A source ring becomes `shift` rows and a target ring `phases` rows, all one
 // period long, and every tap is then a plain offset between two rows.
 #include <discosphere/disco/cost_model.h>
+#include <discosphere/disco/cpu/kernel_shapes.h>
 #include <discosphere/disco/cpu/kernels.h>
 #include <discosphere/support/scratch.h>
 
@@ -21,10 +22,8 @@ HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 namespace {
 
-// A register tile holds this many targets times this many vectors, or taps for the gradient.
-constexpr int kTargetsAtOnce = 3;
-constexpr int kSpan = kRegisters == 32 ? 8 : 4;
-// A lone target needs as many sums, to hide the latency of a multiply-add.
+constexpr int kSpan = folded_span(kRegisters);
+// A lone target needs a longer span, to hide the latency of a multiply-add.
 constexpr int kLoneSpan = 8;
 // Groups are taken a few at a time, so that the source rings under a disk stay in cache.
 constexpr int64_t kBlockChannels = 48;
@@ -234,7 +233,7 @@ class FoldedRings {
     for (int64_t group = 0; group < groups_.size(); ++group) {
       for (int64_t phase = 0; phase < footprint_.phases(); ++phase) {
         const int64_t first = phase_begin_[phase];
-        for (int64_t t = 0; t < targets; t += kTargetsAtOnce) {
+        for (int64_t t = 0; t < targets; t += kFoldedTargets) {
           const Taps<T> taps{&sources_[group * sources * source_stride_],
                              source_stride_,
                              sources,
@@ -245,7 +244,7 @@ class FoldedRings {
                              pair(0, 0, 1),
                              layout_.length};
           T* row = &targets_[(group * targets + t) * target_stride_ + phase * layout_.length];
-          with_constant<kTargetsAtOnce>(std::min<int64_t>(kTargetsAtOnce, targets - t),
+          with_constant<kFoldedTargets>(std::min<int64_t>(kFoldedTargets, targets - t),
                                         [&](auto count) HWY_ATTR { apply(count, taps, row); });
         }
       }

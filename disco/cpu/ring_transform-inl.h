@@ -15,6 +15,7 @@
 #define DISCOSPHERE_DISCO_RING_TRANSFORM_INL_H
 #endif
 
+#include <discosphere/disco/cpu/kernel_shapes.h>
 #include <discosphere/simd/fft-inl.h>
 #include <discosphere/simd/gemm-inl.h>
 #include <discosphere/support/bad_values.h>
@@ -24,7 +25,8 @@ HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 
 // A block of modes of one channel is one row of a matrix product's panel: real parts, then imaginary parts.
-inline constexpr int kModeVectors = kPanelVectors / 2;
+inline constexpr int kModeVectors = mode_block_vectors(kRegisters);
+static_assert(2 * kModeVectors == kPanelVectors);
 template <class T>
 inline constexpr int64_t kBlockModes = kModeVectors * kLanes<T>;
 template <class T>

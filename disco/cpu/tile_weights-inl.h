@@ -8,19 +8,23 @@
 #define DISCOSPHERE_DISCO_TILE_WEIGHTS_INL_H
 #endif
 
+#include <discosphere/disco/cpu/kernel_shapes.h>
 #include <discosphere/disco/cpu/tile_gather-inl.h>
 #include <discosphere/simd/gemm-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 
-// A tile's gathered values, points × K × channels, stay in L2 beside the weights.
-inline constexpr int64_t kTilePoints = 96;
+static_assert(kProductRows == kGemmRows, "the cost model counts the rows of a register tile");
+
+// The source channels that are gathered and mixed at once, under the usual 3 × 3 functions.
 inline constexpr int64_t kBlockChannels = 64;
+inline constexpr int64_t kUsualFunctions = 9;
 
 template <class T>
 int64_t choose_block_channels(const Pass& pass) {
-  const int64_t most = std::clamp(kBlockChannels * 9 / pass.basis_size, kLanes<T>, 2 * kBlockChannels);
+  const int64_t most =
+      std::clamp(kBlockChannels * kUsualFunctions / pass.basis_size, kLanes<T>, 2 * kBlockChannels);
   return round_up(ceil_div(pass.mixing.sources, ceil_div(pass.mixing.sources, most)), kLanes<T>);
 }
 
