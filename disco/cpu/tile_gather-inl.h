@@ -93,15 +93,14 @@ class TileGather {
     return start * basis_size + k * std::min(kLanes<T>, width - start) + c - start;
   }
 
-  void select_ring(int64_t ring, const ReducedRing& functions) {
+  void select_ring(int64_t ring, const ReducedRing& reduced) {
     ring_ = ring;
-    reduced_ = &functions;
-    functions_ = functions.rank;
-    sparse_ = !functions.reduced() && skips_zeros(*pass_.plan);
+    reduced_ = &reduced;
+    sparse_ = !reduced.reduced() && skips_zeros(*pass_.plan);
     lay_out_window();
     const int64_t taps = footprint_.ring_taps(ring);
-    values_.reserve(taps * functions_);
-    taps_.reserve(taps * (sparse_ ? functions_ : 1));
+    values_.reserve(taps * functions());
+    taps_.reserve(taps * (sparse_ ? functions() : 1));
     if (!uses_taps_once_) list_taps({0, footprint_.phases()});
   }
 
@@ -116,18 +115,21 @@ class TileGather {
       if (uses_taps_once_) list_taps({phase, phase + 1});
       const int64_t listed = uses_taps_once_ ? 0 : phase;
       list_slots(periods, channels.size(), rows + phase * row_stride, phases * row_stride);
-      for (int64_t k = 0; sparse_ && k < functions_; ++k)
-        sum_taps<1, kSparseSlots, T>(slots_, list(listed * functions_ + k), values_.data(), k);
+      for (int64_t k = 0; sparse_ && k < functions(); ++k)
+        sum_taps<1, kSparseSlots, T>(slots_, list(listed * functions() + k), values_.data(), k);
       if (!sparse_) slots_.size() == kFewSlots ? sum_densely<kFewSlots>(listed) : sum_densely<kSlots>(listed);
     }
   }
 
  private:
+  // K, or fewer on a reduced ring.
+  int64_t functions() const { return reduced_->rank; }
+
   template <int Slots>
   void sum_densely(int64_t listed) const {
-    const int64_t step = ceil_div(functions_, ceil_div(functions_, kFunctionsAtOnce<Slots>));
-    for (int64_t k = 0; k < functions_; k += step) {
-      with_constant<kFunctionsAtOnce<Slots>>(std::min(step, functions_ - k), [&](auto count) HWY_ATTR {
+    const int64_t step = ceil_div(functions(), ceil_div(functions(), kFunctionsAtOnce<Slots>));
+    for (int64_t k = 0; k < functions(); k += step) {
+      with_constant<kFunctionsAtOnce<Slots>>(std::min(step, functions() - k), [&](auto count) HWY_ATTR {
         sum_taps<count(), Slots, T>(slots_, list(listed), values_.data(), k);
       });
     }
@@ -156,7 +158,7 @@ class TileGather {
   // An arc's taps of one phase lie far apart in the table, and come together here.
   HWY_NOINLINE void list_taps(Range phases) {
     constexpr int64_t kPhasesAhead = 2;
-    const int64_t size = functions_;
+    const int64_t size = functions();
     const int64_t direction = reduced_->reduced() ? 1 : footprint_.tap_step();
     const int64_t step = direction * footprint_.phases() * size;
     const auto first_tap = [&](const Arc& arc, const Run& run) {
@@ -203,10 +205,10 @@ class TileGather {
   void list_by_function(int64_t end) {
     const std::vector<ListedTap> all(taps_.data() + list_begin_.back(), taps_.data() + end);
     end = list_begin_.back();
-    for (int64_t k = 0; k < functions_; ++k) {
+    for (int64_t k = 0; k < functions(); ++k) {
       for (const ListedTap tap : all) {
         const T* const values = &values_[tap.in_values];
-        if (values[k] != 0 || (k == 0 && std::count(values, values + functions_, T{0}) == functions_))
+        if (values[k] != 0 || (k == 0 && std::count(values, values + functions(), T{0}) == functions()))
           taps_[end++] = tap;
       }
       list_begin_.push_back(end);
@@ -239,7 +241,7 @@ class TileGather {
       for (int64_t period = 0; period < periods; ++period) {
         *slot++ = {
             window_.data() + (positions_ > 0 ? c * positions_ + period * footprint_.shift() * kLanes<T> : 0),
-            rows + period * period_stride + c * functions_, std::min(kLanes<T>, width - c)};
+            rows + period * period_stride + c * functions(), std::min(kLanes<T>, width - c)};
       }
     }
     std::fill(slots_.begin() + used, slots_.end(), slots_[used - 1]);
@@ -255,7 +257,6 @@ class TileGather {
 
   int64_t ring_ = -1;
   const ReducedRing* reduced_ = nullptr;
-  int64_t functions_ = 0;
   std::vector<Stretch> stretches_;
   int64_t positions_ = 0;
 
