@@ -33,7 +33,7 @@ class CostModel {
   double tiled(int64_t ring) const;
   double folded(int64_t ring) const;
   // Whether channels mix on the pass's target grid, after the stencil has gathered them there.
-  bool gathers(Side mixing_side) const { return mixing_side == (adjoint_ ? Side::Input : Side::Output); }
+  bool gathers(Side mixing_side) const { return mixing_side == side_of_target(adjoint_); }
   double transform_ring(int64_t nlon, int64_t channels, double spectrum_vectors) const;
   double transform_source_ring(Side mixing_side) const;
   double aliased_vectors(Side mixing_side) const;

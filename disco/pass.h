@@ -46,6 +46,20 @@ inline bool is_wide_enough_for_bfloat16(const Mixing& mixing) {
   return std::min(mixing.sources, mixing.targets) >= kFewestChannels;
 }
 
+// One of a layer's two grids. Channels may be mixed on either. The field there is the mixed one, and the
+// stencil acts on the field on the other grid, the filtered one.
+enum class Side : uint8_t { Input, Output };
+
+inline Side other_side(Side side) { return side == Side::Input ? Side::Output : Side::Input; }
+
+// The grid on which a pass ends.
+inline Side side_of_target(bool adjoint) { return adjoint ? Side::Input : Side::Output; }
+
+// The footprint whose target is that grid.
+inline const Footprint& footprint_onto(Side side, const Stencil& stencil) {
+  return side == Side::Output ? stencil.forward : stencil.adjoint;
+}
+
 struct Pass {
   const ConvPlan* plan = nullptr;
   const Stencil* stencil = nullptr;  // the plan's; null if a grid is flat
@@ -54,8 +68,8 @@ struct Pass {
   bool keeps_signs = false;
   Mixing mixing;
   BFloat16Product bfloat16_product = nullptr;  // if set, the tiled kernel mixes with it
-  ConstField
-      source;  // (batch, lat, lon, groups · sources). A field may have more channels, which are not read.
+  // (batch, lat, lon, groups · sources). A field may have more channels, which are not read.
+  ConstField source;
 
   // Either half may be absent. Weights, bias and gradient have the type of the sums, and weights and
   // gradient the layer's layout (out_channels, in_channels / groups, K) in both directions.
@@ -74,10 +88,6 @@ struct Pass {
     return (group * mixing.sources * mixing.targets + pair) * basis_size;
   }
 };
-
-// One of a layer's two grids. Channels may be mixed on either. The field there is the mixed one, and the
-// stencil acts on the field on the other grid, the filtered one.
-enum class Side : uint8_t { Input, Output };
 
 // The target rings that one kernel handles, in increasing order.
 using RingList = std::vector<int64_t>;

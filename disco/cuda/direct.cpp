@@ -17,7 +17,7 @@ class Bands {
       : call_(call),
         pass_(pass),
         mixing_side_(mixing_side),
-        footprint_(mixing_side == Side::Output ? pass.layer.stencil.forward : pass.layer.stencil.adjoint),
+        footprint_(footprint_onto(mixing_side, pass.layer.stencil)),
         mixer_(call.gpu(), pass.shape_from(mixing_side, pass.layer.stencil.basis_size),
                pass.seen_from(mixing_side, pass.weight), pass.source.options()) {}
 

@@ -24,8 +24,7 @@ const std::vector<Tiling>& tilings_of(const Call& call, const TensorPass& pass, 
                                       const RingList& rings, const TileOptions& options) {
   const ConvTables::BandsKey key{pass.adjoint, mixing_side, options, rings};
   return call.table(pass.layer.plan, &ConvTables::bands, key, [&](TableMemory& memory) {
-    const Stencil& stencil = pass.layer.stencil;
-    const Footprint& footprint = mixing_side == Side::Output ? stencil.forward : stencil.adjoint;
+    const Footprint& footprint = footprint_onto(mixing_side, pass.layer.stencil);
     TilingTables tables =
         mixing_side == pass.target_side()
             ? make_tiling_tables(footprint, rings, all_rings(footprint.source()), options)
@@ -60,7 +59,7 @@ const std::vector<Tiling>& direct_bands(const Call& call, const TensorPass& pass
 }
 
 const Tiling& whole_rings(const Call& call, const TensorPass& pass, const RingList& rings) {
-  const int64_t nlon = (pass.adjoint ? pass.layer.stencil.adjoint : pass.layer.stencil.forward).target().nlon;
+  const int64_t nlon = footprint_onto(pass.target_side(), pass.layer.stencil).target().nlon;
   return tilings_of(call, pass, pass.target_side(), rings, {nlon, 1, TileOptions::kOneBand}).front();
 }
 

@@ -53,9 +53,7 @@ class PointBands {
   }
 
   at::Tensor as_mixed(const at::Tensor& weight) const {
-    if (!weight.defined()) return weight;
-    const at::Tensor grouped = weight.unflatten(0, {groups_, -1});
-    return adjoint_ ? grouped.transpose(1, 2) : grouped;
+    return mixer_view(weight, groups_, side_of_target(adjoint_));
   }
 
   const PointStencil& uploaded(const ConvPlan& plan, at::ScalarType type) const {

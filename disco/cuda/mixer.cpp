@@ -37,6 +37,12 @@ bool MixerShape::can_fuse_modes() const {
          mixed_channels <= ModeMixing::kMostMixed && groups * mixed_channels < (1 << 30);
 }
 
+at::Tensor mixer_view(const at::Tensor& weight, int64_t groups, Side mixing_side) {
+  if (!weight.defined()) return weight;
+  const at::Tensor grouped = weight.unflatten(0, {groups, -1});
+  return mixing_side == Side::Output ? grouped : grouped.transpose(1, 2);
+}
+
 Mixer::Mixer(const Gpu& gpu, const MixerShape& shape, at::Tensor weight, const at::TensorOptions& options)
     : gpu_(gpu),
       shape_(shape),
@@ -105,8 +111,8 @@ void Mixer::mix(const at::Tensor& matrix, const at::Tensor& bias, const at::Tens
     if (!bias.defined()) {
       multiply(by_group(matrix), padded_weight().mT(), by_group(result));
     } else if (shape_.groups == 1) {
-      at::addmm_out(result, padded_bias_, matrix,
-                    padded_weight()[0].t());  // adds the bias in cuBLAS's epilogue
+      // This adds the bias in cuBLAS's epilogue.
+      at::addmm_out(result, padded_bias_, matrix, padded_weight()[0].t());
     } else {
       at::Tensor grouped = by_group(result);
       at::baddbmm_out(grouped, padded_bias_.view({shape_.groups, 1, -1}), by_group(matrix),

@@ -5,6 +5,7 @@
 
 #include <discosphere/bridge/tensors.h>
 #include <discosphere/disco/cuda/kernels.h>
+#include <discosphere/disco/pass.h>
 
 namespace discosphere::detail::gpu {
 
@@ -22,6 +23,9 @@ struct MixerShape {
   // How many rows of the matrix to work on at once.
   int64_t band_rows(const Gpu& gpu, int64_t row_bytes) const;
 };
+
+// A layer's weight or its gradient, as a Mixer on that grid has it. Undefined stays undefined.
+at::Tensor mixer_view(const at::Tensor& weight, int64_t groups, Side mixing_side);
 
 class Mixer {
  public:

@@ -35,7 +35,7 @@ class PassWork {
 
   Mixed mixed_on(Side side) const;
   Mixed modes_mixed_on(Side side) const;
-  Side target_side() const { return adjoint_ ? Side::Input : Side::Output; }
+  Side target_side() const { return side_of_target(adjoint_); }
   double pairs(int64_t ring) const;
   // `gathers` matrices are written, and take part in `products` products.
   Work mixing(const MixerShape& shape, double rows, double gathers, double products) const;

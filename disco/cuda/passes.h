@@ -25,15 +25,12 @@ struct TensorPass {
   at::Tensor layer_input;
   at::Tensor gradient;
 
-  Side target_side() const { return adjoint ? Side::Input : Side::Output; }
+  Side target_side() const { return side_of_target(adjoint); }
   const RingSplit& target_rings() const { return adjoint ? layer.schedule.adjoint : layer.schedule.forward; }
   const at::Tensor& parameters() const { return weight.defined() ? weight : gradient; }
 
-  // A view of the weight or its gradient as a Mixer has them. Undefined stays undefined.
   at::Tensor seen_from(Side mixing_side, const at::Tensor& tensor) const {
-    if (!tensor.defined()) return tensor;
-    const at::Tensor grouped = tensor.unflatten(0, {layer.groups, -1});
-    return mixing_side == Side::Output ? grouped : grouped.transpose(1, 2);
+    return mixer_view(tensor, layer.groups, mixing_side);
   }
 
   WeightStrides strides_of(const at::Tensor& tensor) const {

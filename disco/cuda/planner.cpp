@@ -150,7 +150,7 @@ const GpuPlan& plan_convolution(const Gpu& gpu, const ConvPlan& plan, const Mixi
 std::string describe(const GpuPlan& plan) {
   const Schedule& schedule = plan.schedule;
   // Going backward the grids change places.
-  const Side backward_side = schedule.mixing_side == Side::Output ? Side::Input : Side::Output;
+  const Side backward_side = other_side(schedule.mixing_side);
   return concat(describe_pass(schedule.forward, schedule.mixing_side, plan.forward),
                 "; backward: ", describe_pass(schedule.adjoint, backward_side, plan.backward));
 }

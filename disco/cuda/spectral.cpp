@@ -40,7 +40,7 @@ class SpectralPass {
         tables_(spectral_tables(call, pass.layer, sum_type(pass.source.scalar_type()))),
         mixing_side_(pass.layer.schedule.mixing_side),
         mixed_(tables_.rings(pass.adjoint, mixing_side_)),
-        filtered_(tables_.rings(pass.adjoint, mixing_side_ == Side::Input ? Side::Output : Side::Input)),
+        filtered_(tables_.rings(pass.adjoint, other_side(mixing_side_))),
         gathers_(mixing_side_ == pass.target_side()),
         shape_(pass.shape_from(mixing_side_, tables_.functions)),
         fuses_(pass.kernels.fuses_modes && shape_.can_fuse_modes()),

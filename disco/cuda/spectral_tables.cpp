@@ -36,7 +36,7 @@ std::vector<RingPair> spectral_pairs(const Footprint& forward, const Schedule& s
   return pairs;
 }
 
-// Ψ of modes.cu, transformed in float64 on the device.
+// Ψ of mode_alias.h, transformed in float64 on the device.
 at::Tensor filter_spectra(const ConvPlan& plan, std::span<const RingPair> pairs,
                           const at::TensorOptions& options) {
   const Stencil& stencil = plan.stencil();
@@ -73,7 +73,7 @@ at::Tensor filter_spectra(const ConvPlan& plan, std::span<const RingPair> pairs,
 
 // A mode is at most the mean size of its ring's values, and each of those at most the sum of its taps' sizes.
 double largest_gain(const Stencil& stencil, std::span<const RingPair> pairs, Side side) {
-  const Footprint& footprint = side == Side::Output ? stencil.forward : stencil.adjoint;
+  const Footprint& footprint = footprint_onto(side, stencil);
   const int64_t size = stencil.basis_size;
   std::vector<double> sums(footprint.target().nlat * size);  // [ring][function]
   for (const RingPair& pair : pairs) {
@@ -111,7 +111,7 @@ class Coupling {
   Coupling(std::span<const RingPair> pairs, Side target, const RingList& target_rings)
       : pairs_(pairs), target_(target), target_rings_(target_rings) {
     for (const RingPair& pair : pairs) {
-      if (takes_part(pair)) source_rings_.push_back(pair.ring(opposite(target)));
+      if (takes_part(pair)) source_rings_.push_back(pair.ring(other_side(target)));
     }
     std::ranges::sort(source_rings_);
     source_rings_.erase(std::ranges::unique(source_rings_).begin(), source_rings_.end());
@@ -122,7 +122,7 @@ class Coupling {
     for (size_t filter = 0; filter < pairs_.size(); ++filter) {
       const RingPair& pair = pairs_[filter];
       if (!takes_part(pair)) continue;
-      lists[slot(pair, side)].push_back({slot(pair, opposite(side)), static_cast<int32_t>(filter)});
+      lists[slot(pair, side)].push_back({slot(pair, other_side(side)), static_cast<int32_t>(filter)});
     }
     std::vector<int32_t> begin{0};
     std::vector<Link> links;
@@ -138,8 +138,6 @@ class Coupling {
   }
 
  private:
-  static Side opposite(Side side) { return side == Side::Input ? Side::Output : Side::Input; }
-
   bool takes_part(const RingPair& pair) const { return listed(target_rings_, pair.ring(target_)); }
   const RingList& rings_of(Side side) const { return side == target_ ? target_rings_ : source_rings_; }
   int32_t slot(const RingPair& pair, Side side) const {
