@@ -10,6 +10,8 @@
 #include <discosphere/basis/neighbor_view.h>
 #include <discosphere/support/field.h>
 
+#include <algorithm>
+
 namespace discosphere::detail::gpu {
 
 // The columns of the expanded matrix: [block][function][channel]. A block is a group of channels if cuBLAS
@@ -137,6 +139,10 @@ struct Transposition {
   PaddedChannels channels;  // of the channels-last side. Its padding is neither read nor written.
   const float* factor;      // on the device; may be null
 };
+
+// How much of the spectra goes through cuFFT at once. It holds up to four times that: its input, a copy to
+// destroy, its result and its work area. Twice L2 is enough to hide the host's work behind.
+inline int64_t fft_chunk_bytes(const Gpu& gpu) { return std::min(2 * gpu.l2_bytes, gpu.work_bytes / 10); }
 
 // With `marks`, a bad value becomes zero and is marked.
 void to_channels_first(const Gpu& gpu, const Transposition& shape, const void* from, void* to,

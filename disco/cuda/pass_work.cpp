@@ -139,8 +139,8 @@ Work PassWork::folded(int64_t ring) const {
 Work PassWork::transforms(const PassKernels& kernels, double values) const {
   Work work;
   (kernels.own_fft ? work.own_fft_value : work.library_fft_value) = values;
-  const double chunk_bytes = real(std::min(2 * gpu_.l2_bytes, gpu_.work_bytes / 10));
-  if (!kernels.own_fft) work.launch = 3 * values * sizeof(float) / chunk_bytes;
+  // Each of cuFFT's chunks takes a transform and two transposes.
+  if (!kernels.own_fft) work.launch = 3 * values * sizeof(float) / real(fft_chunk_bytes(gpu_));
   return work;
 }
 

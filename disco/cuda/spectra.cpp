@@ -94,11 +94,8 @@ void Spectra::double_paired_modes() const {
       .mul_(2);
 }
 
-// An FFT holds up to four times a chunk: its input, a copy to destroy, its result and cuFFT's work area.
-// Twice L2 is enough to hide the host's work behind.
 std::vector<Range> Spectra::chunks() const {
-  const int64_t step =
-      std::max<int64_t>(std::min(2 * gpu_.l2_bytes, gpu_.work_bytes / 10) / field_.slot_bytes(), 1);
+  const int64_t step = std::max<int64_t>(fft_chunk_bytes(gpu_) / field_.slot_bytes(), 1);
   return cut(slots_, step);
 }
 
