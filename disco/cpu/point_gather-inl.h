@@ -8,6 +8,7 @@
 #endif
 
 #include <discosphere/basis/flat_stencil.h>
+#include <discosphere/disco/even_step.h>
 #include <discosphere/simd/simd-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -122,7 +123,7 @@ class PointGather {
   void gather(Range channels, T* rows, int64_t row_stride) const {
     const int64_t size = stencil_.basis_size();
     const int64_t vectors = ceil_div(channels.size(), kLanes<T>);
-    const int64_t step = ceil_div(vectors, ceil_div(vectors, kVectorsAtOnce)) * kLanes<T>;
+    const int64_t step = even_step(vectors, kVectorsAtOnce) * kLanes<T>;
     for (int64_t c = 0; c < channels.size(); c += step) {
       const int64_t width = std::min(step, channels.size() - c);
       with_constant<kVectorsAtOnce>(ceil_div(width, kLanes<T>), [&](auto count) HWY_ATTR {
@@ -152,7 +153,7 @@ class PointGather {
   void gather_vectors(int64_t channel, int64_t last_width, T* rows, int64_t row_stride) const {
     constexpr int kMost = functions_at_once(Vectors);
     const int64_t size = stencil_.basis_size();
-    const int64_t functions = ceil_div(size, ceil_div(size, kMost));
+    const int64_t functions = even_step(size, kMost);
     for (const PointTaps<T>& taps : points_) {
       for (int64_t k = 0; k < size; k += functions) {
         with_constant<kMost>(std::min(functions, size - k), [&](auto count) HWY_ATTR {

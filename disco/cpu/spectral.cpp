@@ -7,6 +7,7 @@
 #include <discosphere/disco/cost_model.h>
 #include <discosphere/disco/cpu/band_planner.h>
 #include <discosphere/disco/cpu/kernels.h>
+#include <discosphere/disco/even_step.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/spectral.cpp"
@@ -33,9 +34,7 @@ class SpectralPass {
         blocks_(mode_blocks<T>(footprint_.target().nlon)),
         mixed_channels_(gathers_ ? pass.mixing.targets : pass.mixing.sources),
         filtered_channels_(gathers_ ? pass.mixing.sources : pass.mixing.targets),
-        filtered_step_(
-            ceil_div(filtered_channels_,
-                     ceil_div(filtered_channels_, std::max<int64_t>(kGemmDepth / basis_size_, 1)))),
+        filtered_step_(even_step(filtered_channels_, std::max<int64_t>(kGemmDepth / basis_size_, 1))),
         mixed_panels_(kModeRow<T>, mixed_channels_),
         gradient_size_(pass.layer_input ? pass.mixing.groups * filtered_channels_ * basis_size_ *
                                               mixed_panels_.padded_columns()
@@ -253,7 +252,7 @@ class SpectralPass {
   template <class Apply>
   void for_each_slice(const Workspace& space, const Apply& apply) const {
     const int64_t count = std::ssize(space.signs);
-    const int64_t step = ceil_div(count, ceil_div(count, kComponentsAtOnce));
+    const int64_t step = even_step(count, kComponentsAtOnce);
     for (int64_t first = 0; first < count; first += step) {
       const FilterSlice<T> slice{space.terms,        first,       filters_.components().data(),
                                  space.signs.data(), basis_size_, space.ahead};

@@ -7,6 +7,7 @@
 #endif
 
 #include <discosphere/disco/cost_model.h>
+#include <discosphere/disco/even_step.h>
 #include <discosphere/simd/points-inl.h>
 #include <discosphere/support/scratch.h>
 
@@ -127,7 +128,7 @@ class TileGather {
 
   template <int Slots>
   void sum_densely(int64_t listed) const {
-    const int64_t step = ceil_div(functions(), ceil_div(functions(), kFunctionsAtOnce<Slots>));
+    const int64_t step = even_step(functions(), kFunctionsAtOnce<Slots>);
     for (int64_t k = 0; k < functions(); k += step) {
       with_constant<kFunctionsAtOnce<Slots>>(std::min(step, functions() - k), [&](auto count) HWY_ATTR {
         sum_taps<count(), Slots, T>(slots_, list(listed), values_.data(), k);

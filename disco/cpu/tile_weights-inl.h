@@ -10,6 +10,7 @@
 
 #include <discosphere/disco/cpu/kernel_shapes.h>
 #include <discosphere/disco/cpu/tile_gather-inl.h>
+#include <discosphere/disco/even_step.h>
 #include <discosphere/simd/gemm-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -25,7 +26,7 @@ template <class T>
 int64_t choose_block_channels(const Pass& pass) {
   const int64_t most =
       std::clamp(kBlockChannels * kUsualFunctions / pass.basis_size, kLanes<T>, 2 * kBlockChannels);
-  return round_up(ceil_div(pass.mixing.sources, ceil_div(pass.mixing.sources, most)), kLanes<T>);
+  return round_up(even_step(pass.mixing.sources, most), kLanes<T>);
 }
 
 // From point to point. An odd number of vectors per row spreads a column over all cache sets.

@@ -1,4 +1,5 @@
 #include <discosphere/disco/cpu/kernels.h>
+#include <discosphere/disco/even_step.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/tiled.cpp"
@@ -57,8 +58,7 @@ class TiledPass {
   int64_t choose_tile_points() const {
     const int64_t phases = footprint_.phases();
     const int64_t ring_periods = footprint_.target().nlon / phases;
-    const int64_t tiles = ceil_div(ring_periods, std::max<int64_t>(kTilePoints / phases, 1));
-    const int64_t periods = ceil_div(ring_periods, tiles);
+    const int64_t periods = even_step(ring_periods, std::max<int64_t>(kTilePoints / phases, 1));
     return phases * (periods < kGemmRows ? periods : std::min(round_up(periods, kGemmRows), ring_periods));
   }
 

@@ -4,6 +4,7 @@
 
 #include <discosphere/bridge/cuda/padding.h>
 #include <discosphere/disco/cuda/direct_tables.h>
+#include <discosphere/disco/even_step.h>
 
 #include <ATen/ops/empty.h>
 
@@ -89,10 +90,9 @@ class Bands {
                             layout, points.scalar_type());
   }
 
-  // Evened out, so that the last band is no sliver.
   int64_t band_rings() const {
     const GridSize grid = footprint_.target();
-    return ceil_div(grid.nlat, ceil_div(grid.nlat, std::max<int64_t>(mixer_.band_rows() / grid.nlon, 1)));
+    return even_step(grid.nlat, std::max<int64_t>(mixer_.band_rows() / grid.nlon, 1));
   }
 
   const Call& call_;

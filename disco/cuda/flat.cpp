@@ -4,6 +4,7 @@
 #include <discosphere/bridge/cuda/padding.h>
 #include <discosphere/disco/cuda/mixer.h>
 #include <discosphere/disco/cuda/tables.h>
+#include <discosphere/disco/even_step.h>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
@@ -37,7 +38,7 @@ class PointBands {
   template <class Visit>
   void run(int64_t batch, const Visit& visit) const {
     const int64_t rows = batch * stencil_.targets;
-    const int64_t step = ceil_div(rows, ceil_div(rows, mixer_.band_rows()));  // so that no band is a sliver
+    const int64_t step = even_step(rows, mixer_.band_rows());
     const at::Tensor matrix = mixer_.empty_matrix(step);
     for (const Range band : cut({0, rows}, step))
       visit(PointBand{stencil_, mixer_.columns(), band}, matrix.narrow(0, 0, band.size()));

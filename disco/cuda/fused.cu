@@ -4,6 +4,7 @@
 #include <discosphere/basis/cuda/tile_thread.h>
 #include <discosphere/disco/cuda/channel_pack.h>
 #include <discosphere/disco/cuda/fused_kernels.h>
+#include <discosphere/disco/even_step.h>
 #include <discosphere/gpu/warp_product.h>
 
 namespace discosphere::detail::gpu {
@@ -42,8 +43,7 @@ struct FusedLayout {
         chunks(FunctionChunks::of(pass.functions)),
         padded_channels(static_cast<int>(round_up(pass.filtered_channels, FusedTile::kChannels))),
         pieces(static_cast<int>(padded_channels / FusedTile::kChannels * chunks.count)),
-        block_mixed(static_cast<int>(
-            round_up(ceil_div(pass.mixed_channels, ceil_div(pass.mixed_channels, most_mixed)), kSquareSide))),
+        block_mixed(static_cast<int>(round_up(even_step(pass.mixed_channels, most_mixed), kSquareSide))),
         shares(static_cast<int>(ceil_div(pass.mixed_channels, block_mixed))),
         aligned(has_aligned_groups(pass.filtered, pass.filtered_channels, kPack<float>)) {}
 
