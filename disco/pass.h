@@ -40,12 +40,6 @@ inline Mixing checked_mixing(int64_t in_channels, int64_t out_channels, int64_t 
   return {groups, in_channels / groups, out_channels / groups};
 }
 
-// Narrower groups would spend more on rounding their factors than the faster product saves.
-inline bool is_wide_enough_for_bfloat16(const Mixing& mixing) {
-  constexpr int64_t kFewestChannels = 128;
-  return std::min(mixing.sources, mixing.targets) >= kFewestChannels;
-}
-
 // One of a layer's two grids. Channels may be mixed on either. The field there is the mixed one, and the
 // stencil acts on the field on the other grid, the filtered one.
 enum class Side : uint8_t { Input, Output };

@@ -10,8 +10,6 @@
 #include <discosphere/disco/torch/printed_plan.h>
 #include <discosphere/support/warning.h>
 
-#include <iomanip>
-
 namespace discosphere {
 namespace detail {
 namespace {
@@ -139,21 +137,6 @@ void DiscoConvCore::print(std::ostream& stream) const {
   print_options(stream << "discosphere::");
   stream << ", " << printed_plan(Placement::of(weight), *plan_, mixing_of(options), options.algorithm())
          << ')';
-}
-
-constinit DevicePlanner<const ConvPlan&, const Mixing&, Algorithm> gpu_convolution_plan;
-
-std::string printed_plan(const Placement& place, const ConvPlan& plan, const Mixing& mixing,
-                         Algorithm algorithm) {
-  if (plan.spec.is_flat()) {
-    plan.prepare(mixing, algorithm);
-    const Neighborhood& neighbors = plan.flat_stencil().neighbors(/*adjoint=*/false);
-    return concat("plan: direct, point by point, with ", std::fixed, std::setprecision(1),
-                  static_cast<double>(neighbors.pairs()) / static_cast<double>(neighbors.targets()),
-                  " neighbours on average");
-  }
-  const std::optional<std::string> on_gpu = gpu_convolution_plan(place, plan, mixing, algorithm);
-  return on_gpu ? *on_gpu : "plan: " + describe(plan.schedule(mixing, algorithm));
 }
 
 }  // namespace detail

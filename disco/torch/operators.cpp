@@ -96,13 +96,20 @@ std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalT
   return ConvPlan::of(spec, {table->const_data_ptr<double>(), static_cast<size_t>(table->numel())});
 }
 
+BFloat16Product bfloat16_product_for(const Mixing& mixing) {
+  // Narrower groups would spend more on rounding their factors than the faster product saves.
+  constexpr int64_t kFewestChannels = 128;
+  return std::min(mixing.sources, mixing.targets) >= kFewestChannels ? processors_bfloat16_product()
+                                                                     : nullptr;
+}
+
 namespace {
 
 CpuConv layer_of(const ConvPlan& plan, const Mixing& mixing, std::string_view algorithm,
                  const at::Tensor& source) {
   if (plan.spec.is_flat()) return {plan, mixing.groups, nullptr};
-  const bool in_bfloat16 = source.scalar_type() == at::kBFloat16 && is_wide_enough_for_bfloat16(mixing);
-  const BFloat16Product product = in_bfloat16 ? processors_bfloat16_product() : nullptr;
+  const BFloat16Product product =
+      source.scalar_type() == at::kBFloat16 ? bfloat16_product_for(mixing) : nullptr;
   return {plan, mixing.groups, &plan.schedule(mixing, algorithm_named(algorithm), product != nullptr),
           product};
 }

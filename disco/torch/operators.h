@@ -40,4 +40,7 @@ at::Tensor contiguous_if(bool contiguous, const at::Tensor& field);
 
 std::shared_ptr<const ConvPlan> conv_plan(std::string_view spec, const OptionalTensor& table);
 
+// What a bfloat16 layer with these channels mixes with on this processor. Null for float32 products.
+BFloat16Product bfloat16_product_for(const Mixing& mixing);
+
 }  // namespace discosphere::detail
