@@ -9,7 +9,7 @@ namespace discosphere {
 enum class Algorithm : uint8_t {
   Auto,      // the cheaper one for each band of rings
   Direct,    // sums over each disk: a NaN or a rounding error stays inside the disks that hold it
-  Spectral,  // products after an FFT in longitude: a NaN spreads along whole rings
+  Spectral,  // products after an FFT in longitude: a rounding error spreads along whole rings
 };
 
 // From "auto", "direct" or "spectral".

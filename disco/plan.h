@@ -35,13 +35,13 @@ class ConvPlan : public Plan {
   const std::shared_ptr<const FlatFilter>& flat_filter(std::span<const double> stored = {}) const;
   const FlatStencil& flat_stencil() const;
 
-  // The rest are for regular grids, and likewise.
+  // The rest are for regular grids. Here too, the first call for a stored table brings its values.
   const Stencil& stencil(std::span<const double> stored = {}) const;
   // The same, except that a table built for this is not kept. A split layer has no room for the whole.
   std::shared_ptr<const Stencil> borrow_stencil() const;
 
   const Symmetry& symmetry() const;
-  // Of the table's values. Hats cover only a part of the disk.
+  // Of the table's values. Each piecewise linear function covers only a part of the disk.
   double nonzero_share() const;
   const std::vector<ReducedRing>& reduced_rings(bool adjoint, bool keep_signs) const;
   // `mixing` is the forward pass's.
@@ -79,14 +79,14 @@ class ConvPlan : public Plan {
   Memo<std::pair<bool, bool>, std::vector<ReducedRing>> reduced_rings_;
   Memo<std::tuple<Mixing, Algorithm, bool>, Schedule> schedules_;
   Lazy<Fingerprint> fingerprint_;
-  mutable std::atomic<uint64_t> sampled_from_{
-      0};  // the id of the user's function that last gave these values
+  // The id of the user's function that last gave these values.
+  mutable std::atomic<uint64_t> sampled_from_{0};
 };
 
 // Flat grids have no rings to transform.
 void check_algorithm(const ConvSpec& spec, Algorithm algorithm);
 
-// A plan with a layer's channels: all that kernels need beside the tensors.
+// All that the GPU's passes over regular grids need beside the tensors.
 struct ConvLayer {
   const ConvPlan& plan;
   int64_t groups;

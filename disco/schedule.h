@@ -33,8 +33,7 @@ struct Schedule {
 Schedule make_schedule(const ConvPlan& plan, const Mixing& mixing, Algorithm algorithm,
                        const CpuCosts& costs);
 
-// The forward pass, as in "rings 0-11, 168-179 spectral (stencil, then mix); 12-167 direct (stencil, then
-// mix)".
+// The forward pass, as in "rings 0-11 spectral (stencil, then mix); rings 12-179 direct (...)".
 std::string describe(const Schedule& schedule);
 
 }  // namespace discosphere::detail

@@ -24,7 +24,7 @@ void convolve_directly(const Pass& pass, DirectKernel kernel, const RingList& ri
     (kernel == DirectKernel::Tiled ? convolve_tiled : convolve_folded)(pass, rings, executor);
 }
 
-// The schedule's own direct kernel was not chosen for its spectral rings.
+// For spectral rings that meet a bad value. The schedule's own direct kernel was chosen for the other rings.
 DirectKernel kernel_for_all_rings(const Pass& pass) {
   return pass.plan->schedule(pass.forward_mixing(), Algorithm::Direct).direct_kernel;
 }

@@ -289,14 +289,15 @@ void run_with(const Pass& pass, const Executor& executor) {
     source.data = staged.data();
   }
 
-  // A tile's first point stands for its cost.
+  // A tile's first point stands for its cost, which is counted in taps.
+  constexpr int64_t kCostOfStartingAPoint = 8;
   const std::vector<Range> tiles = cut({0, neighbors.targets()}, Mixer::kPoints);
   const auto parts = split_by_cost(
       pass.source.batch * std::ssize(tiles),
       pass.layer_input ? executor.parts_with_sums(mixer.gradient_size() * sizeof(T)) : executor.fine_parts(),
       [&](int64_t tile) {
         return neighbors.taps_of(neighbors.visited(tiles[tile % tiles.size()].begin)) + pass.mixing.targets +
-               8;
+               kCostOfStartingAPoint;
       });
 
   // Each part sums its own gradient, and the parts are added in order: no race decides a rounding.
@@ -315,7 +316,8 @@ void run_with(const Pass& pass, const Executor& executor) {
   if (pass.layer_input) mixer.add_gradients(gradients.data(), std::ssize(parts), executor);
 }
 
-// By the vector operations for one point and function. A narrow product loads both its factors.
+// Chooses the mixer with fewer vector operations for one point and function. A narrow product loads both its
+// factors.
 template <class T>
 void run_as(const Pass& pass, const Executor& executor) {
   constexpr int64_t kUsualTaps = 24;

@@ -53,14 +53,14 @@ struct ChannelPair {
   int place;     // among the points abreast
   int mixed;     // counting all groups' channels
   int filtered;  // within the group
-  bool real;
+  bool exists;   // false for a thread that is left over
 
   DISCOSPHERE_DEVICE ChannelPair(const FoldedLayout& layout, int share)
       : place(thread_index() / layout.block_pairs),
         mixed(share * layout.block_mixed +
               thread_index() % layout.block_pairs / layout.pass.filtered_channels),
         filtered(thread_index() % layout.pass.filtered_channels),
-        real(place < layout.abreast && mixed < layout.all_mixed) {}
+        exists(place < layout.abreast && mixed < layout.all_mixed) {}
 };
 
 template <class T>
@@ -148,7 +148,7 @@ struct FoldAndGather {
     const FoldedItem<T> item(layout, index);
     const ChannelPair pair(layout, share);
     auto* const terms = static_cast<float*>(shared_memory());  // [point][pair]
-    if (pair.real && item.has_point(pair.place)) {
+    if (pair.exists && item.has_point(pair.place)) {
       Values<float, kThreadPoints> sums{};
       for (int walk = 0; walk < layout.walks(); ++walk) {
         Values<float, kSlots> weights{};
@@ -202,7 +202,7 @@ struct CorrelateFolded {
     int64_t first = block_index();
     const auto walk = static_cast<int>(peel(first, layout.walks()));
     const ChannelPair pair(layout, static_cast<int>(peel(first, layout.shares)));
-    if (!pair.real) return;
+    if (!pair.exists) return;
     Values<float, kSlots> sums{};
     for (int64_t index = first; index < layout.items(); index += item_step) {
       const FoldedItem<T> item(layout, index);

@@ -127,8 +127,8 @@ class FusedItem {
     DISCOSPHERE_UNROLL
     for (int f = 0; f < Functions; ++f) {
       // A function past the last is zero, which would make an infinity a NaN.
-      const bool real = thread_.leads() && piece.chunk * Functions + f < pass.functions;
-      store_sums(row + f * FusedTile::kChannels, real ? sums[f] : Pack<float>{});
+      const bool counts = thread_.leads() && piece.chunk * Functions + f < pass.functions;
+      store_sums(row + f * FusedTile::kChannels, counts ? sums[f] : Pack<float>{});
     }
   }
 

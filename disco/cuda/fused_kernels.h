@@ -41,7 +41,7 @@ int64_t fused_gradient_parts(const Gpu& gpu, const DirectPass& pass);
 
 struct FoldedTile {
   static constexpr int kThreads = 256;  // also the most filtered channels of a group
-  static constexpr int kSlots = 12;     // of a table's row, taken in one walk over the taps
+  static constexpr int kSlots = 12;     // values of a table's row, taken in one walk over the taps
 };
 
 void fold_and_gather(const Gpu& gpu, const DirectPass& pass, const WeightStrides& strides, const void* weight,

@@ -35,7 +35,7 @@ struct GpuPlan {
 const GpuPlan& plan_convolution(const Gpu& gpu, const ConvPlan& plan, const Mixing& mixing,
                                 Algorithm algorithm, Element element);
 
-// As in "rings 0-3, 176-179 spectral (stencil, then mix); 4-175 direct (fused); backward: ...".
+// As in "rings 0-3, 176-179 spectral (stencil, then mix); rings 4-175 direct (...); backward: ...".
 std::string describe(const GpuPlan& plan);
 
 }  // namespace discosphere::detail::gpu

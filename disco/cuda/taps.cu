@@ -30,10 +30,8 @@ struct Layout {
   FunctionChunks chunks;
   Lanes lanes;
 
-  Layout(const StencilBand& tiling, Element element)
-      : stencil(tiling),
-        chunks(FunctionChunks::of(tiling.columns.functions)),
-        lanes(tiling.columns, element) {}
+  Layout(const StencilBand& band, Element element)
+      : stencil(band), chunks(FunctionChunks::of(band.columns.functions)), lanes(band.columns, element) {}
 
   int64_t blocks() const {
     return stencil.tiling.tile_count * stencil.samples.size() * lanes.shares * chunks.count;

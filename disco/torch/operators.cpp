@@ -114,7 +114,7 @@ CpuConv layer_of(const ConvPlan& plan, const Mixing& mixing, std::string_view al
           product};
 }
 
-// The kernels for regular grids read and write both layouts.
+// The kernels for regular grids also read and write contiguous fields, which have a plane for each channel.
 bool takes_planes(std::string_view spec) { return !plan_of_json<ConvPlan>(spec)->spec.is_flat(); }
 
 at::Tensor dense(const at::Tensor& tensor, bool takes_planes) {
@@ -181,8 +181,8 @@ TensorPair conv_backward_cpu(const at::Tensor& grad_output, const OptionalTensor
 at::Tensor conv_autocast(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                          std::string_view spec, const OptionalTensor& table, int64_t groups,
                          std::string_view algorithm, bool contiguous) {
-  const bool casts =
-      autocasts(input);  // a stored table leads here under the CPU's autocast, whatever the device
+  // A stored table leads here under the CPU's autocast, whatever the device.
+  const bool casts = autocasts(input);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   if (!casts) return conv_operator(input, weight, bias, spec, table, groups, algorithm, contiguous);
   return conv_operator(autocast(input), autocast(weight), autocast(bias), spec, table, groups, algorithm,

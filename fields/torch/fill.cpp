@@ -75,8 +75,8 @@ at::Tensor FillImpl::forward(const at::Tensor& input, const at::Tensor& mask) {
 
 void FillImpl::reset() {
   const auto earlier = std::exchange(plan_, detail::prepared_plan(options));
-  if (plan_ != earlier)
-    detail::warn(detail::cutoff_warning(options.cutoff()));  // a clone does not warn again
+  // A clone does not warn again.
+  if (plan_ != earlier) detail::warn(detail::cutoff_warning(options.cutoff()));
   fixed_.remember(options, detail::changed_fill_option);
 }
 
