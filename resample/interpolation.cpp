@@ -3,27 +3,11 @@
 #include <discosphere/basis/spec_json.h>
 #include <discosphere/resample/conservative.h>
 #include <discosphere/support/integer.h>
-#include <discosphere/support/names.h>
 
-#include <array>
 #include <cmath>
 #include <numbers>
 
-namespace discosphere {
-namespace {
-
-constexpr std::array<detail::Named<ResampleMode>, 3> kModes{{
-    {"bilinear", ResampleMode::Bilinear},
-    {"bilinear-spherical", ResampleMode::BilinearSpherical},
-    {"conservative", ResampleMode::Conservative},
-}};
-
-}  // namespace
-
-ResampleMode resample_mode_named(std::string_view name) { return detail::value_named(kModes, "mode", name); }
-std::string_view name_of(ResampleMode mode) { return detail::name_of(kModes, mode); }
-
-namespace detail {
+namespace discosphere::detail {
 namespace {
 
 using std::numbers::pi;
@@ -201,5 +185,4 @@ std::shared_ptr<const InterpolationPlan> interpolation_plan(std::string_view jso
   return plan_of_json<InterpolationPlan>(json);
 }
 
-}  // namespace detail
-}  // namespace discosphere
+}  // namespace discosphere::detail

@@ -16,10 +16,11 @@ using Terms = std::vector<AxisMap::Term>;
 // A longer ring's mean is left to the caller. Fingerprints depend on this.
 constexpr int64_t kMostPoleTerms = 32;
 
-constexpr double kPoles[] = {0, pi};
+constexpr size_t kNorth = AddedPoles::kNorth;
+constexpr size_t kSouth = AddedPoles::kSouth;
 
-int64_t number_of_pole(const AddedPoles& poles, int64_t points, size_t pole) {
-  return points + (pole == 1 && !poles.rings[0].empty() ? 1 : 0);
+const RingLayout::Ring& nearest_ring(const RingLayout& layout, size_t pole) {
+  return pole == kNorth ? layout.rings.front() : layout.rings.back();
 }
 
 // Rounding grows with the number of steps, so nearness is judged in radians.
@@ -73,7 +74,7 @@ class WholeRings {
 
   Terms along(int64_t node, double longitude) const {
     const int64_t number = lacks_north_ ? node - 1 : node;
-    if (number < 0 || number == std::ssize(layout_.rings)) return at_pole(number < 0 ? 0 : 1);
+    if (number < 0 || number == std::ssize(layout_.rings)) return at_pole(number < 0 ? kNorth : kSouth);
     const RingLayout::Ring& ring = layout_.rings[number];
     const double step = 2 * pi / static_cast<double>(ring.count);
     const double east = east_of(longitude, ring.first_longitude);
@@ -87,8 +88,8 @@ class WholeRings {
 
  private:
   Terms at_pole(size_t pole) const {
-    if (!poles_.rings[pole].empty()) return {{number_of_pole(poles_, points_, pole), 1}};
-    const RingLayout::Ring& ring = pole == 0 ? layout_.rings.front() : layout_.rings.back();
+    if (poles_.has(pole)) return {{points_ + poles_.place_of(pole), 1}};
+    const RingLayout::Ring& ring = nearest_ring(layout_, pole);
     Terms mean;
     for (int64_t n = 0; n < ring.count; ++n)
       mean.push_back({layout_.point(ring, n), 1 / static_cast<double>(ring.count)});
@@ -167,6 +168,7 @@ AxisMap interpolated(const Source& source, const Grid& in, const Grid& out, int6
   return map;
 }
 
+// How many of the part's points come before this point of the whole grid.
 int64_t number_in(const Grid& part, int64_t point) {
   const std::vector<int32_t>& members = data_of(part).members;
   return std::ranges::lower_bound(members, point) - members.begin();
@@ -181,14 +183,14 @@ AddedPoles poles_to_add(const Grid& in, const Grid& out, bool angles) {
   AddedPoles poles;
   if (!has_whole_rings(in)) return poles;
   const RingLayout layout = ring_layout(in);
-  for (const size_t pole : {0, 1}) {
-    const RingLayout::Ring& ring = pole == 0 ? layout.rings.front() : layout.rings.back();
+  for (const size_t pole : {kNorth, kSouth}) {
+    const RingLayout::Ring& ring = nearest_ring(layout, pole);
     const auto is_beyond = [&](double theta) {
-      return pole == 0 ? theta < ring.colatitude : theta > ring.colatitude;
+      return pole == kNorth ? theta < ring.colatitude : theta > ring.colatitude;
     };
     const bool reached =
         data_of(out).kind == GridKind::Points || std::ranges::any_of(out.colatitudes(), is_beyond);
-    if (!reached || std::abs(ring.colatitude - kPoles[pole]) <= kSamePlace ||
+    if (!reached || std::abs(ring.colatitude - (pole == kNorth ? 0 : pi)) <= kSamePlace ||
         (!angles && ring.count <= kMostPoleTerms))
       continue;
     if (layout.order.empty()) poles.rings[pole] = {{ring.start, ring.start + ring.count}};
@@ -222,7 +224,7 @@ void list_sources(const AxisMap& map, const AddedPoles& poles, int64_t target,
       sources.push_back(static_cast<int32_t>(source));
       continue;
     }
-    for (const Range range : poles.rings[source == points && !poles.rings[0].empty() ? 0 : 1]) {
+    for (const Range range : poles.rings[poles.pole_at(source - points)]) {
       for (int64_t point = range.begin; point < range.end; ++point)
         sources.push_back(static_cast<int32_t>(point));
     }
@@ -232,7 +234,7 @@ void list_sources(const AxisMap& map, const AddedPoles& poles, int64_t target,
 // A part has a pole if it has all of that ring.
 AddedPoles poles_within(const AddedPoles& whole, const Grid& in_part) {
   AddedPoles poles;
-  for (const size_t pole : {0, 1}) {
+  for (const size_t pole : {kNorth, kSouth}) {
     for (const Range range : whole.rings[pole])
       poles.rings[pole].push_back({number_in(in_part, range.begin), number_in(in_part, range.end)});
     if (!std::ranges::equal(poles.rings[pole], whole.rings[pole], {}, &Range::size, &Range::size))
@@ -249,10 +251,10 @@ AxisMap map_within(const AxisMap& whole, const AddedPoles& whole_poles, const Gr
   for (const int32_t target : data_of(out_part).members) {
     Terms terms;
     for (const auto [source, weight] : whole.terms(target)) {
-      const size_t pole = source == points && !whole_poles.rings[0].empty() ? 0 : 1;
-      terms.push_back(
-          {source < points ? number_in(in_part, source) : number_of_pole(poles, in_part.npoints(), pole),
-           weight});
+      const int64_t number = source < points
+                                 ? number_in(in_part, source)
+                                 : in_part.npoints() + poles.place_of(whole_poles.pole_at(source - points));
+      terms.push_back({number, weight});
     }
     map.add_target(terms);
   }

@@ -12,10 +12,15 @@ namespace {
 
 constexpr std::string_view kKind = "pool";
 constexpr int64_t kMaxWindow = int64_t{1} << 31;
+constexpr size_t kLevel = 0;
 constexpr size_t kLat = 1;
 constexpr size_t kLon = 2;
 
+constexpr std::array kAxisNames{"levels", "rings", "longitudes"};
+
 using Numbers = std::vector<int64_t>;
+
+int64_t nside_of(const Grid& healpix) { return healpix.nlon() / 4; }
 
 // Padding wraps around in longitude, and is left out of both sums along the other axes.
 AxisMap window_means(const Window& window, size_t axis, const std::vector<double>& weights) {
@@ -64,15 +69,15 @@ void check_flat_grid(const PoolSpec& spec, const Grid& grid) {
   require(window == spec.windows[kLon] && window == Window{window.size, window.size, 0}, "kernel_size is (",
           window.size, ", ", spec.windows[kLon].size, "), with stride ", window.stride, " and padding ",
           window.padding, "; on HEALPix give one factor, and leave out the stride and the padding");
-  require(grid.nlon() / 4 % window.size == 0, "kernel_size is ", window.size, "; on ", grid,
-          " expected a divisor of nside, ", grid.nlon() / 4);
+  require(nside_of(grid) % window.size == 0, "kernel_size is ", window.size, "; on ", grid,
+          " expected a divisor of nside, ", nside_of(grid));
 }
 
 AxisMap parent_means(const Grid& healpix, int64_t factor, const Extents& extents) {
   require(extents == Extents{1, healpix.npoints(), 1}, "extents are (", extents[kLat], ", ", extents[kLon],
           "); expected (", healpix.npoints(), ", 1) on ", healpix);
   AxisMap parents(healpix.npoints() / (factor * factor));
-  for (const int32_t parent : healpix_parents(healpix.nlon() / 4, data_of(healpix).order, factor))
+  for (const int32_t parent : healpix_parents(nside_of(healpix), data_of(healpix).order, factor))
     parents.add_target({{parent, 1 / static_cast<double>(factor * factor)}});
   return parents.transposed();
 }
@@ -161,10 +166,10 @@ const SeparableMap& PoolPlan::map(const Extents& extents, bool adjoint) const {
     const SeparableMap means =
         spec.healpix() != nullptr
             ? SeparableMap::of_points(parent_means(*spec.healpix(), spec.windows[kLat].size, extents))
-            : SeparableMap{window_means(spec.windows[0], 0, std::vector<double>(extents[0], 1)),
-                           ring_means(spec, ring_weights(spec.grid, extents[kLat], extents[kLon])),
-                           window_means(spec.windows[kLon], kLon, std::vector<double>(extents[kLon], 1)),
-                           AxisMap()};
+            : SeparableMap{
+                  window_means(spec.windows[kLevel], kLevel, std::vector<double>(extents[kLevel], 1)),
+                  ring_means(spec, ring_weights(spec.grid, extents[kLat], extents[kLon])),
+                  window_means(spec.windows[kLon], kLon, std::vector<double>(extents[kLon], 1)), AxisMap()};
     count_bytes(means.bytes());
     return adjoint ? means.transposed() : means;
   });
@@ -175,7 +180,7 @@ Grid PoolPlan::pooled_grid(const Grid& input) const {
   if (spec.healpix() != nullptr || !input.is_regular()) {
     require(spec.healpix() != nullptr && input == *spec.healpix(), "the grid ", input,
             " is not the one that this pooling uses; give the same HEALPix grid as its `grid` option");
-    return Grid::healpix(input.nlon() / 4 / windows[kLat].size, data_of(input).order);
+    return Grid::healpix(nside_of(input) / windows[kLat].size, data_of(input).order);
   }
   const std::vector<double> weights = ring_weights(grid, input.nlat(), input.nlon());
   require(std::holds_alternative<std::nullopt_t>(grid) || weights == input.weights(), "the grid ", input,
@@ -185,9 +190,8 @@ Grid PoolPlan::pooled_grid(const Grid& input) const {
   const int64_t nlon = along.count(input.nlon());
   require(nlon == 1 || nlon * along.stride == input.nlon(), "the ", nlon, " windows at stride ", along.stride,
           " are not evenly spaced around ", input.nlon(),
-          " longitudes, so they form no grid; use a stride that divides nlon, with a kernel_size from 2 * "
-          "padding + 1 "
-          "to 2 * padding + stride");
+          " longitudes, so they form no grid; use a stride that divides nlon, with a kernel_size from "
+          "2 * padding + 1 to 2 * padding + stride");
 
   const AxisMap means = ring_means(spec, weights);
   std::vector<double> colatitudes(means.targets());

@@ -23,8 +23,6 @@ struct Window {
   bool operator==(const Window& other) const = default;
 };
 
-inline constexpr std::array<const char*, 3> kAxisNames{"levels", "rings", "longitudes"};
-
 // Along level, latitude and longitude.
 using Extents = std::array<int64_t, 3>;
 

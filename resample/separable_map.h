@@ -56,8 +56,8 @@ struct SeparableMap {
   AxisMap level = AxisMap::identity(1);
   AxisMap lat;
   AxisMap lon;
-  AxisMap
-      ring_sums;  // how a pole that the source lacks takes the mean of its nearest ring; may have no targets
+  // How a pole that the source lacks takes the mean of its nearest ring. It may have no targets.
+  AxisMap ring_sums;
 
   // For a field with its points down one column.
   static SeparableMap of_points(AxisMap points) {

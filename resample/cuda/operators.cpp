@@ -14,8 +14,8 @@ namespace discosphere::detail::gpu {
 
 // What a plan of interpolation or pooling keeps on GPUs.
 struct MapTables {
-  DeviceTable<std::pair<const SeparableMap*, at::ScalarType>, DeviceMap>
-      maps;  // by the plan's own, and the sums' type
+  // By the plan's map on the host, and the type of the sums.
+  DeviceTable<std::pair<const SeparableMap*, at::ScalarType>, DeviceMap> maps;
 };
 
 namespace {

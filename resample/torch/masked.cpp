@@ -4,7 +4,6 @@
 #include <discosphere/bridge/masked_operators.h>
 #include <discosphere/bridge/masks.h>
 #include <discosphere/bridge/transforms.h>
-#include <discosphere/resample/pooling.h>
 
 #include <ATen/TensorOperators.h>
 

@@ -10,7 +10,7 @@ namespace discosphere::detail {
 at::Tensor masked_resample_layer(const OptionalTensor& mask, const at::Tensor& input, std::string_view spec);
 at::Tensor masked_avg_pool_layer(const OptionalTensor& mask, const at::Tensor& input, std::string_view spec);
 
-// The first for any way to resample without a mask, as resample_stack does.
+// Resamples under a checked mask, given any way to resample without one, such as resample_stack.
 at::Tensor resample_valid(const at::Tensor& input, const at::Tensor& mask, const InterpolationPlan& plan,
                           c10::function_ref<at::Tensor(const at::Tensor&, bool angles)> resample);
 

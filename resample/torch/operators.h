@@ -16,7 +16,7 @@ struct InterpolationPlan;
 at::Tensor resample_layer(const at::Tensor& input, std::string_view spec);
 at::Tensor avg_pool_layer(const at::Tensor& input, std::string_view spec);
 
-// The first, on a checked input. With `angles` false it is linear, whatever the mode.
+// resample_layer on a checked input. With `angles` false it is linear, whatever the mode.
 at::Tensor resample_stack(const at::Tensor& stack, const InterpolationPlan& plan, bool angles);
 
 // With `angles` false, and for the adjoint, the map is linear whatever the spec's mode.
