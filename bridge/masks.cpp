@@ -135,10 +135,9 @@ at::Tensor spread_over_points(const at::Tensor& mask, const at::Tensor& field, i
 }
 
 // The field goes first, so that an error shows its shape and not the mask's.
-at::Tensor ValidMean::operator()(const at::Tensor& field) {
-  const at::Tensor valid = hidden(field, mask_);
+at::Tensor ValidMean::of_hidden(const at::Tensor& field) {
   const at::ScalarType type = sum_type(field.scalar_type());
-  const at::Tensor sums = map_(valid.to(type));
+  const at::Tensor sums = map_(field.to(type));
   if (!divisor_.defined()) {
     const at::Tensor weight = map_(spread_over_points(mask_, field, axes_).to(type));
     divisor_ = weight.masked_fill(weight.eq(0), 1);

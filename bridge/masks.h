@@ -30,7 +30,9 @@ class ValidMean {
 
   // In the type of the sums, since a small weight could underflow in 16 bits. All calls take fields of one
   // shape.
-  at::Tensor operator()(const at::Tensor& field);
+  at::Tensor operator()(const at::Tensor& field) { return of_hidden(hidden(field, mask_)); }
+  // The same for a field that is already zero where the mask is false.
+  at::Tensor of_hidden(const at::Tensor& field);
 
  private:
   at::Tensor mask_;

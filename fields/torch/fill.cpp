@@ -44,8 +44,9 @@ at::Tensor fill_holes(const at::Tensor& input, const at::Tensor& mask,
     return convolve(field, at::ones_symint({field.sym_size(1), 1, 1}, field.options()));
   };
   check_mask(mask, input);
-  const at::Tensor means = ValidMean(mask, input.dim() - 2, over_disks)(input);
-  return hidden(means.to(input.scalar_type()), mask.logical_not()).add(hidden(input, mask));
+  const at::Tensor valid = hidden(input, mask);
+  const at::Tensor means = ValidMean(mask, input.dim() - 2, over_disks).of_hidden(valid);
+  return hidden(means.to(input.scalar_type()), mask.logical_not()).add(valid);
 }
 
 const char* changed_fill_option(const FillOptions& built, const FillOptions& now) {

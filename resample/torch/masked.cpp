@@ -14,16 +14,16 @@ namespace {
 
 // The circle is cut at 0 or at π, whichever lies further from the angles' circular mean. That goes the
 // shorter way for all angles within a quarter turn of it. Of the equal results, this is the nearest to the
-// plain mean.
+// plain mean. The hidden angles are zero already.
 at::Tensor mean_of_angles(const at::Tensor& angles, ValidMean& mean) {
   constexpr double kTurn = 2 * std::numbers::pi;
   const at::Tensor values = angles.detach().to(sum_type(angles.scalar_type()));
   const at::Tensor turns = values / kTurn;
   // In turn, since on a split layer each is a collective call.
-  const at::Tensor cut_at_pi = mean((turns + 0.5).floor());
-  const at::Tensor cut_at_zero = mean(turns.floor());
+  const at::Tensor cut_at_pi = mean.of_hidden((turns + 0.5).floor());
+  const at::Tensor cut_at_zero = mean.of_hidden(turns.floor());
   const at::Tensor excess = cut_at_pi.where(mean(values.cos()).ge(0), cut_at_zero);
-  return mean(angles) - (excess - excess.round()) * kTurn;
+  return mean.of_hidden(angles) - (excess - excess.round()) * kTurn;
 }
 
 }  // namespace
@@ -37,8 +37,9 @@ at::Tensor resample_valid(const at::Tensor& input, const at::Tensor& mask, const
 
   const at::Tensor holes = spread_over_points(mask.logical_not(), input, axes);
   const at::Tensor is_whole = linear(holes.to(sum_type(input.scalar_type()))).eq(0);
-  const at::Tensor usual = resample(hidden(input, mask), /*angles=*/true);
-  return hidden(usual, is_whole) + hidden(mean_of_angles(input, mean).to(input.scalar_type()), ~is_whole);
+  const at::Tensor valid = hidden(input, mask);
+  const at::Tensor usual = resample(valid, /*angles=*/true);
+  return hidden(usual, is_whole) + hidden(mean_of_angles(valid, mean).to(input.scalar_type()), ~is_whole);
 }
 
 at::Tensor masked_resample_layer(const OptionalTensor& mask, const at::Tensor& input, std::string_view spec) {
