@@ -25,20 +25,20 @@ int64_t field_bytes(const Pass& pass) {
 
 }  // namespace
 
-std::vector<Band> plan_bands(const Pass& pass, const RingList& rings, RingBytes ring_bytes,
-                             const Executor& executor) {
+std::vector<SpectralBand> plan_bands(const Pass& pass, const RingList& rings, RingBytes ring_bytes,
+                                     const Executor& executor) {
   const int64_t budget = kBandBytes + kBandBytesPerThread * executor.workers;
   const int64_t most_bytes = budget + field_bytes(pass) / 2;
-  const auto band_of = [&](Range own) { return Band{own, pass.footprint().source_rings(own), 1}; };
-  const auto sample_bytes = [&](const Band& band) {
+  const auto band_of = [&](Range own) { return SpectralBand{own, pass.footprint().source_rings(own), 1}; };
+  const auto sample_bytes = [&](const SpectralBand& band) {
     return band.source_rings.size() * ring_bytes.source + band.rings.size() * ring_bytes.target;
   };
 
-  std::vector<Band> bands;
+  std::vector<SpectralBand> bands;
   for (const int64_t ring : rings) {
-    const Band alone = band_of({ring, ring + 1});
+    const SpectralBand alone = band_of({ring, ring + 1});
     if (!bands.empty() && bands.back().rings.end == ring) {
-      const Band wider = band_of({bands.back().rings.begin, ring + 1});
+      const SpectralBand wider = band_of({bands.back().rings.begin, ring + 1});
       const bool is_thin = wider.source_rings.size() <= kDisksPerBand * alone.source_rings.size();
       if (sample_bytes(wider) <= (is_thin ? most_bytes : budget)) {
         bands.back() = wider;
@@ -49,7 +49,7 @@ std::vector<Band> plan_bands(const Pass& pass, const RingList& rings, RingBytes 
   }
 
   // Several samples, if one has too few rings for all threads, as the cap round a pole often does.
-  for (Band& band : bands) {
+  for (SpectralBand& band : bands) {
     const int64_t wanted = std::min(ceil_div(executor.fine_parts(), band.rings.size()), pass.source.batch);
     band.samples_at_once = std::clamp<int64_t>(budget / sample_bytes(band), 1, wanted);
   }

@@ -5,7 +5,7 @@
 
 namespace discosphere::detail {
 
-struct Band {
+struct SpectralBand {
   Range rings;
   Range source_rings;  // all that its disks reach
   int64_t samples_at_once;
@@ -17,7 +17,7 @@ struct RingBytes {
   int64_t target;  // with the layer's input, which lies on the same grid
 };
 
-std::vector<Band> plan_bands(const Pass& pass, const RingList& rings, RingBytes ring_bytes,
-                             const Executor& executor);
+std::vector<SpectralBand> plan_bands(const Pass& pass, const RingList& rings, RingBytes ring_bytes,
+                                     const Executor& executor);
 
 }  // namespace discosphere::detail

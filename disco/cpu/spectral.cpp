@@ -50,7 +50,7 @@ class SpectralPass {
 
   std::vector<RingList> run(const RingList& rings, const Executor& executor) {
     std::vector<RingList> left_out(pass_.source.batch);
-    const std::vector<Band> bands = plan_bands(
+    const std::vector<SpectralBand> bands = plan_bands(
         pass_, rings, {source_.ring_bytes(), target_.ring_bytes() + layer_input_.ring_bytes()}, executor);
     reserve_for(bands);
     if (pass_.target) pack_weights(executor);
@@ -61,7 +61,7 @@ class SpectralPass {
         std::fill_n(&gradients[part * gradient_size_], gradient_size_, T{0});
       });
 
-    for (const Band& band : bands) {
+    for (const SpectralBand& band : bands) {
       filters_.prepare(gathers_ ? band.rings : band.source_rings, executor);
       for (const Range samples : cut({0, pass_.source.batch}, band.samples_at_once)) {
         if (run_band(samples, band, gradients.data(), executor)) continue;
@@ -86,7 +86,7 @@ class SpectralPass {
   };
 
   // False, with nothing written, if it meets a bad value.
-  bool run_band(Range samples, const Band& band, T* gradients, const Executor& executor) {
+  bool run_band(Range samples, const SpectralBand& band, T* gradients, const Executor& executor) {
     source_.cover(samples, band.source_rings);
     target_.cover(samples, band.rings);
     layer_input_.cover(samples, band.rings);
@@ -97,10 +97,10 @@ class SpectralPass {
     return true;
   }
 
-  void reserve_for(const std::vector<Band>& bands) {
+  void reserve_for(const std::vector<SpectralBand>& bands) {
     int64_t rings = 0;
     int64_t source_rings = 0;
-    for (const Band& band : bands) {
+    for (const SpectralBand& band : bands) {
       rings = std::max(rings, band.samples_at_once * band.rings.size());
       source_rings = std::max(source_rings, band.samples_at_once * band.source_rings.size());
     }
