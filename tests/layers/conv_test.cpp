@@ -288,6 +288,19 @@ TEST(CpuConv, SubnormalInputsCountAsZero) {
   }
 }
 
+TEST(ConvModule, AWideBFloat16LayerPrintsTheScheduleThatItRuns) {
+  if (ds::detail::processors_bfloat16_product() == nullptr)
+    GTEST_SKIP() << "the processor has no AMX or AVX512-BF16";
+  const Grid grid = Grid::equiangular(49, 96);
+  ds::DiscoConv conv(ds::DiscoConvOptions(128, 128, grid, grid).cutoff(0.4));
+  const std::string in_float32 = printed(conv);
+  conv->to(at::kBFloat16);
+  EXPECT_NE(printed(conv), in_float32);  // cheaper mixing moves rings to the direct kernel
+  at::globalContext().setUserEnabledMkldnn(false);
+  EXPECT_EQ(printed(conv), in_float32);
+  at::globalContext().setUserEnabledMkldnn(true);
+}
+
 TEST(ConvModule, CastingLeavesTheTableExact) {
   const Layer layer = layers()[0];
   ds::DiscoConv conv(layer.options());
