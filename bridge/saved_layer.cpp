@@ -10,6 +10,21 @@ namespace {
 constexpr const char* kRecordKey = "discosphere_record";
 constexpr const char* kTableKey = "discosphere_table";
 
+// On one device, LibTorch points a parameter at the saved memory and keeps the parameter's type, so the bytes
+// of another type would be misread. From another device the parameter takes the saved type too.
+void check_parameter_types(const torch::nn::Module& module, torch::serialize::InputArchive& archive) {
+  for (const auto& parameter : module.named_parameters(/*recurse=*/false)) {
+    const at::Tensor& live = parameter.value();
+    at::Tensor saved;
+    if (!archive.try_read(parameter.key(), saved) || saved.device() != live.device()) continue;
+    require(saved.scalar_type() == live.scalar_type(), "parameter \"", parameter.key(), "\" of ",
+            module.name(), " has the type ", c10::getDtypeNames(saved.scalar_type()).first,
+            " in the archive and ", c10::getDtypeNames(live.scalar_type()).first,
+            " in the model, and torch::load does not cast. Give the model the saved type first, or use "
+            "discosphere::save and discosphere::load");
+  }
+}
+
 }  // namespace
 
 at::Tensor SavedLayer::rescaled_parameter() {
@@ -63,6 +78,7 @@ void load_layer(SavedLayer& layer, torch::nn::Module& module, torch::serialize::
   const auto plan =
       check_against_record(module.name(), layer.description(), record.toStringRef(),
                            {table.const_data_ptr<double>(), static_cast<size_t>(table.numel())});
+  check_parameter_types(module, archive);
   module.Module::load(archive);
   if (plan) layer.switch_to(plan);
 }

@@ -28,7 +28,8 @@ void save_layer(const SavedLayer& layer, const torch::nn::Module& module,
                 torch::serialize::OutputArchive& archive);
 void load_layer(SavedLayer& layer, torch::nn::Module& module, torch::serialize::InputArchive& archive);
 
-// Makes torch::save and torch::load keep and check a layer's record. `Derived` is also a SavedLayer.
+// Makes torch::save and torch::load keep and check a layer's record, and its parameters' types. `Derived` is
+// also a SavedLayer.
 template <class Derived>
 class SavedModule : public torch::nn::Cloneable<Derived> {
  public:

@@ -207,6 +207,26 @@ TEST_F(Checkpoint, ValuesThatTheModelCannotHoldAreRefused) {
   EXPECT_EQ(wide.item<double>(), 0);
 }
 
+TEST_F(Checkpoint, AnArchiveLoadsOnlyIntoItsOwnType) {
+  const auto check = [&](auto saved, auto model, at::ScalarType wide, const char* types) {
+    saved->to(wide);
+    torch::save(saved, path.string());
+    const Tensor before = model->weight.clone();
+    EXPECT_REFUSED(torch::load(model, path.string()), "parameter \"weight\"", types);
+    EXPECT_TRUE(model->weight.equal(before));
+    model->to(wide);
+    torch::load(model, path.string());
+    EXPECT_TRUE(model->weight.equal(saved->weight));
+  };
+  const Grid grid = Grid::equiangular(6, 8);
+  const ds::DiscoConvOptions local(2, 2, grid, grid);
+  check(ds::DiscoConv(local), ds::DiscoConv(local), at::kDouble,
+        "float64 in the archive and float32 in the model");
+  const ds::SpectralConvOptions global(2, 2, grid, grid);
+  check(ds::SpectralConv(global), ds::SpectralConv(global), at::kComplexDouble,
+        "complex128 in the archive and complex64 in the model");
+}
+
 TEST_F(Checkpoint, EveryFloat8TypeLoads) {
   for (const auto type : {at::kFloat8_e4m3fn, at::kFloat8_e4m3fnuz, at::kFloat8_e5m2, at::kFloat8_e5m2fnuz,
                           at::kFloat8_e8m0fnu}) {
