@@ -2,6 +2,7 @@
 
 #include <discosphere/bridge/saved_layer.h>
 #include <discosphere/checkpoint/atomic_file.h>
+#include <discosphere/checkpoint/load_checks.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/checkpoint/values.h>

@@ -1,11 +1,8 @@
 // A saved model, on plain bytes: what C++ and Python share. docs/saved-models.md describes the format.
 #pragma once
 
-#include <discosphere/basis/convention.h>
 #include <discosphere/bridge/layer_description.h>
 #include <discosphere/checkpoint/safetensors.h>
-
-#include <optional>
 
 namespace discosphere::detail {
 
@@ -41,20 +38,5 @@ class ModelFile {
   bool has_checksum_;
   Contents contents_;
 };
-
-// By the model's names, for layers to use from now on.
-using NewPlans = std::map<std::string, std::shared_ptr<const Plan>>;
-
-struct LoadSteps {
-  std::map<std::string, std::string> sources;  // from each tensor's name in the model to that in the file
-  NewPlans plans;
-};
-
-// Makes every check, so that nothing is changed before all have passed.
-LoadSteps prepare_load(const Contents& file, const Shapes& shapes, const LayerDescriptions& layers,
-                       std::optional<Convention> trained_with);
-
-// The same for layers alone, whose weights somebody else loads. Each must have a record.
-NewPlans check_layers(const Contents& file, const LayerDescriptions& layers);
 
 }  // namespace discosphere::detail

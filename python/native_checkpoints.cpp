@@ -4,6 +4,7 @@
 #include <discosphere/bridge/layer_record.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/checkpoint/atomic_file.h>
+#include <discosphere/checkpoint/load_checks.h>
 #include <discosphere/checkpoint/migration.h>
 #include <discosphere/checkpoint/model_file.h>
 #include <discosphere/checkpoint/takeover.h>

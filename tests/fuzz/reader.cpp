@@ -4,7 +4,7 @@
 #include <discosphere/attention/plan.h>
 #include <discosphere/basis/spec_json.h>
 #include <discosphere/bridge/layer_record.h>
-#include <discosphere/checkpoint/model_file.h>
+#include <discosphere/checkpoint/load_checks.h>
 #include <discosphere/disco/description.h>
 #include <discosphere/fields/fill_plan.h>
 #include <discosphere/harmonics/plan.h>
