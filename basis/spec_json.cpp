@@ -87,7 +87,7 @@ void check_json_size(std::string_view text) {
     if (letter == '[' || letter == '{' || letter == ',') ++values;
     if (depth > kMaxJsonDepth || values > kMaxJsonValues) {
       refuse("the header has more than ", kMaxJsonValues, " values or ", kMaxJsonDepth, " levels",
-             "; the file is damaged, so copy or save it again");
+             kDamagedFile);
     }
   }
 }

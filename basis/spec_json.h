@@ -33,6 +33,15 @@ using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, int6
 
 inline constexpr int64_t kMaxJsonValues = int64_t{1} << 21;  // over 130,000 tensors
 
+// How a message about a file's content ends.
+inline constexpr const char* kDamagedFile = "; the file is damaged, so copy or save it again";
+
+// The parser quotes its input, which may be long.
+inline std::string_view brief_message(const Json::exception& error) {
+  constexpr size_t kLongest = 200;
+  return std::string_view(error.what()).substr(0, kLongest);
+}
+
 // Of specs, and of the records and files that hold them. Each is written in the oldest version that has its
 // grids, its kind and its options.
 inline constexpr int kNewestVersion = 2;

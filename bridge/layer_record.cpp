@@ -189,16 +189,14 @@ std::shared_ptr<const Plan> check_against_record(const std::string& name, const 
   require(problem.empty(), layer_title(name), " would not compute what was saved: ", problem,
           ". Build it as it was saved");
   if (!taken_over) return nullptr;
-  require(!spec.contains("window"), "the record of ", layer_title(name),
-          " names part of a table; the file is damaged, so copy or save it again");
+  require(!spec.contains("window"), "the record of ", layer_title(name), " names part of a table",
+          kDamagedFile);
   auto plan = layer.plan->with_saved_table(spec.dump(), stored_table);
   require(same_table(saved.at("fingerprint"), *plan->fingerprint()), "the stored table of ",
-          layer_title(name),
-          " does not match its fingerprint; the file is damaged, so copy or save it again");
+          layer_title(name), " does not match its fingerprint", kDamagedFile);
   return plan;
 } catch (const Json::exception& error) {
-  refuse("the record of ", layer_title(name), " is not valid (",
-         std::string_view(error.what()).substr(0, 200), "); the file is damaged, so copy or save it again");
+  refuse("the record of ", layer_title(name), " is not valid (", brief_message(error), ')', kDamagedFile);
 }
 
 }  // namespace discosphere::detail

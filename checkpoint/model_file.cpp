@@ -71,7 +71,7 @@ void verify(const SafetensorsReader& reader) {
   if (added && found != value(kChecksumKey) && checksum_with(reader.metadata()) == value(kChecksumKey))
     return;
   require(found == value(kChecksumKey), "its checksum is ", found, " and was ", value(kChecksumKey),
-          " when it was saved; the file is damaged, so copy or save it again");
+          " when it was saved", kDamagedFile);
 }
 
 std::unique_ptr<std::istream> opened(const std::filesystem::path& path) {
