@@ -76,9 +76,9 @@ std::pair<Grid, Grid> grids_of(const Plan& plan) {
 void split_flat_layer(Split& split) {
   const auto find_halo = [&](const SourcesOf& sources_of) {
     const PointHalo& halo = split.point_halo.emplace(split.in_grid, split.out_grid, sources_of, split.place);
-    split.layout.in = block_of(split.in_grid, split.place, split.place.polar_rank, split.place.azimuth_rank);
-    split.layout.out =
-        block_of(split.out_grid, split.place, split.place.polar_rank, split.place.azimuth_rank);
+    const MeshPlace& place = split.place;
+    split.layout.in = block_of(split.in_grid, place, place.polar_rank, place.azimuth_rank);
+    split.layout.out = block_of(split.out_grid, place, place.polar_rank, place.azimuth_rank);
     return std::pair(grid_part(split.in_grid, halo.read), grid_part(split.out_grid, halo.written));
   };
   const auto listed_in = [](const Neighborhood& neighbors) {
@@ -90,14 +90,16 @@ void split_flat_layer(Split& split) {
     std::tie(spec.options.in_grid, spec.options.out_grid) =
         find_halo(listed_in(conv->flat_filter()->neighbors(/*adjoint=*/false)));
     const auto plan = plan_of_spec<ConvPlan>(spec);
-    plan->flat_stencil();
+    plan->flat_stencil();  // built now, and not in the first call
     split.own = plan;
   } else if (const auto* attention = dynamic_cast<const AttentionPlan*>(split.whole.get())) {
     const auto [in, out] = find_halo(listed_in(attention->neighbors()));
     split.own = attention_plan({in, out, attention->spec.cutoff, attention->spec.convention});
   } else {
     const auto plan = interpolation_plan(split.whole->json);
-    const AxisMap map = plan->map_of_points();
+    // A flat plan holds its map by points already. One between regular grids holds a map for each axis.
+    const AxisMap by_points = plan->is_flat() ? AxisMap() : plan->map_of_points();
+    const AxisMap& map = plan->is_flat() ? plan->map(/*adjoint=*/false).lat : by_points;
     const auto [in, out] = find_halo([&](int64_t target, std::vector<int32_t>& sources) {
       list_sources(map, plan->added_poles, target, sources);
     });
