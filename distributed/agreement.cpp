@@ -4,6 +4,8 @@
 #include <discosphere/support/crc32.h>
 #include <discosphere/support/require.h>
 
+#include <algorithm>
+#include <array>
 #include <sstream>
 
 namespace discosphere::detail {
@@ -24,14 +26,18 @@ Facts facts_in(const std::string& text) {
   return facts;
 }
 
-std::vector<int64_t> largest(const std::vector<int64_t>& numbers, const Group& group, c10::Device device) {
+using Summary = std::array<int64_t, 6>;
+
+// Each number's maximum over the group.
+Summary largest(Summary numbers, const Group& group, c10::Device device) {
   if (group.size() == 1) return numbers;
-  std::vector<at::Tensor> tensors{at::tensor(numbers, at::kLong).to(device)};
+  std::vector<at::Tensor> tensors{at::tensor(at::IntArrayRef(numbers), at::kLong).to(device)};
   c10d::AllreduceOptions options;
   options.reduceOp = c10d::ReduceOp::MAX;
   wait_for(backend_of(group, device.type())->allreduce(tensors, options));
   const at::Tensor result = tensors[0].cpu();
-  return {result.const_data_ptr<int64_t>(), result.const_data_ptr<int64_t>() + result.numel()};
+  std::copy_n(result.const_data_ptr<int64_t>(), numbers.size(), numbers.begin());
+  return numbers;
 }
 
 // Every rank's bytes, one after the other.
@@ -44,6 +50,7 @@ at::Tensor gathered(const at::Tensor& bytes, const Group& group) {
   return received;
 }
 
+// Gathers all ranks' facts, and throws for the first that differs, or else for the first rank's problem.
 [[noreturn]] void explain(Facts own, int64_t longest, const Mesh& mesh, c10::Device device) {
   std::string text = text_of(own);
   text.resize(longest);
@@ -73,20 +80,23 @@ at::Tensor gathered(const at::Tensor& bytes, const Group& group) {
 
 }  // namespace
 
-// The largest of x and of −x tell whether all ranks have the same x.
+// max(x) + max(−x) is the spread of x, which is 0 if all ranks have the same x.
 void check_agreement(Facts facts, const std::string& problem, const Mesh& mesh, c10::Device device) {
   facts[kProblem] = problem;
   const std::string text = text_of(facts);
   const int64_t digest = crc32(0, text);
   const int64_t column = mesh.azimuth.rank();
   const int64_t row = mesh.polar.rank();
-  auto found = largest({digest, -digest, std::ssize(text), column, -column, 0}, mesh.polar, device);
-  found = largest({found[0], found[1], found[2], row, -row, found[3] + found[4]}, mesh.azimuth, device);
+  const auto [polar_digest, polar_minus_digest, polar_longest, max_column, max_minus_column, unused] =
+      largest({digest, -digest, std::ssize(text), column, -column, 0}, mesh.polar, device);
+  const auto [max_digest, max_minus_digest, longest, max_row, max_minus_row, column_spread] =
+      largest({polar_digest, polar_minus_digest, polar_longest, row, -row, max_column + max_minus_column},
+              mesh.azimuth, device);
   TORCH_CHECK(
-      found[3] + found[4] == 0 && found[5] == 0,
+      max_row + max_minus_row == 0 && column_spread == 0,
       "the polar and azimuth groups do not form a mesh; the members of a polar group must all have the same "
       "azimuth rank, and the members of an azimuth group the same polar rank");
-  if (found[0] + found[1] != 0) explain(std::move(facts), found[2], mesh, device);
+  if (max_digest + max_minus_digest != 0) explain(std::move(facts), longest, mesh, device);
   TORCH_CHECK(problem.empty(), problem);
 }
 

@@ -1,6 +1,7 @@
+#include <discosphere/distributed/call.h>
+
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/bridge/masks.h>
-#include <discosphere/distributed/call.h>
 
 #include <ATen/autocast_mode.h>
 
@@ -55,7 +56,11 @@ void CallNotes::note_mask(const OptionalTensor& mask, const at::Tensor& block, b
   note("a mask", "given");  // sorts first, so that an error names it and not what follows from it
   check_plain_autograd(*mask);
   try {
-    of_keys ? void(checked_key_mask(*mask, block)) : check_mask(*mask, block);
+    if (of_keys) {
+      checked_key_mask(*mask, block);
+    } else {
+      check_mask(*mask, block);
+    }
   } catch (const c10::Error& error) {
     if (problem_.empty()) problem_ = error.what_without_backtrace();
   }

@@ -1,5 +1,6 @@
 #include <discosphere/distributed/distributed.h>
 
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/disco/plan.h>
 #include <discosphere/distributed/gradients.h>
@@ -28,7 +29,7 @@ void SplitConvCore::build_table() { hold_split(plan()); }
 at::Tensor SplitConvCore::forward_block(const at::Tensor& input, const at::Tensor& mask) {
   check_fixed_options();
   const at::Tensor output = run([&](const detail::SplitCall& call) {
-    return split_conv(mask, input, weight, bias.defined() ? OptionalTensor(bias) : std::nullopt,
+    return split_conv(mask, input, weight, if_defined(bias),
                       {stored_table(), options.groups(), std::string(name_of(options.algorithm()))}, call);
   });
   return laid_out(output, options.memory_format(), input);

@@ -1,6 +1,7 @@
 #include <discosphere/distributed/layers.h>
 
 #include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/masks.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/disco/torch/operators.h>
@@ -81,7 +82,7 @@ at::Tensor split_attention(const OptionalTensor& mask, bool hides_query, const Q
   notes.note_mask(mask, key, /*of_keys=*/true);
   if (present(mask)) notes.note("the key", hides_query ? "omitted" : "given");
   notes.note("num_heads", heads);
-  const at::Tensor tensor_scale = parameters.learned_scale.value_or(at::Tensor());
+  const at::Tensor tensor_scale = or_undefined(parameters.learned_scale);
   const bool per_channel =
       tensor_scale.defined() && (tensor_scale.dim() == 0 || tensor_scale.numel() == tensor_scale.size(-1));
   notes.note("scale", scale);

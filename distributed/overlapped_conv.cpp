@@ -2,6 +2,7 @@
 // and what each halo adds to the few rings beside it. So the block is never copied to make room for a halo.
 #include <discosphere/distributed/overlapped_conv.h>
 
+#include <discosphere/bridge/derivatives.h>
 #include <discosphere/disco/torch/operators.h>
 
 #include <torch/csrc/autograd/custom_function.h>
@@ -31,10 +32,7 @@ struct OverlappedPasses {
   // Each gradient is computed if the other tensor is defined.
   Gradients gradients(const std::string& spec, const at::Tensor& grad, const at::Tensor& input,
                       const at::Tensor& weight) const {
-    const auto optional = [](const at::Tensor& tensor) {
-      return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
-    };
-    return conv_backward_operator(grad, optional(input), optional(weight), spec, settings.table,
+    return conv_backward_operator(grad, if_defined(input), if_defined(weight), spec, settings.table,
                                   settings.groups, settings.algorithm);
   }
 
@@ -57,7 +55,7 @@ struct OverlappedPasses {
     std::vector<at::Tensor> weight_shares;
     for (size_t i = 0; i < edges().size(); ++i) {
       const auto [of_halo, of_weight] = gradients(edges()[i].plan->json, beside(edges()[i], grad),
-                                                  input.defined() ? halos[i] : at::Tensor(), weight);
+                                                  only_if(input.defined(), halos[i]), weight);
       of_halos.push_back({of_halo, halo_of(edges()[i])});
       weight_shares.push_back(of_weight);
     }
@@ -85,17 +83,13 @@ struct OverlappedPasses {
 
 struct OverlappedConv : torch::autograd::Function<OverlappedConv> {
   using Context = torch::autograd::AutogradContext;
-  using Tensors = torch::autograd::variable_list;
 
   static at::Tensor forward(Context* context, const at::Tensor& input, const at::Tensor& weight,
                             const OptionalTensor& bias, const OverlappedPasses& passes) {
     std::vector<PlacedField> halos;
     at::Tensor output = passes.forward(input, weight, bias, halos);
-    const auto for_weight = [&](const at::Tensor& field) {
-      return weight.requires_grad() ? field : at::Tensor();
-    };
-    Tensors saved{for_weight(input), input.requires_grad() ? weight : at::Tensor()};
-    for (const PlacedField& halo : halos) saved.push_back(for_weight(halo.values));
+    Tensors saved{only_if(weight.requires_grad(), input), only_if(input.requires_grad(), weight)};
+    for (const PlacedField& halo : halos) saved.push_back(only_if(weight.requires_grad(), halo.values));
     context->save_for_backward(saved);
     context->saved_data["passes"] = Kept<OverlappedPasses>::wrap(passes);
     context->saved_data["has_bias"] = present(bias);
@@ -105,14 +99,14 @@ struct OverlappedConv : torch::autograd::Function<OverlappedConv> {
   static Tensors backward(Context* context, const Tensors& grads) {
     const OverlappedPasses& passes = Kept<OverlappedPasses>::in(context->saved_data["passes"]);
     const Tensors saved = context->get_saved_variables();
-    const at::Tensor input = context->needs_input_grad(1) ? saved[0] : at::Tensor();
-    const at::Tensor weight = context->needs_input_grad(0) ? saved[1] : at::Tensor();
+    const at::Tensor input = only_if(context->needs_input_grad(1), saved[0]);
+    const at::Tensor weight = only_if(context->needs_input_grad(0), saved[1]);
     const auto [of_input, of_weight] =
         at::GradMode::is_enabled() ? passes.differentiable_backward(grads[0], input, weight)
                                    : passes.backward(grads[0], input, weight, at::TensorList(saved).slice(2));
     const bool needs_bias = context->saved_data["has_bias"].toBool() && context->needs_input_grad(2);
-    return {weight.defined() ? of_input : at::Tensor(),
-            input.defined() ? of_weight : at::Tensor(),
+    return {only_if(weight.defined(), of_input),
+            only_if(input.defined(), of_weight),
             needs_bias ? grads[0].sum({0, 2, 3}) : at::Tensor(),
             {}};
   }

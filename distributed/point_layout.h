@@ -34,7 +34,8 @@ struct PointHalo {
   PointExchange azimuth;
   std::vector<int64_t> arrival;  // where each point of `read` is after both
 
-  Memo<std::pair<const std::vector<int64_t>*, std::string>, std::any> on_devices;  // tensors of those lists
+  // Those lists as index tensors, by list and device. This header is free of LibTorch, hence std::any.
+  Memo<std::pair<const std::vector<int64_t>*, std::string>, std::any> on_devices;
 };
 
 }  // namespace discosphere::detail

@@ -40,7 +40,7 @@ struct TradeRows : torch::autograd::Function<TradeRows> {
   }
 };
 
-// A list that keeps every row in its place costs no copy.
+// The rows at these positions. A list that keeps every row in its place costs no copy.
 at::Tensor picked(const at::Tensor& rows, const std::vector<int64_t>& positions, const PointHalo& halo) {
   const std::any& kept = halo.on_devices.get({&positions, rows.device().str()}, [&] {
     const bool keeps_all = std::ssize(positions) == rows.size(0) &&

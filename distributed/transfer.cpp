@@ -1,9 +1,8 @@
 #include <discosphere/distributed/transfer.h>
 
 #include <discosphere/bridge/derivatives.h>
-#include <discosphere/bridge/transforms.h>
-
 #include <discosphere/bridge/tensors.h>
+#include <discosphere/bridge/transforms.h>
 
 #include <torch/csrc/autograd/custom_function.h>
 
