@@ -16,10 +16,6 @@ using std::numbers::pi;
 // Every named grid stays below this, as does any whose edge ring is within 2.9 spacings of its pole.
 constexpr double kMostExcess = 2;
 
-double area_between(double north, double south) {
-  return 2 * std::sin((north + south) / 2) * std::sin((south - north) / 2);
-}
-
 // An edge ring's area up to its pole, over that of a band as wide as its spacing. Angles count from that
 // pole.
 double excess(double edge, double neighbour) {
@@ -40,6 +36,10 @@ std::string band_warning(const std::vector<double>& colatitudes) {
 }
 
 }  // namespace
+
+double area_between(double north, double south) {
+  return 2 * std::sin((north + south) / 2) * std::sin((south - north) / 2);
+}
 
 void check_colatitudes(std::vector<double>& colatitudes) {
   for (size_t i = 0; i < colatitudes.size(); ++i) {

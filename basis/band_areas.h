@@ -11,6 +11,9 @@ struct BandAreas {
   std::string warning;        // if an edge ring lies far from its pole
 };
 
+// The area between two colatitudes, per radian of longitude.
+double area_between(double north, double south);
+
 // Checks the colatitudes, and moves those that rounding put past a pole onto it.
 void check_colatitudes(std::vector<double>& colatitudes);
 

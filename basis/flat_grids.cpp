@@ -19,6 +19,7 @@ void check_point_count(int64_t count) {
           kMaxPoints);
 }
 
+// The grid of equal data that is already alive, or else of this.
 Grid shared(const std::shared_ptr<const GridData>& data) {
   const auto matches = [&](const GridData& other) {
     return other.name == data->name && other.shape == data->shape && other.digest == data->digest &&

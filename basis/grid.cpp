@@ -192,7 +192,8 @@ bool Grid::operator==(const Grid& other) const {
 std::ostream& operator<<(std::ostream& stream, const Grid& grid) {
   const GridData& data = detail::data_of(grid);
   stream << grid.name() << '(';
-  if (data.kind == GridKind::Healpix) return stream << data.nlon / 4 << ", " << name_of(data.order) << ')';
+  if (data.kind == GridKind::Healpix)
+    return stream << data.healpix_side() << ", " << name_of(data.order) << ')';
   if (data.name == "octahedral") return stream << data.nlat / 2 << ')';
   if (data.shape.size() == 1) return stream << grid.npoints() << ')';
   return stream << data.nlat << ", " << data.nlon << (data.south_first ? ", south first)" : ")");

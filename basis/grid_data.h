@@ -55,6 +55,7 @@ struct GridData : Registered {
   // Computed on first use, so that a layer can refuse its other options before that.
   const Rings& rings() const;
   bool has_computed_rings() const { return computed_ != nullptr; }
+  int64_t healpix_side() const { return nlon / 4; }
   void set_rings(Rings given) {
     south_first = given.is_south_first();
     computed_ = new Rings(std::move(given));
@@ -73,7 +74,7 @@ struct GridData : Registered {
   std::vector<int64_t> ring_lengths;  // HEALPix and reduced Gaussian
   HealpixOrder order = HealpixOrder::Ring;
   std::vector<double> longitudes;  // of a box: increasing, over less than a turn
-  std::string digest;              // of the user's points, or of a part's members
+  std::string digest;              // of the user's points; for a part, a serial number
   std::optional<Grid> whole;       // of a part
   std::vector<int32_t> members;    // a part's points, by their numbers in the whole
 
@@ -118,7 +119,7 @@ Grid box_grid(Rings rings, std::vector<double> longitudes);
 // Whether from_latlon made it of whole rings that cover only a part of the sphere.
 bool is_band(const Grid& grid);
 
-// Estimates for a grid whose rings are still to be computed, at length. Empty for any other.
+// Quick estimates for a large named grid whose rings are not computed yet. Empty for any other.
 std::vector<double> rough_colatitudes(const Grid& grid);
 
 // How far each column's cell reaches to the west and to the east.

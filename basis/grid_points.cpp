@@ -70,14 +70,14 @@ RingLayout ring_layout(const Grid& grid) {
   for (const int64_t count : grid.points_per_ring()) {
     const int64_t i = std::ssize(layout.rings);
     const double step = 2 * pi / static_cast<double>(count);
-    const bool shifted = healpix && is_shifted_healpix_ring(data.nlon / 4, i);
+    const bool shifted = healpix && is_shifted_healpix_ring(data.healpix_side(), i);
     const double area = healpix ? 4 * pi / static_cast<double>(grid.npoints()) : grid.weights()[i] * step;
     layout.rings.push_back(
         {grid.colatitudes()[i], shifted ? step / 2 : data.first_longitude, area, start, count});
     start += count;
   }
   if (data.south_first) std::ranges::reverse(layout.rings);
-  if (data.order != HealpixOrder::Ring) layout.order = healpix_numbers(data.nlon / 4, data.order);
+  if (data.order != HealpixOrder::Ring) layout.order = healpix_numbers(data.healpix_side(), data.order);
   return layout;
 }
 
@@ -120,8 +120,8 @@ std::vector<std::array<double, 2>> Grid::coords() const {
 }
 
 std::vector<double> Grid::areas() const {
-  const detail::Points& points = detail::grid_points(*this);
-  return {points.numbers.end() - points.size(), points.numbers.end()};
+  const std::span<const double> all = detail::grid_points(*this).areas();
+  return {all.begin(), all.end()};
 }
 
 double Grid::node_spacing() const {

@@ -46,7 +46,7 @@ int64_t number_of(FacePoint point, int64_t n, HealpixOrder order) {
   return start + wrap(half_steps, 8 * quarter) / 2;
 }
 
-// result[number in `order`] = value(point)
+// For side n: result[number in `order`] = value(point)
 template <class Value>
 std::vector<int32_t> listed(int64_t n, HealpixOrder order, const Value& value) {
   std::vector<int32_t> result(12 * n * n);
@@ -92,7 +92,7 @@ std::string_view name_of(HealpixOrder order) { return detail::name_of(detail::kO
 
 Grid Grid::healpix(int64_t nside, HealpixOrder order) {
   using namespace detail;
-  discosphere::name_of(order);
+  discosphere::name_of(order);  // refuses a value that is none of the three
   require(nside >= 1 && nside <= kMaxHealpixSide, "nside is ", nside, "; expected from 1 to ",
           kMaxHealpixSide);
   require(order != HealpixOrder::Nested || std::has_single_bit(static_cast<uint64_t>(nside)), "nside is ",

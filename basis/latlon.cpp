@@ -1,5 +1,6 @@
 #include <discosphere/basis/latlon.h>
 
+#include <discosphere/basis/band_areas.h>
 #include <discosphere/basis/grid_data.h>
 #include <discosphere/basis/limits.h>
 #include <discosphere/support/require.h>
@@ -94,6 +95,7 @@ Axis unwrapped_longitudes(const Axis& lon) {
   return east;
 }
 
+// The named grid whose colatitudes these are, up to a file's rounding.
 std::optional<Grid> named_grid_with(const Axis& theta, int64_t nlon, double first_longitude) {
   const int64_t nlat = std::ssize(theta);
   if (nlat < 2) return std::nullopt;
@@ -110,7 +112,7 @@ std::optional<Grid> named_grid_with(const Axis& theta, int64_t nlon, double firs
 }
 
 // Cells meet halfway between rings. An edge ring's cell is as deep on its outer side, or ends at a pole that
-// is less than a step away.
+// is less than a step away. `lone_step` is the depth of a single ring.
 Rings cells_of(Axis theta, double lone_step) {
   const size_t count = theta.size();
   const bool south_first = theta.front() > theta.back();
@@ -128,9 +130,7 @@ Rings cells_of(Axis theta, double lone_step) {
                   outer_edge(pi - theta.back(), count > 1 ? theta.back() - theta[count - 2] : lone_step));
 
   Rings rings{theta, {}};
-  for (size_t i = 0; i < count; ++i)
-    rings.weights.push_back(2 * std::sin((edges[i] + edges[i + 1]) / 2) *
-                            std::sin((edges[i + 1] - edges[i]) / 2));
+  for (size_t i = 0; i < count; ++i) rings.weights.push_back(area_between(edges[i], edges[i + 1]));
   if (south_first) rings.reverse();
   return rings;
 }
@@ -145,9 +145,9 @@ double snapped(double longitude, double step, double tolerance) {
 bool has_points(const Grid& grid, const Points& points) {
   const Points& own = grid_points(grid);
   for (int64_t n = 0; n < own.size(); ++n) {
-    if (std::abs(own.colatitude(n) - points.colatitude(n)) > 1e-6 ||
-        std::abs(std::remainder(own.longitude(n) - points.longitude(n), 2 * pi)) > 1e-6 ||
-        std::abs(own.area(n) - points.area(n)) > 1e-6 * own.area(n))
+    if (std::abs(own.colatitude(n) - points.colatitude(n)) > kFloat32Slack ||
+        std::abs(std::remainder(own.longitude(n) - points.longitude(n), 2 * pi)) > kFloat32Slack ||
+        std::abs(own.area(n) - points.area(n)) > kFloat32Slack * own.area(n))
       return false;
   }
   return true;
@@ -167,55 +167,16 @@ std::vector<Grid> regular_candidates(const Points& points, GridSize size) {
   if (std::ranges::adjacent_find(theta, out_of_order) != theta.end() || std::ranges::min(rings.weights) == 0)
     return {};
 
-  const double first = snapped(points.longitude(0), step, 1e-6);
+  const double first = snapped(points.longitude(0), step, kFloat32Slack);
   const Grid plain = latlon_grid(rings, size.nlon, first);
   return {named_grid_with(theta, size.nlon, first).value_or(plain), plain};
 }
 
 }  // namespace
 
-std::vector<BoxColumn> box_columns(const std::vector<double>& longitudes) {
-  const size_t count = longitudes.size();
-  if (count == 0) return {};
-  Axis gaps(count);  // to the next column, round the globe
-  for (size_t i = 0; i < count; ++i)
-    gaps[i] = (i + 1 < count ? longitudes[i + 1] : longitudes.front() + 2 * pi) - longitudes[i];
-
-  std::vector<BoxColumn> columns;
-  for (size_t i = 0; i < count; ++i)
-    columns.push_back({gaps[(i + count - 1) % count] / 2, gaps[i] / 2, true});
-
-  // A box ends at a sudden wide gap, which lies in the middle if a file was sorted across its own seam.
-  for (size_t i = 0; i < count; ++i) {
-    const double before = gaps[(i + count - 1) % count];
-    const double after = gaps[(i + 1) % count];
-    if (gaps[i] <= 1.5 * std::max(before, after)) continue;
-    columns[i].east = before / 2;
-    columns[i].meets_next = false;
-    columns[(i + 1) % count].west = after / 2;
-  }
-  return columns;
-}
-
 bool is_band(const Grid& grid) {
   return grid.name() == "latlon" &&
          std::reduce(grid.weights().begin(), grid.weights().end()) < 2 - kFloat32Slack;
-}
-
-Grid box_grid(Rings rings, std::vector<double> longitudes) {
-  check_rings(rings);
-  const int64_t nlat = std::ssize(rings.weights);
-  const int64_t nlon = std::ssize(longitudes);
-  require(nlon >= 2 && std::ranges::adjacent_find(longitudes, std::greater_equal()) == longitudes.end() &&
-              std::abs(longitudes.front()) <= 4 * pi && longitudes.back() - longitudes.front() < 2 * pi,
-          "the longitudes of a box must increase, over less than a turn; make it with from_latlon");
-  require(nlat * nlon <= kMaxPoints, "the box has ", nlat, " x ", nlon, " points; a flat grid takes at most ",
-          kMaxPoints);
-  const auto data = std::make_shared<GridData>(GridKind::Box, "box", std::vector{nlat, nlon});
-  data->first_longitude = longitudes.front();
-  data->longitudes = std::move(longitudes);
-  data->set_rings(std::move(rings));
-  return grid_of(data);
 }
 
 std::pair<Grid, std::string> read_latlon(const Axis& latitudes, const Axis& longitudes) {

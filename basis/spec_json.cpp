@@ -17,7 +17,7 @@ Json grid_to_json(const Grid& grid) {
   const GridData& data = data_of(grid);
   Json json = {{"name", grid.name()}};
   if (data.kind == GridKind::Healpix) {
-    json.update({{"nside", data.nlon / 4}, {"order", name_of(data.order)}});
+    json.update({{"nside", data.healpix_side()}, {"order", name_of(data.order)}});
   } else if (data.name == "octahedral") {
     json["n"] = data.nlat / 2;
   } else if (data.kind == GridKind::ReducedGaussian) {
