@@ -9,13 +9,7 @@ namespace {
 
 using std::numbers::pi;
 
-double radius_of(const StencilOptions& options) { return kRadiusPerCutoff * options.cutoff; }
-
-BasisEvaluator evaluator_of(const StencilOptions& options) {
-  const BasisDefinition& basis = definition_of(options.basis);
-  return basis.user_function ? nullptr : basis.evaluator(radius_of(options), rules_of(options.convention));
-}
-
+// Whether the normalisation depends on where each function's own support lies.
 bool reads_own_supports(const StencilOptions& options) {
   if (options.normalization == Normalization::Mean) return options.zero_support == ZeroSupport::Exclude;
   return options.zero_support != ZeroSupport::Include &&
@@ -26,7 +20,7 @@ bool reads_own_supports(const StencilOptions& options) {
 DiskSearch search_for(const StencilOptions& options, const FunctionMirrors& mirrors) {
   return {options.in_grid,
           options.out_grid,
-          radius_of(options),
+          options.radius(),
           {.turns = !definition_of(options.basis).user_function, .mirrors = mirrors.mirrors},
           kMaxTableValues / options.basis.size()};
 }
@@ -53,19 +47,11 @@ FingerprintSample::FingerprintSample(const Grid& in, const Grid& out, bool takes
   }
 }
 
-void for_disks(const Neighborhood& neighbors, const std::function<void(Range)>& visit) {
-  const Executor executor = table_executor();
-  const std::vector<Range> parts =
-      split_by_cost(std::ssize(neighbors.disks), executor.fine_parts(),
-                    [&](int64_t disk) { return neighbors.disks[disk].taps + 1; });
-  run_interruptibly(executor, std::ssize(parts), [&](int64_t part) { visit(parts[part]); });
-}
-
 FlatFilter::FlatFilter(const StencilOptions& options, std::span<const double> stored)
     : options_(options),
       size_(options.basis.size()),
       evaluator_(evaluator_of(options)),
-      mirrors_(find_function_mirrors(evaluator_, size_, radius_of(options), reads_own_supports(options))),
+      mirrors_(find_function_mirrors(evaluator_, size_, options.radius(), reads_own_supports(options))),
       forward_(find_neighbors(search_for(options, mirrors_), /*adjoint=*/false)),
       adjoint_(find_neighbors(search_for(options, mirrors_), /*adjoint=*/true)),
       inputs_(grid_points(options.in_grid)),
@@ -212,7 +198,7 @@ void FlatFilter::sample_custom_basis() {
   std::vector<double> phi = zeros_interruptibly(pair_begin_.back());
   for_each_pair([&](int64_t pair, int64_t out, int64_t in) {
     const Polar place = place_of(out, in);
-    u[pair] = std::min(place.r / radius_of(options_), 1.0);
+    u[pair] = std::min(place.r / options_.radius(), 1.0);
     phi[pair] = place.phi;
   });
   stored_ = zeros_interruptibly(pair_begin_.back() * size_);
@@ -226,7 +212,8 @@ void FlatFilter::sample_custom_basis() {
 
 Fingerprint FlatFilter::fingerprint() const {
   const FingerprintSample sample(options_.in_grid, options_.out_grid, /*takes_all=*/!evaluator_);
-  const std::vector<Range> pieces = cut({0, std::ssize(sample.points)}, 1024);
+  constexpr int64_t kPointsPerPiece = 1024;  // fixed, so that the sums do not depend on the threads
+  const std::vector<Range> pieces = cut({0, std::ssize(sample.points)}, kPointsPerPiece);
   std::vector<Fingerprint> parts(pieces.size());
   run_interruptibly(table_executor(), std::ssize(pieces), [&](int64_t piece) {
     std::vector<int32_t> sources;

@@ -64,7 +64,4 @@ struct FingerprintSample {
   uint64_t seed = 0;
 };
 
-// Calls visit(first, end) on all threads, for pieces of similar cost.
-void for_disks(const Neighborhood& neighbors, const std::function<void(Range)>& visit);
-
 }  // namespace discosphere::detail

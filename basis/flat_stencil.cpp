@@ -1,6 +1,6 @@
 #include <discosphere/basis/flat_stencil.h>
 
-#include <discosphere/support/scratch.h>
+#include <discosphere/support/interrupt.h>
 
 namespace discosphere::detail {
 
@@ -17,14 +17,7 @@ template <class T>
 std::vector<T> FlatStencil::compute(bool adjoint) const {
   const Neighborhood& own = neighbors(adjoint);
   const Neighborhood& whole = filter_->neighbors(adjoint);
-  std::vector<T> table;
-  table.reserve(own.stored_taps() * basis_size());
-  advise_huge_pages(table.data(), table.capacity() * sizeof(T));
-  for (const Range piece : cut({0, own.stored_taps() * basis_size()}, 1 << 22)) {
-    check_interrupt();
-    table.resize(piece.end);
-  }
-
+  std::vector<T> table = zeros_interruptibly<T>(own.stored_taps() * basis_size());
   for_disks(own, [&](Range disks) {
     std::vector<int32_t> sources;
     std::vector<double> values;

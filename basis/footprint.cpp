@@ -73,6 +73,31 @@ struct RingPairs {
          "with a larger common divisor");
 }
 
+// The greatest distance from a target point to its nearest source point.
+double covering_radius(const Grid& source, const Grid& target) {
+  if (is_flat(source, target)) return farthest_from(grid_points(source), grid_points(target));
+
+  // All source rings share their longitudes, so on every target ring the worst point is the one furthest
+  // in longitude from them.
+  const double spacing = 2 * pi / static_cast<double>(source.nlon());
+  double gap = 0;
+  for (int64_t q = 0; q < target.nlon(); ++q) {
+    const double longitude = 2 * pi * static_cast<double>(q) / static_cast<double>(target.nlon());
+    const double offset = longitude + target.first_longitude() - source.first_longitude();
+    gap = std::max(gap, std::abs(std::remainder(offset, spacing)));
+  }
+  double worst = 0;
+  for (const double a : target.colatitudes()) {
+    check_interrupt();
+    double nearest = 1;
+    for (const double b : source.colatitudes()) {
+      nearest = std::min(nearest, haversine(a - b) + std::sin(a) * std::sin(b) * haversine(gap));
+    }
+    worst = std::max(worst, nearest);
+  }
+  return 2 * std::asin(std::sqrt(worst));
+}
+
 }  // namespace
 
 // From hav r = hav(a − b) + sin a · sin b · hav d.
@@ -182,30 +207,6 @@ Range Footprint::source_rings(Range target_rings) const {
     reach.end = std::max(reach.end, arcs(ring).back().source_ring + 1);
   }
   return reach.size() > 0 ? reach : Range{};
-}
-
-double covering_radius(const Grid& source, const Grid& target) {
-  if (is_flat(source, target)) return farthest_from(grid_points(source), grid_points(target));
-
-  // All source rings share their longitudes, so on every target ring the worst point is the one furthest
-  // in longitude from them.
-  const double spacing = 2 * pi / static_cast<double>(source.nlon());
-  double gap = 0;
-  for (int64_t q = 0; q < target.nlon(); ++q) {
-    const double longitude = 2 * pi * static_cast<double>(q) / static_cast<double>(target.nlon());
-    const double offset = longitude + target.first_longitude() - source.first_longitude();
-    gap = std::max(gap, std::abs(std::remainder(offset, spacing)));
-  }
-  double worst = 0;
-  for (const double a : target.colatitudes()) {
-    check_interrupt();
-    double nearest = 1;
-    for (const double b : source.colatitudes()) {
-      nearest = std::min(nearest, haversine(a - b) + std::sin(a) * std::sin(b) * haversine(gap));
-    }
-    worst = std::max(worst, nearest);
-  }
-  return 2 * std::asin(std::sqrt(worst));
 }
 
 double smallest_cutoff(const Grid& source, const Grid& target) {

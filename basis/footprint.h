@@ -111,9 +111,7 @@ Range rings_within(const std::vector<double>& colatitudes, double centre, double
 // Refuses, without computing a large grid's rings, nearly every footprint that would be refused with them.
 void check_size_roughly(const Grid& source, const Grid& target, double radius, int64_t max_taps);
 
-// For any grids. The greatest distance from a target point to its nearest source point.
-double covering_radius(const Grid& source, const Grid& target);
-// The cutoff whose disks reach that far, rounded up for a message.
+// For any grids. The least cutoff that gives every target point a source point, rounded up for a message.
 double smallest_cutoff(const Grid& source, const Grid& target);
 
 // Whether the footprint would have any, without building it.

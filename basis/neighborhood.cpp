@@ -11,7 +11,8 @@ namespace {
 // Calls visit(the target's rank, the ranges of its sources) on all threads.
 template <class Visit>
 void search_all(const PointTree& sources, const PointTree& targets, double radius, const Visit& visit) {
-  const std::vector<Range> pieces = cut({0, targets.size()}, 256);
+  constexpr int64_t kTargetsPerTask = 256;
+  const std::vector<Range> pieces = cut({0, targets.size()}, kTargetsPerTask);
   run_interruptibly(table_executor(), std::ssize(pieces), [&](int64_t piece) {
     check_interrupt();
     std::vector<Range> found;
@@ -130,6 +131,14 @@ Neighborhood Neighborhood::within(const Grid& source_part, const Grid& target_pa
     if (!visit_order.empty()) part.visit_order.push_back(target);
   }
   return part;
+}
+
+void for_disks(const Neighborhood& neighbors, const std::function<void(Range)>& visit) {
+  const Executor executor = table_executor();
+  const std::vector<Range> parts =
+      split_by_cost(std::ssize(neighbors.disks), executor.fine_parts(),
+                    [&](int64_t disk) { return neighbors.disks[disk].taps + 1; });
+  run_interruptibly(executor, std::ssize(parts), [&](int64_t part) { visit(parts[part]); });
 }
 
 void DiskSearch::refuse_size() const {

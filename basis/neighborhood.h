@@ -52,6 +52,9 @@ struct Neighborhood {
   Neighborhood within(const Grid& source_part, const Grid& target_part) const;
 };
 
+// Calls visit(a range of the stored disks) on all threads, for ranges of similar cost.
+void for_disks(const Neighborhood& neighbors, const std::function<void(Range)>& visit);
+
 // Those that a table may use, where the grids have them.
 struct Symmetries {
   bool turns = true;

@@ -1,6 +1,5 @@
 #include <discosphere/basis/stencil.h>
 
-#include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/disk_coordinates.h>
 #include <discosphere/basis/limits.h>
 #include <discosphere/basis/normalization.h>
@@ -74,11 +73,8 @@ struct RingSampler {
   explicit RingSampler(const StencilOptions& options)
       : options(options),
         footprint(table_footprint(options.in_grid, options.out_grid, options.cutoff, options.basis.size())),
-        normalizer(options, footprint) {
-    const BasisDefinition& basis = definition_of(options.basis);
-    if (!basis.user_function)
-      evaluator = basis.evaluator(kRadiusPerCutoff * options.cutoff, rules_of(options.convention));
-  }
+        normalizer(options, footprint),
+        evaluator(evaluator_of(options)) {}
 
   // A user's function has filled `values` already.
   void sample(int64_t ring, std::span<double> values) {
@@ -106,7 +102,7 @@ void sample_user_basis(const StencilOptions& options, const Executor& executor, 
   std::vector<double> phi = zeros_interruptibly(stencil.forward.taps());
   for_each_ring(stencil.forward, all_rings(stencil.forward), executor, [&](int64_t ring) {
     for_each_place(options, stencil.forward, ring, [&](int64_t tap, Polar place) {
-      u[tap] = std::min(place.r / (kRadiusPerCutoff * options.cutoff), 1.0);
+      u[tap] = std::min(place.r / options.radius(), 1.0);
       phi[tap] = place.phi;
     });
   });
@@ -114,6 +110,11 @@ void sample_user_basis(const StencilOptions& options, const Executor& executor, 
 }
 
 }  // namespace
+
+BasisEvaluator evaluator_of(const StencilOptions& options) {
+  const BasisDefinition& basis = definition_of(options.basis);
+  return basis.user_function ? nullptr : basis.evaluator(options.radius(), rules_of(options.convention));
+}
 
 StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid, const FilterBasis& basis,
                                        std::optional<double> cutoff,

@@ -1,6 +1,7 @@
 // The table Ψ of a DISCO convolution: K numbers for every tap of a footprint.
 #pragma once
 
+#include <discosphere/basis/basis_functions.h>
 #include <discosphere/basis/convention.h>
 #include <discosphere/basis/filter_basis.h>
 #include <discosphere/basis/footprint.h>
@@ -21,7 +22,12 @@ struct StencilOptions {
   ZeroSupport zero_support;
   Convention convention;
   bool transposed;  // filters are centred on the input points
+
+  double radius() const { return kRadiusPerCutoff * cutoff; }
 };
+
+// Null for a custom basis.
+BasisEvaluator evaluator_of(const StencilOptions& options);
 
 // Fills in the convention's default cutoff and normalisation.
 StencilOptions resolve_stencil_options(const Grid& in_grid, const Grid& out_grid, const FilterBasis& basis,

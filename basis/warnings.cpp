@@ -31,8 +31,8 @@ bool has_opposite_points(const Grid& first, const Grid& second) {
 // Every direction leads to a disk's antipode, so a function of the bearing has no value there.
 std::string wide_disk_warning(const StencilOptions& options) {
   std::string degrees = cutoff_warning(options.cutoff);
-  if (kRadiusPerCutoff * options.cutoff < pi || is_isotropic(options.basis) ||
-      is_flat(options.in_grid, options.out_grid) || !has_opposite_points(options.in_grid, options.out_grid)) {
+  if (options.radius() < pi || is_isotropic(options.basis) || is_flat(options.in_grid, options.out_grid) ||
+      !has_opposite_points(options.in_grid, options.out_grid)) {
     return degrees;
   }
   return concat(
@@ -49,7 +49,7 @@ std::string gap_warning(const StencilOptions& options) {
   const Grid& in = options.in_grid;
   if (!is_flat(in, options.out_grid) || data_of(in).kind == GridKind::Points || in.nlat() < 2 ||
       options.cutoff >= 0.75 * in.node_spacing() ||
-      farthest_from(grid_points(in), grid_points(options.out_grid)) <= kRadiusPerCutoff * options.cutoff) {
+      farthest_from(grid_points(in), grid_points(options.out_grid)) <= options.radius()) {
     return "";
   }
   return concat("theta_cutoff is ", options.cutoff, ", so some points of ", options.out_grid,
@@ -73,8 +73,7 @@ std::string tiny_disk_warning(const StencilOptions& options) {
 }
 
 std::string empty_disk_warning(const StencilOptions& options) {
-  if (has_taps(options.in_grid, options.out_grid, kRadiusPerCutoff * options.cutoff))
-    return gap_warning(options);
+  if (has_taps(options.in_grid, options.out_grid, options.radius())) return gap_warning(options);
   return concat(
       "theta_cutoff is ", options.cutoff, ", and no point of ", options.in_grid, " is that close to one of ",
       options.out_grid,
@@ -107,7 +106,7 @@ std::string rounding_warning(const StencilOptions& options) {
 std::string cutoff_warning(double cutoff) {
   if (cutoff <= static_cast<float>(pi)) return "";  // which is just above π
   return concat("theta_cutoff is ", cutoff,
-                ", more than pi, so every disk covers the whole sphere. It is in radians: ", "for ", cutoff,
+                ", more than pi, so every disk covers the whole sphere. It is in radians: for ", cutoff,
                 " degrees pass ", cutoff * pi / 180);
 }
 

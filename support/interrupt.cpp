@@ -1,4 +1,5 @@
 #include <discosphere/support/interrupt.h>
+
 #include <discosphere/support/scratch.h>
 
 #include <atomic>
@@ -48,16 +49,20 @@ void run_interruptibly(const Executor& executor, int64_t count, const Executor::
   if (failure) std::rethrow_exception(failure);
 }
 
-std::vector<double> zeros_interruptibly(int64_t count) {
+template <class T>
+std::vector<T> zeros_interruptibly(int64_t count) {
   constexpr int64_t kAtOnce = int64_t{1} << 20;
-  std::vector<double> zeros;
+  std::vector<T> zeros;
   zeros.reserve(count);
-  advise_huge_pages(zeros.data(), count * sizeof(double));
+  advise_huge_pages(zeros.data(), count * sizeof(T));
   while (std::ssize(zeros) < count) {
     check_interrupt();
     zeros.resize(std::min(std::ssize(zeros) + kAtOnce, count));
   }
   return zeros;
 }
+
+template std::vector<float> zeros_interruptibly<float>(int64_t);
+template std::vector<double> zeros_interruptibly<double>(int64_t);
 
 }  // namespace discosphere::detail

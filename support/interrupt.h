@@ -20,7 +20,8 @@ inline void check_interrupt(int64_t step) {
 // Like executor.run, but once a task throws, the others end at their next check.
 void run_interruptibly(const Executor& executor, int64_t count, const Executor::Task& task);
 
-// Touching gigabytes of fresh memory takes seconds.
-std::vector<double> zeros_interruptibly(int64_t count);
+// Touching gigabytes of fresh memory takes seconds. For float and double.
+template <class T = double>
+std::vector<T> zeros_interruptibly(int64_t count);
 
 }  // namespace discosphere::detail
