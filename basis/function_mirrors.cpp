@@ -58,7 +58,8 @@ std::vector<FunctionImage> matched(const std::vector<Fingerprint>& mirrored,
 FunctionMirrors find_function_mirrors(const BasisEvaluator& evaluator, int64_t size, double radius,
                                       bool with_supports) {
   FunctionMirrors result;
-  for (int32_t i = 0; i < 4 * size; ++i) result.images.push_back({static_cast<int32_t>(i % size), 1});
+  for (int32_t i = 0; i < kMirrorSets * size; ++i)
+    result.images.push_back({static_cast<int32_t>(i % size), 1});
   if (!evaluator) return result;
 
   const std::vector<Fingerprint> plain = fingerprints(evaluator, size, radius, with_supports, 0);

@@ -7,11 +7,15 @@
 
 namespace discosphere::detail {
 
+inline constexpr int kMirrorSets = 4;  // none, kEastWest, kNorthSouth, and both
+
 struct FunctionMirrors {
   uint8_t mirrors = 0;                // those in which the basis turns into itself
   std::vector<FunctionImage> images;  // [a DiskImage's mirrors][k]
 
-  const FunctionImage* under(uint8_t some) const { return images.data() + images.size() / 4 * some; }
+  const FunctionImage* under(uint8_t some) const {
+    return images.data() + images.size() / kMirrorSets * some;
+  }
 };
 
 // By trial, on many places. Finds none without an evaluator. `with_supports` also demands that the functions'

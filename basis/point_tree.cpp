@@ -9,7 +9,9 @@
 namespace discosphere::detail {
 namespace {
 
-constexpr double kPastAntipode = 5;  // as a squared chord
+constexpr double kPastAntipode = 5;        // as a squared chord
+constexpr int64_t kPointsPerCheck = 4096;  // for an interrupt
+constexpr int64_t kSmallestGroup = 4;      // of points, whose order no longer matters
 
 double squared_distance(const Position& a, const Position& b) {
   double sum = 0;
@@ -28,7 +30,7 @@ void append(std::vector<Range>& ranges, Range more) {
 // The largest of distance(0) ... distance(count − 1).
 template <class Distance>
 double largest(int64_t count, const Distance& distance) {
-  const std::vector<Range> pieces = cut({0, count}, 4096);
+  const std::vector<Range> pieces = cut({0, count}, kPointsPerCheck);
   std::vector<double> results(pieces.size());
   run_interruptibly(table_executor(), std::ssize(pieces), [&](int64_t piece) {
     check_interrupt();
@@ -86,13 +88,14 @@ void PointTree::divide(Range ranks, bool makes_node) {
   }
   const size_t number = nodes_.size();
   if (makes_node) nodes_.push_back(node);
-  if (ranks.size() <= 4) return;
-  if (ranks.size() > 4096) check_interrupt();
+  if (ranks.size() <= kSmallestGroup) return;
+  if (ranks.size() > kPointsPerCheck) check_interrupt();
 
   const size_t axis = std::ranges::max({size_t{0}, size_t{1}, size_t{2}}, {},
                                        [&](size_t a) { return node.high[a] - node.low[a]; });
   const bool is_inner = ranks.size() > kLeafPoints;
-  const int64_t half = is_inner ? round_up(ranks.size() / 2, kLeafPoints) : ranks.size() > 8 ? 8 : 4;
+  const int64_t half_of_leaf = ranks.size() > 2 * kSmallestGroup ? 2 * kSmallestGroup : kSmallestGroup;
+  const int64_t half = is_inner ? round_up(ranks.size() / 2, kLeafPoints) : half_of_leaf;
   std::ranges::nth_element(items, items.begin() + half, {},
                            [&](const Item& item) { return item.position[axis]; });
   divide({ranks.begin, ranks.begin + half}, is_inner);

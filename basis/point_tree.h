@@ -1,5 +1,5 @@
 // A k-d tree of points on the unit sphere. Its order puts points that lie close together side by side, so
-// that the points near any place are a few ranges of it.
+// that the points near any place are a few ranges of it. A point's rank is its position in that order.
 #pragma once
 
 #include <discosphere/basis/grid_data.h>

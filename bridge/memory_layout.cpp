@@ -64,7 +64,8 @@ at::Tensor laid_out(const at::Tensor& output, at::MemoryFormat format, const at:
     return output.movedim(1, -1).contiguous().movedim(-1, 1);
   }
   // With one channel both formats are contiguous; only the strides tell the next layer which it is.
-  return output.contiguous().to(output.options(), false, false, at::MemoryFormat::Contiguous);
+  return output.contiguous().to(output.options(), /*non_blocking=*/false, /*copy=*/false,
+                                at::MemoryFormat::Contiguous);
 }
 
 }  // namespace discosphere::detail

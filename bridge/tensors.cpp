@@ -91,12 +91,14 @@ at::Tensor empty_field(c10::SymIntArrayRef sizes, const at::TensorOptions& optio
 }
 
 at::Tensor copy_field(const at::Tensor& from, const at::Tensor& to) {
-  // Tracing and autograd must see the copy. With few channels LibTorch's is as fast.
+  constexpr int64_t kFewestChannels = 8;  // with fewer, LibTorch's copy is as fast
+  // Tracing and autograd must see the copy.
   const bool is_recorded =
       !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality) &&
       (needs_gradient(from) || has_tangent(from));
   const bool is_plain = from.is_cpu() && has_values(from) && has_values(to) && !is_recorded;
-  if (!is_plain || from.dim() != 4 || from.dtype() != to.dtype() || from.size(1) < 8 || from.numel() == 0)
+  if (!is_plain || from.dim() != 4 || from.dtype() != to.dtype() || from.size(1) < kFewestChannels ||
+      from.numel() == 0)
     return to.copy_(from);
   if (from.scalar_type() == at::kComplexFloat && !from.is_conj()) {
     copy_field(from.view(at::kDouble), to.view(at::kDouble));  // the same bits

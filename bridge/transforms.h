@@ -8,8 +8,10 @@ namespace discosphere::detail {
 
 // Whether this thread is inside a transform.
 bool in_transform();
-// func.linearize keeps a trace's tensors as constants, and would repeat a write to one at every call.
+// Whether make_fx is recording. func.linearize keeps a trace's tensors as constants, and would repeat a write
+// to one at every call.
 bool in_trace();
+// By any transform, and by a vmap.
 bool is_wrapped(const at::Tensor& tensor);
 bool is_mapped(const at::Tensor& tensor);
 

@@ -56,10 +56,10 @@ void change_layout_as(const ConstField& shape, const void* from, void* to, bool 
         const int64_t in_field = (piece / pieces * points + first) * channels;
         if (to_planes) {
           transpose_matrix<T, Codec>(source + in_field, channels, count, channels, target + in_planes, points,
-                                     true);
+                                     /*rows_first=*/true);
         } else {
           transpose_matrix<T, Codec>(source + in_planes, points, channels, count, target + in_field, channels,
-                                     false);
+                                     /*rows_first=*/false);
         }
       }
     });

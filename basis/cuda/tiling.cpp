@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kSliceLength = 16;
 constexpr int64_t kMaxRuns = int64_t{1} << 28;  // 4 GiB
 
-int32_t small(int64_t value) { return static_cast<int32_t>(value); }
+int32_t to_int32(int64_t value) { return static_cast<int32_t>(value); }
 
 void append_runs(const Footprint& footprint, const Arc& arc, std::vector<RingRun>& runs) {
   require(std::ssize(runs) + footprint.phases() <= kMaxRuns, "going from ", footprint.source().nlon, " to ",
@@ -23,7 +23,8 @@ void append_runs(const Footprint& footprint, const Arc& arc, std::vector<RingRun
   const int64_t turns = wrap(start, footprint.source().nlon) - start;
   for (int64_t phase = 0; phase < footprint.phases(); ++phase) {
     const Run run = footprint.run(arc, phase);
-    runs.push_back({small(arc.source_ring), small(run.first + turns), small(run.length), small(run.tap)});
+    runs.push_back(
+        {to_int32(arc.source_ring), to_int32(run.first + turns), to_int32(run.length), to_int32(run.tap)});
   }
 }
 
@@ -60,9 +61,9 @@ TilingTables make_tiling_tables(const Footprint& footprint, std::span<const int6
     }
     const int64_t step = options.thread_groups / slices;
     for (int64_t first = 0; first < footprint.target().nlon; first += step) {
-      tables.tiles.push_back({small(ring), small(first),
-                              small(std::min(step, footprint.target().nlon - first)), small(slices),
-                              small(arc_begin), small(arc_begin + arcs)});
+      tables.tiles.push_back({to_int32(ring), to_int32(first),
+                              to_int32(std::min(step, footprint.target().nlon - first)), to_int32(slices),
+                              to_int32(arc_begin), to_int32(arc_begin + arcs)});
     }
     tables.bands.back().rings.end = ring + 1;
     tables.bands.back().tiles.end = std::ssize(tables.tiles);
