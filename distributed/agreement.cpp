@@ -26,6 +26,7 @@ Facts facts_in(const std::string& text) {
   return facts;
 }
 
+// Both reductions have this length, so that ranks whose groups are mixed up still meet.
 using Summary = std::array<int64_t, 6>;
 
 // Each number's maximum over the group.
