@@ -41,6 +41,7 @@ struct Stencil {
   int64_t basis_size;
   std::vector<double> values;  // [tap][k]
 
+  const Footprint& footprint(bool of_adjoint) const { return of_adjoint ? adjoint : forward; }
   size_t bytes() const { return forward.bytes() + adjoint.bytes() + values.size() * sizeof(double); }
 };
 

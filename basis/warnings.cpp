@@ -90,7 +90,8 @@ std::string rounding_warning(const StencilOptions& options) {
         options.basis,
         ". torch-harmonics counts the points on a hat's edge as its rounding falls, so its results can "
         "differ from this layer's by tens of percent. For weights trained there, convert the live model, "
-        "and save and load that; for a new model use \"nodal\" or \"mean\"");
+        "and save and load that; for a new model pass zero_support=\"include\", or use \"nodal\" or "
+        "\"mean\"");
   }
   if (options.normalization != Normalization::Modal || !rules_of(options.convention).additive_guard)
     return "";

@@ -12,7 +12,7 @@ std::optional<std::vector<double>> values_on_taps(const StencilOptions& options,
   const int64_t size = options.basis.size();
   const Stencil stencil =
       empty_stencil(table_footprint(options.in_grid, options.out_grid, options.cutoff, size), size);
-  const Footprint& footprint = options.transposed ? stencil.adjoint : stencil.forward;
+  const Footprint& footprint = stencil.footprint(options.transposed);
   require(footprint.phases() == 1, "one of its longitude counts does not divide the other");
   const size_t count = table.values.size();
   require(table.functions.size() == count && table.rows.size() == count && table.columns.size() == count,

@@ -27,7 +27,7 @@ CostModel::CostModel(const ConvPlan& plan, const Mixing& forward_mixing, bool ad
                      const CpuCosts& costs)
     : plan_(plan),
       stencil_(plan.stencil()),
-      footprint_(adjoint ? stencil_.adjoint : stencil_.forward),
+      footprint_(stencil_.footprint(adjoint)),
       reduced_(plan.reduced_rings(adjoint, keep_signs)),
       adjoint_(adjoint),
       mixing_(adjoint ? forward_mixing.reversed() : forward_mixing),

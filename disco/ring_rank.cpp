@@ -75,7 +75,7 @@ ReducedRing reduce_to_taps(const std::vector<Column>& functions, int64_t most_ra
 }  // namespace
 
 std::vector<ReducedRing> reduce_rings(const Stencil& stencil, bool adjoint, bool keep_signs) {
-  const Footprint& footprint = adjoint ? stencil.adjoint : stencil.forward;
+  const Footprint& footprint = stencil.footprint(adjoint);
   const auto [nlat, nlon] = footprint.target();
   const auto most_rank =
       static_cast<int64_t>((1 - kLeastSaving) * static_cast<double>(stencil.basis_size * nlon) /

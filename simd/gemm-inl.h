@@ -48,7 +48,7 @@ class Panels {
   Panels(int64_t depth, int64_t columns)
       : depth_(depth), columns_(columns), padded_(round_up(columns, kLanes<T>)) {
     const int64_t vectors = padded_ / kLanes<T>;
-    step_ = ceil_div(vectors, ceil_div(vectors, kPanelVectors)) * kLanes<T>;
+    step_ = even_step(vectors, kPanelVectors) * kLanes<T>;
   }
 
   int64_t padded_columns() const { return padded_; }
@@ -145,7 +145,7 @@ HWY_NOINLINE void multiply_panel(LeftOperand<T> a, int64_t rows, int64_t depth, 
 template <class T>
 void multiply(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, const Panels<T>& panels,
               Product<T> c) {
-  const int64_t piece = ceil_div(depth, ceil_div(depth, kGemmDepth));
+  const int64_t piece = even_step(depth, kGemmDepth);
   for (int64_t column = 0; column < panels.padded_columns(); column += panels.step()) {
     for (int64_t d = 0; d < depth; d += piece) {
       Product<T> part = product_in(c.data + column, c.row_stride, d > 0);

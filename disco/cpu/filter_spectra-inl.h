@@ -32,7 +32,7 @@ class FilterSpectra {
   FilterSpectra(const ConvPlan& plan, bool adjoint)
       : plan_(plan),
         stencil_(plan.stencil()),
-        footprint_(adjoint ? stencil_.adjoint : stencil_.forward),
+        footprint_(stencil_.footprint(adjoint)),
         symmetry_(plan.symmetry()),
         mixed_(footprint_.target()),
         aliases_(footprint_.shift()),

@@ -8,7 +8,7 @@
 #endif
 
 #include <discosphere/basis/flat_stencil.h>
-#include <discosphere/disco/even_step.h>
+#include <discosphere/support/integer.h>
 #include <discosphere/simd/simd-inl.h>
 
 HWY_BEFORE_NAMESPACE();

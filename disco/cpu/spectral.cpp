@@ -7,7 +7,7 @@
 #include <discosphere/disco/cost_model.h>
 #include <discosphere/disco/cpu/band_planner.h>
 #include <discosphere/disco/cpu/kernels.h>
-#include <discosphere/disco/even_step.h>
+#include <discosphere/support/integer.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/spectral.cpp"

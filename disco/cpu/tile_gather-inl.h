@@ -7,7 +7,7 @@
 #endif
 
 #include <discosphere/disco/cost_model.h>
-#include <discosphere/disco/even_step.h>
+#include <discosphere/support/integer.h>
 #include <discosphere/simd/points-inl.h>
 #include <discosphere/support/scratch.h>
 

@@ -10,7 +10,7 @@
 
 #include <discosphere/disco/cpu/kernel_shapes.h>
 #include <discosphere/disco/cpu/tile_gather-inl.h>
-#include <discosphere/disco/even_step.h>
+#include <discosphere/support/integer.h>
 #include <discosphere/simd/gemm-inl.h>
 
 HWY_BEFORE_NAMESPACE();

@@ -1,5 +1,5 @@
 #include <discosphere/disco/cpu/kernels.h>
-#include <discosphere/disco/even_step.h>
+#include <discosphere/support/integer.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "discosphere/disco/cpu/tiled.cpp"

@@ -4,7 +4,7 @@
 #include <discosphere/bridge/cuda/padding.h>
 #include <discosphere/disco/cuda/mixer.h>
 #include <discosphere/disco/cuda/tables.h>
-#include <discosphere/disco/even_step.h>
+#include <discosphere/support/integer.h>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>

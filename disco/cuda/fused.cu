@@ -4,7 +4,7 @@
 #include <discosphere/basis/cuda/tile_thread.h>
 #include <discosphere/disco/cuda/channel_pack.h>
 #include <discosphere/disco/cuda/fused_kernels.h>
-#include <discosphere/disco/even_step.h>
+#include <discosphere/support/integer.h>
 #include <discosphere/gpu/warp_product.h>
 
 namespace discosphere::detail::gpu {

@@ -18,7 +18,7 @@ double chunked(int64_t functions) {
 PassWork::PassWork(const Gpu& gpu, const ConvPlan& plan, const Mixing& mixing, Element element, bool adjoint)
     : gpu_(gpu),
       plan_(plan),
-      footprint_(adjoint ? plan.stencil().adjoint : plan.stencil().forward),
+      footprint_(plan.stencil().footprint(adjoint)),
       mixing_(mixing),
       element_(element),
       adjoint_(adjoint),

@@ -25,7 +25,7 @@ def from_a_file(rng):
     """A named grid in a file's order: perhaps south first, and from another longitude."""
     name, nlat, nlon = rng.choice(NAMES[:2]), rng.randint(4, 9), rng.randint(8, 14)
     theta, weights = np.stack(dense.rings(nlat, name))[:, :: rng.choice([1, -1])]
-    first = rng.choice([-180, rng.uniform(-180, 0)])
+    first = rng.choice([-180, -360 / nlon * (rng.randint(0, 3) + 0.3)])
     grid = ds.Grid.from_latlon(90 - np.degrees(theta), first + np.arange(nlon) * 360 / nlon)
     return Drawn(grid, points.from_rings(theta, weights, nlon, np.radians(first)))
 

@@ -22,6 +22,7 @@ class Case:
     mask: str = "per channel"  # or "per sample", "needed" or "none"; it lies on the last input
     complex_input: bool = False
     keeps_type: bool = True
+    noise: float = 1e-12  # the error of the reference itself, in each number
     roundings: int = 1  # how many steps in a row round their results to the type
 
 
@@ -83,6 +84,7 @@ def convolution(rng, memory_format):
         lambda parameters, mask, x: points.disco(psi, parameters, points.hidden(x, mask), groups),
         [(widths[0], *source.grid.shape)],
         (widths[1], *target.grid.shape),
+        noise=1e-6,  # where a function vanishes, its rounding error is divided by the guard of 1e-9
     )
 
 
@@ -185,7 +187,16 @@ def transform(rng, memory_format):
     leading = (_channels(rng), *[2] * vector)
     shapes = [(*leading, *source.grid.shape), (*leading, lmax, lmax)][:: -1 if inverse else 1]
     apply = harmonics.to_field if inverse else harmonics.to_coefficients
-    return Case(layer, lambda _, __, x: apply(x), shapes[:1], shapes[1], "none", inverse, keeps_type=False)
+    return Case(
+        layer,
+        lambda _, __, x: apply(x),
+        shapes[:1],
+        shapes[1],
+        "none",
+        inverse,
+        keeps_type=False,
+        noise=1e-6 if vector else 1e-12,
+    )
 
 
 def global_convolution(rng, memory_format):

@@ -125,6 +125,7 @@ def attention(source, target, params, query, key, value, heads=1, cutoff=None, m
 
     q, k, v = project("q", query), project("k", hidden(key, mask)), project("v", hidden(value, mask))
     measure = torch.from_numpy(source.area * (disk(target, source)[0] <= 1.001 * (cutoff or 4)))
+    measure = measure.to(q.dtype)
     measure = measure if mask is None else measure * mask[:, :, None]
     scores = q @ k.mT * q.shape[-1] ** -0.5
     e = measure * (scores - scores.detach().amax(-1, keepdim=True)).exp()

@@ -15,12 +15,12 @@ NEW_MEMORY_IS_NAN = "malloc_fill_byte=255:max_malloc_fill_size=16777216"
 
 
 def test_random_combinations(device, request):
-    reports = list(together.failures(range(1500 * request.config.getoption("--examples")), device))
-    assert not reports, "\n\n".join(reports[:10])
+    endings = together.check_draws(range(1500 * request.config.getoption("--examples")), device)
+    assert together.passed(endings), endings
 
 
 @pytest.mark.parametrize("fault", ["sign", "nan", "one entry"])
-def test_a_planted_fault_in_any_kind_of_layer_is_caught(fault, monkeypatch):
+def test_a_planted_fault_in_any_kind_of_layer_is_caught(fault, monkeypatch, capsys):
     def planted(*arguments):
         first, *others = together.tree_leaves(our_results(*arguments))
         first = first.detach().clone()
@@ -31,8 +31,8 @@ def test_a_planted_fault_in_any_kind_of_layer_is_caught(fault, monkeypatch):
 
     our_results = together.our_results
     monkeypatch.setattr(together, "our_results", planted)
-    reports = list(together.failures(range(40)))
-    assert [" is off by " in report for report in reports] == [True] * 40
+    assert together.check_draws(range(40)) == {"failed": 40}
+    assert capsys.readouterr().out.count(" is off by ") == 40
 
 
 def test_random_combinations_on_the_simulator(request, tmp_path):

@@ -12,6 +12,7 @@ import random
 import sys
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -23,8 +24,8 @@ from torch.utils._pytree import tree_leaves
 import discosphere as ds
 from support import as_real, in_float64
 
-# Of a step that rounds its result. In float64, a filter's rounding may be divided by the guard of 1e-9.
-TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-5, torch.bfloat16: 2**-6, torch.float16: 2**-9}
+# Of a step that rounds its result.
+TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.bfloat16: 2**-6, torch.float16: 2**-9}
 MEMORY_FORMATS = [torch.channels_last, torch.contiguous_format, torch.preserve_format]
 LAYOUTS = ["contiguous", "channels last", "strided"]
 # Where the layer comes from, in percent of the draws. The last two take a hundred times as long.
@@ -99,14 +100,18 @@ def noise_source(seed, dtype, layout):
     return noise
 
 
-def assert_alike(found, expected, tolerance):
-    """A tensor that is small by cancellation is held to the size of the others. Fails on NaN."""
+def errors(found, expected, noise):
+    """One for each tensor, or NaN. A tensor that is small by cancellation is held to the size of the others."""
     assert [t.shape for t in found] == [t.shape for t in expected]
     found, expected = ([as_real(widened(t)) for t in tensors] for tensors in (found, expected))
     typical = torch.cat([t.flatten() for t in expected]).square().mean().sqrt().clamp(min=0.1)
-    for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-        error = (ours - theirs).norm() / (theirs.norm() + typical * theirs.numel() ** 0.5)
-        assert error <= tolerance, f"result {index} is off by {error:.2e}, where {tolerance:.1e} is allowed"
+    return torch.stack(
+        [
+            ((ours - theirs).square().mean().sqrt() - noise * typical.clamp(min=1))
+            / (theirs.square().mean().sqrt() + typical)
+            for ours, theirs in zip(found, expected, strict=True)
+        ]
+    )
 
 
 @dataclass
@@ -161,7 +166,7 @@ def with_random_parameters(layer, dtype):
     return in_float64(layer) if dtype == torch.float64 else layer.to(dtype)
 
 
-def reference_results(case, usage, mask, inputs, seed):
+def reference_results(case, usage, mask, inputs, seed, cast=widened):
     channels, *grid_shape = case.inputs[-1]
 
     def reference(parameters, mask, *fields):
@@ -172,9 +177,9 @@ def reference_results(case, usage, mask, inputs, seed):
         y = case.reference(parameters, mask, *(x.flatten(2) for x in fields))
         return y.reshape(len(y), *case.output)
 
-    parameters = {name: widened(p) for name, p in case.layer.named_parameters()}
+    parameters = {name: cast(p) for name, p in case.layer.named_parameters()}
     noise = noise_source(seed, usage.coarsest, "contiguous")
-    return usage.call(reference, parameters, mask, [widened(x) for x in inputs], noise)
+    return tree_leaves(usage.call(reference, parameters, mask, [cast(x) for x in inputs], noise))
 
 
 def our_results(layer, usage, mask, inputs, seed, device):
@@ -212,7 +217,7 @@ def assert_type_and_layout(y, case, usage):
 
 
 def check_draw(seed, device, notes):
-    """Appends what was drawn to `notes`."""
+    """Appends what was drawn to `notes`. Returns how the draw passed."""
     rng = random.Random(seed)
     torch.manual_seed(seed)
     case = rng.choice(KINDS)(rng, rng.choice(MEMORY_FORMATS))
@@ -225,28 +230,55 @@ def check_draw(seed, device, notes):
     found = our_results(layer, usage, mask, inputs, seed, device)
     if usage.call is backward:
         assert_type_and_layout(found[0], case, usage)
-    assert_alike(tree_leaves(found), tree_leaves(expected), TOLERANCES[usage.coarsest] * case.roundings)
+    ours, tolerance = (
+        errors(tree_leaves(found), expected, case.noise),
+        TOLERANCES[usage.coarsest] * case.roundings,
+    )
+    if (ours <= tolerance).all():
+        return "within the tolerance"
+    if max(as_real(t).abs().max() for t in expected) > torch.finfo(usage.coarsest).max:
+        return "too large for float16"
+    if case.roundings > 1 and usage.coarsest.itemsize == 2:
+        # Sharp scores or a small norm magnify roundings. Attention then promises twice plain PyTorch's error.
+        plain = reference_results(
+            case, usage, mask, inputs, seed, lambda t: t.detach().to("cpu", usage.coarsest, copy=True)
+        )
+        plain = errors(plain, expected, case.noise).max()
+        if not plain.isfinite():
+            return "too large for float16"
+        if ours.max() <= 2 * plain:
+            return "as exact as plain PyTorch"
+    raise AssertionError(
+        f"result {ours.argmax()} is off by {ours.max():.2e}, where {tolerance:.1e} is allowed"
+    )
 
 
-def failures(seeds, device="cpu"):
-    """A report for each draw that fails."""
+def check_draws(seeds, device="cpu"):
+    """Counts the ways in which they end, and prints each that fails."""
+    endings = Counter()
     for seed in seeds:
         notes = []
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # many draws have options that deserve one
-                check_draw(seed, device, notes)
+                endings[check_draw(seed, device, notes)] += 1
         except Exception as error:
-            yield "\n".join([f"draw {seed}: {type(error).__name__}: {str(error)[:400]}", *map(str, notes)])
+            endings["failed"] += 1
+            print(
+                f"draw {seed}: {type(error).__name__}: {str(error)[:400]}", *notes, "", sep="\n", flush=True
+            )
+    return endings
+
+
+def passed(endings):
+    """The two excuses must stay rare."""
+    return not endings["failed"] and endings["within the tolerance"] >= 0.99 * endings.total()
 
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
-    failed = 0
-    for report in failures(range(first, first + count)):
-        failed += 1
-        print(report, end="\n\n", flush=True)
-    print(f"{failed} of {count} draws failed")
+    endings = check_draws(range(first, first + count))
+    print(dict(endings))
     if SIMULATOR:
         print(f"{SIMULATOR.simulated_launches()} kernels were launched on the simulator")
-    sys.exit(failed > 0)
+    sys.exit(not passed(endings))
