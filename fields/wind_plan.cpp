@@ -18,21 +18,27 @@ std::string WindSpec::to_json() const {
   return write_spec(kKind, {{"in", grid_to_json(grid)}}, /*oldest_version=*/2);
 }
 
-const std::vector<double>& WindPlan::angle_functions() const {
-  return angle_functions_.get([&] {
+const std::vector<double>& WindPlan::table() const {
+  return table_.get([&] {
     const Points& points = grid_points(spec.grid);
     const int64_t count = points.size();
-    std::vector<double> table(kAngleFunctions * count);
+    std::vector<double> values(kAngleFunctions * count);
     for (int64_t n = 0; n < count; ++n) {
       check_interrupt(n);
-      table[n] = std::sin(points.colatitude(n));
-      table[count + n] = std::cos(points.colatitude(n));
-      table[2 * count + n] = std::sin(points.longitude(n));
-      table[3 * count + n] = std::cos(points.longitude(n));
+      values[n] = std::sin(points.colatitude(n));
+      values[count + n] = std::cos(points.colatitude(n));
+      values[2 * count + n] = std::sin(points.longitude(n));
+      values[3 * count + n] = std::cos(points.longitude(n));
     }
-    count_bytes(table.size() * sizeof(double));
-    return table;
+    count_bytes(values.size() * sizeof(double));
+    return values;
   });
+}
+
+std::vector<int64_t> WindPlan::table_shape() const {
+  std::vector<int64_t> shape = spec.grid.shape();
+  shape.insert(shape.begin(), kAngleFunctions);
+  return shape;
 }
 
 }  // namespace discosphere::detail

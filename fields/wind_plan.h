@@ -7,7 +7,7 @@
 namespace discosphere::detail {
 
 namespace gpu {
-struct WindTables;
+struct PlanTableCopies;
 }
 
 struct WindSpec {
@@ -26,13 +26,14 @@ class WindPlan : public Plan {
 
   // [sin θ, cos θ, sin λ, cos λ][point], of the colatitude and the longitude. Made on first use, when the
   // points are at hand.
-  const std::vector<double>& angle_functions() const;
+  const std::vector<double>& table() const;
+  std::vector<int64_t> table_shape() const;
 
   const WindSpec spec;
-  Lazy<gpu::WindTables> gpu_tables;
+  Lazy<gpu::PlanTableCopies> gpu_tables;
 
  private:
-  Lazy<std::vector<double>> angle_functions_;
+  Lazy<std::vector<double>> table_;
 };
 
 }  // namespace discosphere::detail

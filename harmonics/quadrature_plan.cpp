@@ -19,8 +19,8 @@ std::string QuadratureSpec::to_json() const {
   return write_spec(kKind, {{"grid", grid_to_json(grid)}, {"normalize", normalize}}, /*oldest_version=*/2);
 }
 
-const std::vector<double>& QuadraturePlan::weights() const {
-  return weights_.get([&] {
+const std::vector<double>& QuadraturePlan::table() const {
+  return table_.get([&] {
     using std::numbers::pi;
     const Grid& grid = spec.grid;
     std::vector<double> weights = grid.is_regular() ? grid.weights() : grid.areas();
@@ -31,7 +31,7 @@ const std::vector<double>& QuadraturePlan::weights() const {
   });
 }
 
-std::vector<int64_t> QuadraturePlan::weight_shape() const {
+std::vector<int64_t> QuadraturePlan::table_shape() const {
   return spec.grid.is_regular() ? std::vector{spec.grid.nlat()} : spec.grid.shape();
 }
 

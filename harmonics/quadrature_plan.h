@@ -7,7 +7,7 @@
 namespace discosphere::detail {
 
 namespace gpu {
-struct QuadratureTables;
+struct PlanTableCopies;
 }
 
 struct QuadratureSpec {
@@ -25,16 +25,16 @@ class QuadraturePlan : public Plan {
  public:
   explicit QuadraturePlan(const QuadratureSpec& of_spec) : Plan(of_spec.to_json()), spec(of_spec) {}
 
-  // That of a point on each ring of a regular grid, and of every point of another. Made on first use, when
-  // the points are at hand.
-  const std::vector<double>& weights() const;
-  std::vector<int64_t> weight_shape() const;
+  // The weight of a point on each ring of a regular grid, and of every point of another. Made on first use,
+  // when the points are at hand.
+  const std::vector<double>& table() const;
+  std::vector<int64_t> table_shape() const;
 
   const QuadratureSpec spec;
-  Lazy<gpu::QuadratureTables> gpu_tables;
+  Lazy<gpu::PlanTableCopies> gpu_tables;
 
  private:
-  Lazy<std::vector<double>> weights_;
+  Lazy<std::vector<double>> table_;
 };
 
 }  // namespace discosphere::detail

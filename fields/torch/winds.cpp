@@ -1,42 +1,29 @@
-// At colatitude θ and longitude λ, east is (−sin λ, cos λ, 0) and north is (−cos θ cos λ, −cos θ sin λ, sin
-// θ). Both have the same horizontal factor, "outward" from the axis: (cos λ, sin λ, 0).
+// At colatitude θ and longitude λ,
+//
+//   east = (−sin λ, cos λ, 0),    north = (−cos θ cos λ, −cos θ sin λ, sin θ).
+//
+// North's horizontal part points along (cos λ, sin λ, 0), "outward" from the axis.
 #include <discosphere/fields/winds.h>
 
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/grid_axes.h>
+#include <discosphere/bridge/plan_table.h>
 #include <discosphere/bridge/transforms.h>
-#include <discosphere/fields/torch/operators.h>
+#include <discosphere/fields/wind_plan.h>
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/from_blob.h>
 #include <torch/library.h>
 
 namespace discosphere {
 namespace detail {
 namespace {
 
-std::vector<int64_t> table_shape(const WindPlan& plan) {
-  std::vector<int64_t> shape = plan.spec.grid.shape();
-  shape.insert(shape.begin(), WindPlan::kAngleFunctions);
-  return shape;
-}
-
-at::Tensor angle_functions_meta(const at::Tensor& like, std::string_view spec) {
-  return at::empty(table_shape(*plan_of_json<WindPlan>(spec)),
-                   like.options().dtype(sum_type(like.scalar_type())));
-}
-
-at::Tensor angle_functions_cpu(const at::Tensor& like, std::string_view spec) {
-  return angle_function_tensor(*plan_of_json<WindPlan>(spec), sum_type(like.scalar_type()));
-}
-
 using Components = std::initializer_list<std::pair<const char*, const at::Tensor&>>;
 
 // On the components' device and in the type of their sums, so that each result is rounded once.
 std::array<at::Tensor, WindPlan::kAngleFunctions> angle_functions_for(Components components,
                                                                       std::string_view spec) {
-  static const auto handle = find_operator<decltype(angle_functions_cpu)>("discosphere::angle_functions");
+  static const auto handle = find_operator<PlanTableSignature>("discosphere::angle_functions");
   const auto plan = plan_of_json<WindPlan>(spec);
   const auto& [first_name, first] = *components.begin();
   check_ends_in_grid(first, first_name, plan->spec.grid);
@@ -72,17 +59,8 @@ std::tuple<at::Tensor, at::Tensor> from_cartesian_layer(const at::Tensor& x, con
 
 }  // namespace
 
-at::Tensor angle_function_tensor(const WindPlan& plan, at::ScalarType type) {
-  return at::from_blob(const_cast<double*>(plan.angle_functions().data()), table_shape(plan), at::kDouble)
-      .to(type, /*non_blocking=*/false, /*copy=*/true);
-}
-
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
-  library.def("angle_functions(Tensor like, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
-  library.impl("angle_functions", c10::kMeta, angle_functions_meta);
-  library.impl("angle_functions", c10::kCPU, angle_functions_cpu);
-  library.impl("angle_functions", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
-
+  define_plan_table<WindPlan>(library, "angle_functions");
   library.def("to_cartesian(Tensor u, Tensor v, str spec) -> (Tensor, Tensor, Tensor)",
               {at::Tag::pt2_compliant_tag});
   library.def("from_cartesian(Tensor x, Tensor y, Tensor z, str spec) -> (Tensor, Tensor)",

@@ -2,8 +2,10 @@
 // setting for TF32. kernels.h names the arrays in between.
 #include <discosphere/harmonics/torch/operators.h>
 
+#include <discosphere/bridge/cuda/plan_table.h>
 #include <discosphere/bridge/cuda/platform.h>
 #include <discosphere/harmonics/cuda/tables.h>
+#include <discosphere/harmonics/quadrature_plan.h>
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
@@ -12,11 +14,6 @@
 #include <torch/library.h>
 
 namespace discosphere::detail::gpu {
-
-struct QuadratureTables {
-  DeviceTable<at::ScalarType, at::Tensor> weights;
-};
-
 namespace {
 
 class GpuTransform {
@@ -128,18 +125,11 @@ at::Tensor harmonics_gpu(const at::Tensor& input, std::string_view spec, bool ad
   return output;
 }
 
-at::Tensor quadrature_weights_gpu(const at::Tensor& like, std::string_view spec) {
-  const auto plan = plan_of_json<QuadraturePlan>(spec);
-  const at::ScalarType type = real_sum_type(like);
-  const auto upload = [&](TableMemory& memory) { return memory.keep(quadrature_weight_tensor(*plan, type)); };
-  return Call(like).table(*plan, &QuadratureTables::weights, type, upload).clone();
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.impl("harmonics", dispatch_key(), harmonics_gpu);
-  library.impl("quadrature_weights", dispatch_key(), quadrature_weights_gpu);
+  library.impl("quadrature_weights", dispatch_key(), &plan_table_gpu<QuadraturePlan>);
 }
 
 }  // namespace discosphere::detail::gpu

@@ -3,7 +3,6 @@
 
 #include <discosphere/bridge/tensors.h>
 #include <discosphere/harmonics/plan.h>
-#include <discosphere/harmonics/quadrature_plan.h>
 #include <discosphere/harmonics/sht.h>
 
 namespace discosphere::detail {
@@ -31,17 +30,9 @@ AnyField described(AnyField field, const at::Tensor& tensor) {
   return field;
 }
 
-inline at::ScalarType real_sum_type(const at::Tensor& tensor) {
-  return sum_type(c10::toRealValueType(tensor.scalar_type()));
-}
-
 // What a spectral convolution does to its coefficients: adds bias · integral if there are those, and mixes
 // the channels of each degree.
 at::Tensor filter_layer(const at::Tensor& coefficients, const at::Tensor& weight, const OptionalTensor& bias,
                         const OptionalTensor& integral);
-
-at::Tensor quadrature_layer(const at::Tensor& input, std::string_view spec);
-// For the operator quadrature_weights: the plan's, in a new tensor on the CPU.
-at::Tensor quadrature_weight_tensor(const QuadraturePlan& plan, at::ScalarType type);
 
 }  // namespace discosphere::detail

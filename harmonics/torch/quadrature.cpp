@@ -1,26 +1,16 @@
 #include <discosphere/harmonics/quadrature.h>
 
 #include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/plan_table.h>
 #include <discosphere/bridge/transforms.h>
-#include <discosphere/harmonics/torch/operators.h>
+#include <discosphere/harmonics/quadrature_plan.h>
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/from_blob.h>
 #include <ATen/ops/where.h>
 #include <torch/library.h>
 
 namespace discosphere {
 namespace detail {
 namespace {
-
-at::Tensor quadrature_weights_meta(const at::Tensor& like, std::string_view spec) {
-  return at::empty(plan_of_json<QuadraturePlan>(spec)->weight_shape(),
-                   like.options().dtype(real_sum_type(like)));
-}
-
-at::Tensor quadrature_weights_cpu(const at::Tensor& like, std::string_view spec) {
-  return quadrature_weight_tensor(*plan_of_json<QuadraturePlan>(spec), real_sum_type(like));
-}
 
 const char* changed_quadrature_option(const QuadratureOptions& built, const QuadratureOptions& now) {
   return first_changed(
@@ -31,16 +21,8 @@ std::shared_ptr<const QuadraturePlan> quadrature_plan(const QuadratureOptions& o
   return plan_of_spec<QuadraturePlan>({options.grid(), options.normalize()});
 }
 
-}  // namespace
-
-at::Tensor quadrature_weight_tensor(const QuadraturePlan& plan, at::ScalarType type) {
-  return at::from_blob(const_cast<double*>(plan.weights().data()), plan.weight_shape(), at::kDouble)
-      .to(type, /*non_blocking=*/false, /*copy=*/true);
-}
-
 at::Tensor quadrature_layer(const at::Tensor& input, std::string_view spec) {
-  static const auto handle =
-      find_operator<decltype(quadrature_weights_cpu)>("discosphere::quadrature_weights");
+  static const auto handle = find_operator<PlanTableSignature>("discosphere::quadrature_weights");
   const auto plan = plan_of_json<QuadraturePlan>(spec);
   const Grid& grid = plan->spec.grid;
   const int64_t axes = std::ssize(grid.shape());
@@ -67,12 +49,10 @@ at::Tensor quadrature_layer(const at::Tensor& input, std::string_view spec) {
   return integral;
 }
 
-TORCH_LIBRARY_FRAGMENT(discosphere, library) {
-  library.def("quadrature_weights(Tensor like, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
-  library.impl("quadrature_weights", c10::kMeta, quadrature_weights_meta);
-  library.impl("quadrature_weights", c10::kCPU, quadrature_weights_cpu);
-  library.impl("quadrature_weights", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+}  // namespace
 
+TORCH_LIBRARY_FRAGMENT(discosphere, library) {
+  define_plan_table<QuadraturePlan>(library, "quadrature_weights");
   library.def("quadrature(Tensor input, str spec) -> Tensor", {at::Tag::pt2_compliant_tag});
   library.impl("quadrature", c10::DispatchKey::CompositeImplicitAutograd, quadrature_layer);
   library.impl("quadrature", kBeforeTransforms, quadrature_layer);

@@ -1,6 +1,7 @@
 #include <discosphere/harmonics/torch/operators.h>
 
 #include <discosphere/bridge/memory_layout.h>
+#include <discosphere/bridge/plan_table.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/bridge/transforms.h>
 #include <discosphere/harmonics/cpu/kernels.h>
