@@ -19,12 +19,8 @@ at::Tensor with_grid_axes(const at::Tensor& field, const Grid& grid) {
 }
 
 void check_ends_in_grid(const at::Tensor& stack, const char* name, const Grid& grid) {
-  const std::vector<int64_t>& shape = grid.shape();
-  const int64_t axes = std::ssize(shape);
   check_floating(stack, name);
-  TORCH_CHECK(
-      stack.dim() >= axes && stack.sym_size(-axes) == shape.front() && stack.sym_size(-1) == shape.back(),
-      name, " has shape ", stack.sym_sizes(), "; expected (..., ", c10::Join(", ", shape), ")");
+  check_last_axes(stack, name, grid.shape());
 }
 
 }  // namespace discosphere::detail

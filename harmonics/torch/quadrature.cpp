@@ -1,5 +1,6 @@
 #include <discosphere/harmonics/quadrature.h>
 
+#include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/plan_table.h>
 #include <discosphere/bridge/transforms.h>
@@ -25,16 +26,15 @@ at::Tensor quadrature_layer(const at::Tensor& input, std::string_view spec) {
   static const auto handle = find_operator<PlanTableSignature>("discosphere::quadrature_weights");
   const auto plan = plan_of_json<QuadraturePlan>(spec);
   const Grid& grid = plan->spec.grid;
-  const int64_t axes = std::ssize(grid.shape());
   TORCH_CHECK(input.defined() && input.layout() == at::kStrided, "input is ", input.toString(),
               "; expected a dense tensor");
   // As in torch-harmonics, a regular grid also takes one ring or one longitude for all.
-  const auto fits = [&](int64_t axis) {
-    return input.sym_size(axis) == grid.shape()[axes + axis] ||
-           (grid.is_regular() && input.sym_size(axis) == 1);
+  const auto fits = [&](int64_t axis, int64_t size) {
+    return input.sym_size(axis) == size || input.sym_size(axis) == 1;
   };
-  TORCH_CHECK(input.dim() >= axes && fits(-axes) && fits(-1), "input has shape ", input.sym_sizes(),
-              "; expected (..., ", c10::Join(", ", grid.shape()), ")");
+  const bool broadcasts =
+      grid.is_regular() && input.dim() >= 2 && fits(-2, grid.nlat()) && fits(-1, grid.nlon());
+  if (!broadcasts) check_last_axes(input, "input", grid.shape());
 
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::Tensor weights = handle.call(unwrapped(input).detach(), spec);

@@ -1,5 +1,6 @@
 #include <discosphere/harmonics/torch/operators.h>
 
+#include <discosphere/bridge/grid_axes.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/plan_table.h>
 #include <discosphere/bridge/threads.h>
@@ -89,13 +90,11 @@ at::Tensor sht_layer(const at::Tensor& input, std::string_view spec, bool contig
   check_transform_type(input, options.inverse);
 
   const std::vector<int64_t> expected = last_axes(options, options.inverse);
-  const int64_t leading = input.dim() - std::ssize(expected);
-  TORCH_CHECK(
-      leading >= 0 && input.sym_sizes().slice(leading) == c10::fromIntArrayRefKnownNonNegative(expected),
-      "input has shape ", input.sym_sizes(), "; expected (..., ", c10::Join(", ", expected), ")",
-      options.vector ? ": two components, then " : ": ",
+  check_last_axes(
+      input, "input", expected, options.vector ? ": two components, then " : ": ",
       options.inverse ? "lmax and mmax. For other coefficients, give both to the layer" : "the grid's shape");
 
+  const int64_t leading = input.dim() - std::ssize(expected);
   std::vector<c10::SymInt> shape = input.sym_sizes().slice(0, leading).vec();
   const bool has_channels = leading == 2;
   const auto [rows, columns] = rows_and_columns(options, options.inverse);
