@@ -8,6 +8,7 @@
 
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/simd/transpose-inl.h>
+#include <discosphere/support/cache_lines.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
@@ -47,7 +48,7 @@ HWY_NOINLINE void write_queries(const T* from, const QueryTile& tile, const Fiel
 // A tile is read column by column, which the processor does not see coming.
 HWY_INLINE void prefetch_next(const ConstField& field, const QueryTile& tile) {
   const auto prefetch = [](const std::byte* first, int64_t bytes) {
-    for (int64_t line = 0; line < bytes; line += 64) __builtin_prefetch(first + line, 0, 2);
+    for (int64_t line = 0; line < bytes; line += kCacheLineBytes) __builtin_prefetch(first + line, 0, 2);
   };
   if (tile.listed.empty()) {
     const std::byte* next = field.at(tile.sample, tile.ring, tile.first + tile.count);

@@ -7,6 +7,7 @@
 // the m of all keys so far, and where that moves m, the earlier chunks' sum moves by as much times their
 // Σ p · v. Keys are met once, and nothing is kept per key.
 #include <discosphere/attention/cpu/kernels.h>
+#include <discosphere/support/cache_lines.h>
 #include <discosphere/support/scratch.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -272,8 +273,7 @@ class CopiedChunk {
         grid_(inputs.plan->spec.in_grid),
         weights_(grid_.is_regular() ? std::span(grid_.weights()) : grid_points(grid_).areas()),
         area_unit_(std::ranges::max(weights_)),
-        stride_((ceil_div(std::max(inputs.key.channels, inputs.value.channels) / inputs.heads, kLine) | 1) *
-                kLine),
+        stride_(padded_to_odd_lines<T>(std::max(inputs.key.channels, inputs.value.channels) / inputs.heads)),
         rows_(4 * kChunkKeys * stride_) {}
 
   const KeyChunk<T>& select(int64_t sample, Range points) {
@@ -304,14 +304,12 @@ class CopiedChunk {
   }
 
  private:
-  static constexpr int64_t kLine = 64 / sizeof(T);
-
   KeyChunk<T> chunk_;
   const AttentionInputs& inputs_;
   const Grid& grid_;
   std::span<const double> weights_;  // (rings), or (points) on a flat grid
   double area_unit_;
-  int64_t stride_;   // an odd number of cache lines
+  int64_t stride_;
   Scratch<T> rows_;  // (fields, keys, stride)
   int64_t first_ = 0;
 };

@@ -8,6 +8,7 @@
 
 #include <discosphere/harmonics/plan.h>
 #include <discosphere/simd/points-inl.h>
+#include <discosphere/support/cache_lines.h>
 #include <discosphere/support/executor.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -28,11 +29,10 @@ class OrderMatrices {
         stride_(size_of_one(plan, width)),
         memory_(memory) {}
 
-  // An odd number of cache lines, so that one row of all orders spreads over the cache.
+  // Padded, since the steps by rings and by degrees go through one row of all orders.
   static int64_t size_of_one(const HarmonicPlan& plan, int64_t width) {
-    constexpr int64_t kLine = 64 / sizeof(T);
     const int64_t rows = std::max(plan.spec.grid.nlat(), plan.degrees());
-    return (ceil_div(rows * 2 * plan.spec.components() * width, kLine) | 1) * kLine;
+    return padded_to_odd_lines<T>(rows * 2 * plan.spec.components() * width);
   }
 
   // The imaginary parts come `width` numbers after these.
@@ -44,7 +44,7 @@ class OrderMatrices {
   // For a loop over the orders, whose rows lie too far apart for the processor to foresee.
   void prefetch_ahead(int64_t order, int64_t index, int64_t component) const {
     const T* const ahead = row(order + kAhead, index, component);
-    for (int64_t i = 0; i < 2 * width; i += 64 / sizeof(T)) __builtin_prefetch(ahead + i);
+    for (int64_t i = 0; i < 2 * width; i += kPerCacheLine<T>) __builtin_prefetch(ahead + i);
   }
 
   const Range samples;

@@ -24,7 +24,7 @@ class OrderStep {
         order_(order),
         pairs_(std::span(legendre.pairs).subspan(first_pair)),
         terms_(legendre.functions() * std::ssize(pairs_)),
-        row_stride_((ceil_div(terms_, kLine) | 1) * kLine),  // odd, so that a column spreads over the cache
+        row_stride_(padded_to_odd_lines<T>(terms_)),
         values_(2 * degrees(0) * row_stride_) {
     const Element element = std::is_same_v<T, double> ? Element::Float64 : Element::Float32;
     legendre.evaluate(order, first_pair, {values_.data(), element, degrees(0) * row_stride_, row_stride_});
@@ -61,8 +61,6 @@ class OrderStep {
   }
 
  private:
-  static constexpr int64_t kLine = 64 / sizeof(T);
-
   int64_t degrees(int64_t parity) const { return (legendre_.key.degrees - order_ + 1 - parity) / 2; }
   const T* values(int64_t parity) const { return values_.data() + parity * degrees(0) * row_stride_; }
 
@@ -77,7 +75,7 @@ class OrderStep {
 
   void prefetch(RingPair pair) const {
     for (const int64_t ring : {pair.ring, std::max(pair.ring, pair.image)}) {
-      for (int64_t i = 0; i < matrices_.columns; i += kLine)
+      for (int64_t i = 0; i < matrices_.columns; i += kPerCacheLine<T>)
         __builtin_prefetch(matrices_.row(order_, ring) + i);
     }
   }
