@@ -55,9 +55,7 @@ class GpuTransform {
     for (const OrderBlock& block : legendre_.blocks)
       multiply(block.values.mT(), degrees_of(degrees, block), terms_of(terms, block));
     degrees.reset();
-    int64_t modes = 0;
-    for (const RingGroup& group : rings_.groups) modes += group.count * (group.length / 2 + 1);
-    at::Tensor spectra = at::empty({modes * sequences()}, options_.dtype(c10::toComplexType(type_)));
+    at::Tensor spectra = at::empty({rings_.modes * sequences()}, options_.dtype(c10::toComplexType(type_)));
     terms_to_spectra(call_.gpu(), plan_, element_, fields_, terms.const_data_ptr(),
                      spectra.mutable_data_ptr());
     terms.reset();

@@ -91,7 +91,8 @@ RingsOnDevice upload_rings(TableMemory& memory, const HarmonicPlan& plan, const 
            .order_rows = legendre.order_rows,
            .mode_factors = as_sums(mode_factors),
            .degree_factors = as_sums(degree_factors)},
-          groups};
+          groups,
+          modes};
 }
 
 }  // namespace discosphere::detail::gpu

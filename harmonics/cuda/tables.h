@@ -30,6 +30,7 @@ struct RingGroup {
 struct RingsOnDevice {
   DeviceHarmonics plan;
   std::vector<RingGroup> groups;
+  int64_t modes = 0;  // of all rings, in `spectra`
 };
 
 // Both by the type of the sums.
