@@ -16,7 +16,7 @@ constexpr int source_sign(int function, int number) {
   return (function == 0 ? number / 2 : number % 2) == 0 ? 1 : -1;
 }
 
-// Of a function on a ring's mirror image, for even l − m.
+// The sign that a function takes on a ring's mirror image, for even l − m.
 constexpr int image_sign(bool vector, int function) { return vector && function == 0 ? -1 : 1; }
 
 }  // namespace discosphere::detail

@@ -1,12 +1,11 @@
-// The recurrence in the degree, in float64, with rings in the vector lanes. With ε_l = √((l² − m²) / (4l² −
-// 1)),
+// The recurrence in the degree, in float64, with rings in the vector lanes:
 //
-//   ε_(l+1) · P_(l+1) = cos θ · P_l − ε_l · P_(l−1).
+//   ε_(l+1) · P_(l+1) = cos θ · P_l − ε_l · P_(l−1),    ε_l = √((l² − m²) / (4l² − 1)).
 //
 // R = P / sin θ obeys it too, and is finite at the poles for m ≥ 1. The vector functions are m · R_l and
 //
-//   dP_l/dθ = l · cos θ · R_l − (2l + 1) · ε_l · R_(l−1),    or for m = 0:  −√(l (l + 1)) · sin θ · R_l of
-//   order 1.
+//   dP_l/dθ = l · cos θ · R_l − (2l + 1) · ε_l · R_(l−1)    for m ≥ 1,
+//   dP_l/dθ = −√(l (l + 1)) · sin θ · R_l of order 1        for m = 0.
 #include <discosphere/harmonics/legendre.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -30,10 +29,10 @@ constexpr double kUnscale = 1 / kLegendreScale;
 template <class T>
 HWY_INLINE void write_and_advance(int64_t count, const double* HWY_RESTRICT cosines,
                                   const double* HWY_RESTRICT current, double* HWY_RESTRICT other,
-                                  double of_current, double of_previous, double written,
+                                  double of_current, double of_previous, double row_factor,
                                   T* HWY_RESTRICT row) {
   for (int64_t i = 0; i < count; ++i) {
-    row[i] = static_cast<T>(written * current[i]);
+    row[i] = static_cast<T>(row_factor * current[i]);
     other[i] = of_current * cosines[i] * current[i] - of_previous * other[i];
   }
 }
@@ -68,7 +67,7 @@ void evaluate_as(const LegendreFunctions& functions, int64_t order, int64_t firs
   if (from_order_one) std::fill_n(row_of(0), 2 * count, T{0});
   const int64_t first_degree = from_order_one ? 1 : order;
   const auto m = static_cast<double>(first_degree);
-  const double written = vector ? static_cast<double>(order) * kUnscale : kUnscale;
+  const double row_factor = vector ? static_cast<double>(order) * kUnscale : kUnscale;
   double epsilon = 0;
   for (int64_t degree = first_degree; degree < functions.key.degrees; ++degree) {
     const auto l = static_cast<double>(degree);
@@ -80,7 +79,7 @@ void evaluate_as(const LegendreFunctions& functions, int64_t order, int64_t firs
       write_slopes(count, cosines, current, previous, l * kUnscale, (2 * l + 1) * epsilon * kUnscale, row);
     }
     const double reciprocal = std::sqrt((2 * l + 1) * (2 * l + 3) / ((l + 1 - m) * (l + 1 + m)));
-    write_and_advance(count, cosines, current, previous, reciprocal, epsilon * reciprocal, written,
+    write_and_advance(count, cosines, current, previous, reciprocal, epsilon * reciprocal, row_factor,
                       vector ? row + count : row);
     epsilon = 1 / reciprocal;
     std::swap(current, previous);

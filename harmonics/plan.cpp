@@ -56,7 +56,8 @@ std::vector<std::complex<double>> HarmonicPlan::mode_factors(const RingLayout::R
   std::vector<std::complex<double>> factors(count);
   for (int64_t order = 0; order < count; ++order, phase *= step) {
     const bool is_own_negative = order == 0 || (spec.grid.is_regular() && 2 * order == ring.count);
-    factors[order] = phase * (order_factor(order) * (!spec.inverse ? ring.area : is_own_negative ? 1 : 2));
+    const double multiplicity = is_own_negative ? 1 : 2;
+    factors[order] = phase * (order_factor(order) * (spec.inverse ? multiplicity : ring.area));
   }
   return factors;
 }
@@ -76,7 +77,9 @@ std::vector<double> HarmonicPlan::dense_table() const {
     const double weight = spec.inverse ? 1 : ring.area * static_cast<double>(ring.count);
     std::vector<double> values(2 * lmax);  // [degree − order][function]
     for (int64_t m = 0; m < functions.key.orders; ++m) {
-      functions.evaluate(m, 0, {values.data(), Element::Float64, 2, 4});
+      functions.evaluate(
+          m, /*first_pair=*/0,
+          {.data = values.data(), .element = Element::Float64, .parity_stride = 2, .row_stride = 4});
       for (int64_t l = m; l < lmax; ++l) {
         for (int64_t function = 0; function < functions.functions(); ++function) {
           const double sign = function == 1 && !spec.inverse ? -order_factor(m) : order_factor(m);

@@ -41,7 +41,7 @@ class HarmonicPlan : public Plan {
   // The table that torch-harmonics' layer holds: [function][order][degree][ring, in a field's order].
   std::vector<double> dense_table() const;
 
-  // Of a harmonic and a ring.
+  // Counts the pairs of a harmonic and a ring.
   int64_t pair_count() const override;
 
   const HarmonicSpec spec;

@@ -56,11 +56,12 @@ class DegreeStep {
   HWY_INLINE Vector<T> scaled(const T* from) const { return hn::Mul(broadcast(factor_), load(from)); }
 
   T* matrix_row(int64_t order) const {
-    matrices_.prefetch_ahead(order, degree_ - order - OrderMatrices<T>::kAhead, component_);
+    // A matrix starts at the degree of its order, so a later one has this degree in an earlier row.
+    matrices_.prefetch_ahead(order, degree_ - order - OrderMatrices<T>::kOrdersAhead, component_);
     return matrices_.row(order, degree_ - order, component_);
   }
 
-  // A field's offsets count real numbers.
+  // Field::at takes each entry for one real number, so a complex entry lies twice as far from the start.
   template <class Byte>
   auto* numbers_at(const BasicField<Byte>& coefficients, int64_t sample, int64_t order,
                    int64_t channel = 0) const {

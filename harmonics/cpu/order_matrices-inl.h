@@ -14,6 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 
+template <class T>
+inline constexpr Element kElementOf = std::is_same_v<T, double> ? Element::Float64 : Element::Float32;
+
 // One matrix for each order m. On the field's side it has a row for each ring, and on the coefficients' side,
 // in the same memory, one for each degree from m on. A row is [component][real, imaginary][sample][channel],
 // with each sample's channels padded to whole vectors.
@@ -40,10 +43,10 @@ class OrderMatrices {
     return memory_ + order * stride_ + index * columns + 2 * component * width;
   }
 
-  static constexpr int64_t kAhead = 8;
+  static constexpr int64_t kOrdersAhead = 8;
   // For a loop over the orders, whose rows lie too far apart for the processor to foresee.
   void prefetch_ahead(int64_t order, int64_t index, int64_t component) const {
-    const T* const ahead = row(order + kAhead, index, component);
+    const T* const ahead = row(order + kOrdersAhead, index, component);
     for (int64_t i = 0; i < 2 * width; i += kPerCacheLine<T>) __builtin_prefetch(ahead + i);
   }
 

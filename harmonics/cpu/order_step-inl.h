@@ -26,8 +26,8 @@ class OrderStep {
         terms_(legendre.functions() * std::ssize(pairs_)),
         row_stride_(padded_to_odd_lines<T>(terms_)),
         values_(2 * degrees(0) * row_stride_) {
-    const Element element = std::is_same_v<T, double> ? Element::Float64 : Element::Float32;
-    legendre.evaluate(order, first_pair, {values_.data(), element, degrees(0) * row_stride_, row_stride_});
+    legendre.evaluate(order, first_pair,
+                      {values_.data(), kElementOf<T>, degrees(0) * row_stride_, row_stride_});
   }
 
   void to_degrees() const {
@@ -82,14 +82,14 @@ class OrderStep {
 
   // Each ring plus and minus its image, as each function meets them.
   void fold(const Panels<T>& panels, T* even, T* odd) const {
-    constexpr int64_t kAhead = 4;
+    constexpr int64_t kPairsAhead = 4;
     const int64_t width = matrices_.width;
     for (int64_t term = 0; term < terms_; ++term) {
       const int function = term < std::ssize(pairs_) ? 0 : 1;
       const RingPair pair = pairs_[term - function * pairs_.size()];
       const T* const ring = matrices_.row(order_, pair.ring);
       const T* const image = pair.image < 0 ? nullptr : matrices_.row(order_, pair.image);
-      if (term + kAhead < std::ssize(pairs_)) prefetch(pairs_[term + kAhead]);
+      if (term + kPairsAhead < std::ssize(pairs_)) prefetch(pairs_[term + kPairsAhead]);
       const Vector<T> mirror = broadcast<T>(image_sign(legendre_.key.vector, function));
       int number = 0;
       for_each_vector(panels, term, [&](int64_t column, int64_t place) HWY_ATTR {

@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {
 namespace {
 
-// A thread keeps only a little scratch for its next call, so much memory comes from the fields' pool.
+// A thread keeps only a little scratch for its next call, so a large block comes from the fields' pool.
 template <class T>
 class WorkMemory {
  public:
@@ -44,7 +44,7 @@ class Transform {
         executor_(executor),
         samples_(samples),
         channels_(channels),
-        first_pairs_(legendre_.first_pairs(std::is_same_v<T, double> ? Element::Float64 : Element::Float32)),
+        first_pairs_(legendre_.first_pairs(kElementOf<T>)),
         ring_orders_(plan.spec.grid.nlat()) {
     for (int64_t i = 0; i < std::ssize(legendre_.pairs); ++i) {
       const auto [ring, image] = legendre_.pairs[i];
@@ -84,13 +84,15 @@ class Transform {
   // Of about equal size: some channels of one sample, or all channels of some.
   template <class Visit>
   void for_each_part(const Visit& visit) const {
-    const auto share = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); };
+    const auto even_share = [](int64_t count, int64_t most) {
+      return ceil_div(count, ceil_div(count, most));
+    };
     const int64_t most_vectors = ceil_div(most_channels(), kLanes<T>);
-    const int64_t vectors = share(ceil_div(channels_, kLanes<T>), most_vectors);
-    const int64_t together = share(samples_, most_vectors / vectors);
+    const int64_t vectors = even_share(ceil_div(channels_, kLanes<T>), most_vectors);
+    const int64_t samples_per_part = even_share(samples_, most_vectors / vectors);
     const WorkMemory<T> memory(plan_.orders() *
-                               OrderMatrices<T>::size_of_one(plan_, together * vectors * kLanes<T>));
-    for (const Range samples : cut({0, samples_}, together)) {
+                               OrderMatrices<T>::size_of_one(plan_, samples_per_part * vectors * kLanes<T>));
+    for (const Range samples : cut({0, samples_}, samples_per_part)) {
       for (const Range channels : cut({0, channels_}, vectors * kLanes<T>))
         visit(OrderMatrices<T>(plan_, samples, channels, memory.data()));
     }

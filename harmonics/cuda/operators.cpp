@@ -67,7 +67,7 @@ class GpuTransform {
   }
 
  private:
-  // On each ring.
+  // How many FFTs each ring takes.
   int64_t sequences() const { return plan_.components * fields_; }
 
   at::Tensor empty_terms() const {
@@ -116,9 +116,9 @@ at::Tensor harmonics_gpu(const at::Tensor& input, std::string_view spec, bool ad
   const GpuTransform transform(*plan, input);
   const at::Tensor dense = in_either_layout(input);
   if (input.is_complex()) {
-    transform.to_field(described(field_of(dense), dense), described(mutable_field_of(output), output));
+    transform.to_field(transform_source(dense), transform_target(output));
   } else {
-    transform.to_coefficients(described(field_of(dense), dense), described(mutable_field_of(output), output));
+    transform.to_coefficients(transform_source(dense), transform_target(output));
   }
   return output;
 }

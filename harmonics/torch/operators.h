@@ -22,13 +22,9 @@ at::Tensor harmonics_meta(const at::Tensor& input, std::string_view spec, bool a
 // Contiguous or else channels last, whichever is nearer to the tensor's own strides.
 at::Tensor in_either_layout(const at::Tensor& tensor);
 
-// Completes the view of such a tensor, which may be complex.
-template <class AnyField>
-AnyField described(AnyField field, const at::Tensor& tensor) {
-  if (tensor.scalar_type() == at::kComplexDouble) field.element = Element::Float64;
-  field.in_planes = tensor.is_contiguous();
-  return field;
-}
+// Views of such a tensor, which may be complex, for the kernels.
+ConstField transform_source(const at::Tensor& tensor);
+Field transform_target(const at::Tensor& tensor);
 
 // What a spectral convolution does to its coefficients: adds bias · integral if there are those, and mixes
 // the channels of each degree.

@@ -32,22 +32,31 @@ std::vector<int64_t> last_axes(const HarmonicSpec& spec, bool of_coefficients) {
   return axes;
 }
 
-// Those as two.
+// Those axes, flattened to the two that the operator takes.
 std::array<int64_t, 2> rows_and_columns(const HarmonicSpec& spec, bool of_coefficients) {
   const std::vector<int64_t> axes = last_axes(spec, of_coefficients);
   return {c10::multiply_integers(axes) / axes.back(), axes.back()};
+}
+
+// field_of takes a tensor to be real and channels last.
+template <class AnyField>
+AnyField with_element_and_layout(AnyField field, const at::Tensor& tensor) {
+  if (tensor.scalar_type() == at::kComplexDouble) field.element = Element::Float64;
+  field.in_planes = tensor.is_contiguous();
+  return field;
 }
 
 at::Tensor harmonics_cpu(const at::Tensor& input, std::string_view spec, bool adjoint, bool contiguous) {
   at::Tensor output = harmonics_meta(input, spec, adjoint, contiguous);
   if (output.numel() == 0) return output;
   // So few channels would leave most of a vector empty, and only planes share one between samples.
-  const bool by_planes = input.size(0) > 1 && input.size(1) <= 4;
+  constexpr int64_t kFewChannels = 4;
+  const bool by_planes = input.size(0) > 1 && input.size(1) <= kFewChannels;
   if (by_planes && !output.is_contiguous()) return output.copy_(harmonics_cpu(input, spec, adjoint, true));
   const at::Tensor dense = by_planes ? input.contiguous() : in_either_layout(input);
-  (input.is_complex() ? to_field : to_coefficients)(
-      *plan_of_json<HarmonicPlan>(spec), described(field_of(dense), dense),
-      described(mutable_field_of(output), output), flushing_executor());
+  (input.is_complex() ? to_field : to_coefficients)(*plan_of_json<HarmonicPlan>(spec),
+                                                    transform_source(dense), transform_target(output),
+                                                    flushing_executor());
   return output;
 }
 
@@ -56,6 +65,14 @@ at::Tensor harmonics_cpu(const at::Tensor& input, std::string_view spec, bool ad
 at::Tensor in_either_layout(const at::Tensor& tensor) {
   if (tensor.is_contiguous() || !has_channels_last(tensor)) return tensor.contiguous();
   return tensor.contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+ConstField transform_source(const at::Tensor& tensor) {
+  return with_element_and_layout(field_of(tensor), tensor);
+}
+
+Field transform_target(const at::Tensor& tensor) {
+  return with_element_and_layout(mutable_field_of(tensor), tensor);
 }
 
 at::Tensor harmonics_meta(const at::Tensor& input, std::string_view spec, bool adjoint, bool contiguous) {
