@@ -4,8 +4,10 @@
 
 #include <discosphere/attention/cpu/dropout.h>
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/threads.h>
 
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
@@ -59,7 +61,7 @@ struct DropoutCall {
 
 }  // namespace
 
-std::tuple<at::Tensor, at::Tensor> attend_globally(const Qkv& inputs, const AttentionSettings& settings) {
+TensorPair attend_globally(const Qkv& inputs, const AttentionSettings& settings) {
   if (settings.dropout > 0) {
     const DropoutCall call(inputs, settings);
     const auto [output, log_sum] = empty_results(inputs, settings.heads);

@@ -2,12 +2,13 @@
 // last, and float32 or float64.
 #pragma once
 
-#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/torch/operators.h>
+#include <discosphere/attention/torch/settings.h>
 
 namespace discosphere::detail {
 
 // (output, log_sum)
-std::tuple<at::Tensor, at::Tensor> attend_globally(const Qkv& inputs, const AttentionSettings& settings);
+TensorPair attend_globally(const Qkv& inputs, const AttentionSettings& settings);
 
 Qkv global_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at::Tensor& output,
                      const at::Tensor& log_sum, const AttentionSettings& settings);

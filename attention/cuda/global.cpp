@@ -14,8 +14,10 @@
 
 #include <discosphere/attention/cuda/tables.h>
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/cuda/padding.h>
 #include <discosphere/bridge/cuda/platform.h>
 
@@ -77,7 +79,7 @@ class GlobalAttention {
     if (flash_) add_area_channels();
   }
 
-  std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& random_state) const {
+  TensorPair forward(const at::Tensor& random_state) const {
     const auto [output, log_sum] = empty_results(inputs_, settings_.heads);
     for (const Piece& piece : pieces()) {
       const Qkv rows = rows_of(piece);
@@ -259,9 +261,8 @@ bool has_global_kernels(const Qkv& inputs, const AttentionSettings& settings) {
          points * channels <= std::numeric_limits<int32_t>::max() && queries_per_piece(settings) > 0;
 }
 
-std::tuple<at::Tensor, at::Tensor> attend_globally(const Call& call, const Qkv& inputs,
-                                                   const AttentionSettings& settings,
-                                                   const at::Tensor& random_state) {
+TensorPair attend_globally(const Call& call, const Qkv& inputs, const AttentionSettings& settings,
+                           const at::Tensor& random_state) {
   return GlobalAttention(call, inputs, settings, /*is_forward=*/true).forward(random_state);
 }
 

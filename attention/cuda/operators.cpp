@@ -5,10 +5,12 @@
 #include <discosphere/attention/cuda/planner.h>
 #include <discosphere/attention/cuda/tables.h>
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/printed_plan.h>
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/attention/torch/tangent.h>
 #include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/bridge/cuda/call.h>
@@ -22,8 +24,6 @@
 
 namespace discosphere::detail::gpu {
 namespace {
-
-using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 
 bool heads_fit_a_warp(const Qkv& inputs, const AttentionSettings& settings) {
   return std::max(inputs[1].size(1), inputs[2].size(1)) / settings.heads <= kMaxHeadWidth;
@@ -116,8 +116,7 @@ class LocalAttention {
   Qkv backward(const at::Tensor& grad_output, const at::Tensor& output) const {
     const bool scatters = kernels_.scatters;
     const auto gradient = [&](const at::Tensor& input, bool summed) {
-      return summed ? empty_field(input.sym_sizes(), sum_options()).zero_()
-                    : empty_field(input.sym_sizes(), input.options());
+      return summed ? empty_field(input.sym_sizes(), sum_options(input)).zero_() : empty_field_like(input);
     };
     Qkv grads{gradient(inputs_[0], false), gradient(inputs_[1], scatters), gradient(inputs_[2], scatters)};
     write_gradients(grad_output, output, grads, /*only_if=*/nullptr);
@@ -131,16 +130,12 @@ class LocalAttention {
   }
 
  private:
-  at::TensorOptions sum_options() const {
-    return inputs_[0].options().dtype(sum_type(inputs_[0].scalar_type()));
-  }
-
   void write_gradients(const at::Tensor& grad_output, const at::Tensor& output, const Qkv& grads,
                        const bool* only_if) const {
     const at::Tensor dense_output = as_field(output);
     const at::Tensor dense_grad = as_field(grad_output);
-    const at::Tensor scratch =
-        at::empty({output.numel() / output.size(1), arguments_.heads, kSoftmaxNumbers}, sum_options());
+    const at::Tensor scratch = at::empty({output.numel() / output.size(1), arguments_.heads, kSoftmaxNumbers},
+                                         sum_options(inputs_[0]));
     const AttentionBackward fields{field_of(dense_output),
                                    field_of(dense_grad),
                                    scratch.mutable_data_ptr(),

@@ -1,22 +1,12 @@
 #include <discosphere/attention/torch/arguments.h>
 
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/masks.h>
 
 #include <ATen/ops/empty.h>
 
 namespace discosphere::detail {
-namespace {
-
-std::vector<c10::SymInt> shape_with_channels(const at::Tensor& field, const c10::SymInt& channels) {
-  return {field.sym_size(0), channels, field.sym_size(2), field.sym_size(3)};
-}
-
-at::TensorOptions sum_options(const at::Tensor& tensor) {
-  return tensor.options().dtype(sum_type(tensor.scalar_type()));
-}
-
-}  // namespace
 
 AttentionSettings checked_settings(const OptionalTensor& mask, const Qkv& inputs, std::string_view spec,
                                    int64_t heads, double scale, double dropout, const OptionalTensor& seed) {
@@ -120,15 +110,14 @@ SavedAttention checked_saved(const at::Tensor& grad_output, at::TensorList list,
   return saved;
 }
 
-std::tuple<at::Tensor, at::Tensor> empty_results(const Qkv& inputs, int64_t heads) {
+TensorPair empty_results(const Qkv& inputs, int64_t heads) {
   return {empty_field(shape_with_channels(inputs[0], inputs[2].sym_size(1)), inputs[0].options()),
           empty_field(shape_with_channels(inputs[0], heads), sum_options(inputs[0]))};
 }
 
 Qkv empty_gradients(const Qkv& inputs, bool shared) {
-  const auto like = [](const at::Tensor& field) { return empty_field(field.sym_sizes(), field.options()); };
-  const at::Tensor of_key = like(inputs[1]);
-  return {like(inputs[0]), of_key, shared ? of_key : like(inputs[2])};
+  const at::Tensor of_key = empty_field_like(inputs[1]);
+  return {empty_field_like(inputs[0]), of_key, shared ? of_key : empty_field_like(inputs[2])};
 }
 
 }  // namespace discosphere::detail

@@ -1,7 +1,8 @@
 // The checks and the results of the attention operators, which every back end starts with.
 #pragma once
 
-#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/torch/operators.h>
+#include <discosphere/attention/torch/settings.h>
 
 namespace discosphere::detail {
 
@@ -30,7 +31,7 @@ TensorTriple attention_gradients(const at::Tensor& grad_output, const SavedAtten
                                  const AttentionSettings& settings);
 
 // (output, log_sum)
-std::tuple<at::Tensor, at::Tensor> empty_results(const Qkv& inputs, int64_t heads);
+TensorPair empty_results(const Qkv& inputs, int64_t heads);
 // If `shared`, key and value get one and the same.
 Qkv empty_gradients(const Qkv& inputs, bool shared);
 

@@ -3,6 +3,7 @@
 // With J for f's Jacobian, the gradients are Jᵀg and the tangent is J t. Both are derivatives of ⟨g, J t⟩, so
 // each one's derivatives are the other, and the product of t with the Hessian of ⟨g, f⟩.
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/attention/torch/second_derivatives.h>
 #include <discosphere/attention/torch/tangent.h>
@@ -69,10 +70,9 @@ void record_attention(const Qkv& inputs, const at::Tensor& output, const at::Ten
     set_tangent(output, attention_tangent(primals_of(inputs), tangents_of(inputs), settings));
 }
 
-std::tuple<at::Tensor, at::Tensor> attention_autograd(const OptionalTensor& mask, const at::Tensor& query,
-                                                      const at::Tensor& key, const at::Tensor& value,
-                                                      std::string_view spec, int64_t heads, double scale,
-                                                      double dropout, const OptionalTensor& seed) {
+TensorPair attention_autograd(const OptionalTensor& mask, const at::Tensor& query, const at::Tensor& key,
+                              const at::Tensor& value, std::string_view spec, int64_t heads, double scale,
+                              double dropout, const OptionalTensor& seed) {
   const auto [output, log_sum] = below_autograd(
       [&] { return attention_operator(mask, query, key, value, spec, heads, scale, dropout, seed); });
   record_attention({query, key, value}, output, log_sum,

@@ -37,10 +37,9 @@ AttentionSettings in_rows(const Vmap& vmap, AttentionSettings settings) {
   return settings;
 }
 
-std::tuple<at::Tensor, at::Tensor> attention_batched(const OptionalTensor& mask, const at::Tensor& query,
-                                                     const at::Tensor& key, const at::Tensor& value,
-                                                     std::string_view spec, int64_t heads, double scale,
-                                                     double dropout, const OptionalTensor& seed) {
+TensorPair attention_batched(const OptionalTensor& mask, const at::Tensor& query, const at::Tensor& key,
+                             const at::Tensor& value, std::string_view spec, int64_t heads, double scale,
+                             double dropout, const OptionalTensor& seed) {
   const Vmap vmap;
   if (!vmap.maps({query, key, value, or_undefined(seed), or_undefined(mask)}))
     return attention_operator(mask, query, key, value, spec, heads, scale, dropout, seed);

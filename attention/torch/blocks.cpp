@@ -2,6 +2,7 @@
 
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/random_state.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/transforms.h>
 #include <discosphere/support/bad_values.h>
@@ -284,22 +285,13 @@ GlobalBlocks repeating_the_draw(GlobalBlocks global, const Qkv& inputs, const At
 
 }  // namespace
 
-at::Tensor split_heads(const at::Tensor& field, int64_t heads) {
-  return field.flatten(2).unflatten(1, {heads, -1}).mT();
-}
-
-at::Tensor join_heads(const at::Tensor& rows, const Grid& grid) {
-  const auto [nlat, nlon] = size_of(grid);
-  return rows.transpose(1, 2).flatten(2).unflatten(1, {nlat, nlon}).permute({0, 3, 1, 2});
-}
-
 at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options) {
   if (!grid.is_regular()) return constant(log_areas(grid)).view({1, 1, 1, -1}).to(options);
   return constant(grid.weights()).log().repeat_interleave(grid.nlon()).view({1, 1, 1, -1}).to(options);
 }
 
-std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
-                                                    const GlobalBlocks& global) {
+TensorPair attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
+                            const GlobalBlocks& global) {
   const Rows rows = summable_rows(inputs, settings.heads);
   const at::Tensor& query = rows.query;
   const at::Tensor output =

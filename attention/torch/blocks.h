@@ -4,36 +4,15 @@
 #pragma once
 
 #include <discosphere/attention/dropout.h>
-#include <discosphere/attention/plan.h>
 #include <discosphere/attention/torch/operators.h>
+#include <discosphere/attention/torch/settings.h>
 
-#include <array>
 #include <functional>
-#include <limits>
 
 namespace discosphere::detail {
 
-struct AttentionSettings {
-  std::shared_ptr<const AttentionPlan> plan;
-  int64_t heads;
-  double scale;
-  double dropout;
-  OptionalTensor seed;                 // in a backward pass, this may be a random state (random_state.h)
-  OptionalTensor mask = std::nullopt;  // see key_mask.h
-  // Some of PyTorch's releases, 2.11 among them, number the weights of a launch of the efficient kernel in 32
-  // bits, which wrap differently forward and backward. With dropout that would be a wrong gradient.
-  int64_t max_weights_per_launch = std::numeric_limits<int32_t>::max();
-};
-
-// (batch, heads · width, lat, lon) as (batch, heads, points, width), and back. Views of channels-last memory.
-at::Tensor split_heads(const at::Tensor& field, int64_t heads);
-at::Tensor join_heads(const at::Tensor& rows, const Grid& grid);
-
 // The log of every input point's weight, as (1, 1, 1, points).
 at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options);
-
-// Fields in the order query, key, value.
-using Qkv = std::array<at::Tensor, 3>;
 
 // What a GPU sets for global attention, to fill the device and never wait for the host.
 struct GlobalBlocks {
@@ -44,8 +23,8 @@ struct GlobalBlocks {
 };
 
 // (output, log_sum)
-std::tuple<at::Tensor, at::Tensor> attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
-                                                    const GlobalBlocks& global = {});
+TensorPair attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
+                            const GlobalBlocks& global = {});
 
 Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const AttentionSettings& settings,
                         const GlobalBlocks& global = {});

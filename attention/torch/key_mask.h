@@ -2,7 +2,7 @@
 // expect finite numbers under it.
 #pragma once
 
-#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/torch/settings.h>
 
 namespace discosphere::detail {
 

@@ -2,7 +2,9 @@
 
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/attention/torch/operators.h>
 #include <discosphere/attention/torch/project.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/grid_axes.h>
@@ -138,7 +140,7 @@ void check_fields(const Qkv& inputs, const AttentionPlan& plan) {
 }
 
 // (output, log_sum)
-std::tuple<at::Tensor, at::Tensor> attend_and_drop(const Qkv& projected, const AttentionSettings& settings) {
+TensorPair attend_and_drop(const Qkv& projected, const AttentionSettings& settings) {
   const auto& [query, key, value] = projected;
   const std::string& spec = settings.plan->json;
   if (settings.dropout == 0)

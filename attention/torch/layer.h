@@ -2,7 +2,7 @@
 // Python through the operator discosphere::attention_layer.
 #pragma once
 
-#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/torch/settings.h>
 
 namespace discosphere::detail {
 

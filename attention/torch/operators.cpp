@@ -3,6 +3,7 @@
 #include <discosphere/attention/cpu/global.h>
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/random_state.h>
@@ -13,8 +14,6 @@
 
 namespace discosphere::detail {
 namespace {
-
-using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 
 TensorPair attention_meta(const OptionalTensor& mask, const at::Tensor& query, const at::Tensor& key,
                           const at::Tensor& value, std::string_view spec, int64_t heads, double scale,

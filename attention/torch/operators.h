@@ -9,16 +9,16 @@
 
 namespace discosphere::detail {
 
+using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 using TensorTriple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
 // On projected fields. Returns the output and, with one channel per head, the log of the softmax's
 // denominator. `seed` is an int64 scalar that decides which weights drop out; it is needed if dropout > 0.
 // A vector of seeds divides the batch into as many equal parts, each with its own. Under a mask, a query
 // whose disk has no valid key gets 0 and a log of −∞; global attention needs a valid key in each sample.
-std::tuple<at::Tensor, at::Tensor> attention_operator(const OptionalTensor& mask, const at::Tensor& query,
-                                                      const at::Tensor& key, const at::Tensor& value,
-                                                      std::string_view spec, int64_t heads, double scale,
-                                                      double dropout, const OptionalTensor& seed);
+TensorPair attention_operator(const OptionalTensor& mask, const at::Tensor& query, const at::Tensor& key,
+                              const at::Tensor& value, std::string_view spec, int64_t heads, double scale,
+                              double dropout, const OptionalTensor& seed);
 
 // The same, except that a fused kernel may draw the dropout from the device's generator and ignore `seed`.
 // The third result records the draw (random_state.h), and takes the seed's place in the backward pass. Layers

@@ -1,6 +1,8 @@
 #include <discosphere/attention/torch/project.h>
 
 #include <discosphere/attention/cpu/projection.h>
+#include <discosphere/attention/torch/operators.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/bridge/transforms.h>
@@ -12,8 +14,6 @@
 
 namespace discosphere::detail {
 namespace {
-
-using TensorTriple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
 void check_projection(const at::Tensor& input, const at::Tensor& weight, c10::SymIntArrayRef widths) {
   check_floating(input, "input");
@@ -29,16 +29,12 @@ void check_projection(const at::Tensor& input, const at::Tensor& weight, c10::Sy
               "; expected (batch, channels, lat, lon) and (", rows, ", channels)");
 }
 
-std::vector<c10::SymInt> output_shape(const at::Tensor& input, const c10::SymInt& width) {
-  return {input.sym_size(0), width, input.sym_size(2), input.sym_size(3)};
-}
-
 void check_gradients(at::TensorList grads, const at::Tensor& input, const at::Tensor& weight) {
   std::vector<c10::SymInt> widths;
   for (const at::Tensor& grad : grads) {
     check_same_type_and_device(grad, "a gradient", input, "input");
     TORCH_CHECK(grad.dim() == 4 && input.dim() == 4 &&
-                    grad.sym_sizes() == c10::SymIntArrayRef(output_shape(input, grad.sym_size(1))),
+                    grad.sym_sizes() == c10::SymIntArrayRef(shape_with_channels(input, grad.sym_size(1))),
                 "a gradient has shape ", grad.sym_sizes(), "; expected the batch and grid of input, ",
                 input.sym_sizes());
     widths.push_back(grad.sym_size(1));
@@ -54,7 +50,7 @@ Tensors project_meta(const at::Tensor& input, const at::Tensor& weight, const Op
   check_bias(bias, weight);
   Tensors outputs;
   for (const c10::SymInt& width : widths)
-    outputs.push_back(empty_field(output_shape(input, width), input.options()));
+    outputs.push_back(empty_field(shape_with_channels(input, width), input.options()));
   return outputs;
 }
 
@@ -64,8 +60,8 @@ TensorTriple project_backward_meta(at::TensorList grads, const at::Tensor& input
   const auto empty = [&](bool wanted, c10::SymIntArrayRef shape) {
     return wanted ? at::empty_symint(shape, input.options()) : at::empty({0}, input.options());
   };
-  return {for_input ? empty_field(input.sym_sizes(), input.options()) : empty(false, {}),
-          empty(for_parameters, weight.sym_sizes()), empty(for_parameters, weight.sym_sizes().slice(0, 1))};
+  return {for_input ? empty_field_like(input) : empty(false, {}), empty(for_parameters, weight.sym_sizes()),
+          empty(for_parameters, weight.sym_sizes().slice(0, 1))};
 }
 
 namespace {
@@ -144,7 +140,8 @@ Tensors project_gradients(c10::SymIntArrayRef widths, const Backward& call) {
   const auto [for_input, for_weight, for_bias] = unpack<3>(call.wanted);
   Tensors grads = call.grads;
   for (size_t i = 0; i < grads.size(); ++i) {
-    if (!grads[i].defined()) grads[i] = at::zeros_symint(output_shape(input, widths[i]), input.options());
+    if (!grads[i].defined())
+      grads[i] = at::zeros_symint(shape_with_channels(input, widths[i]), input.options());
   }
   // Chosen here, where the transforms still see that autocast is off.
   const auto gradients = in_transform() ? gradients_by_products : project_backward_operator;

@@ -1,6 +1,8 @@
 #include <discosphere/attention/torch/random_state.h>
 
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/bridge/transforms.h>
 
@@ -109,17 +111,16 @@ at::Tensor recover_kept_weights(const Qkv& inputs, const AttentionSettings& sett
               "transform; call the layer inside the transform too");
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const int64_t heads = settings.heads;
-  const auto zeros_like = [](const at::Tensor& field) {
-    return empty_field(field.sym_sizes(), field.options()).zero_();
-  };
+  const auto zeros_like = [](const at::Tensor& field) { return empty_field_like(field).zero_(); };
   const auto [output, log_sum] = empty_results(inputs, heads);
   const auto [query, key, value] = inputs;
   const SavedAttention saved{
       {zeros_like(query), zeros_like(key), zeros_like(value)}, output.zero_(), log_sum.zero_(), false};
-  const auto& [zero_query, zero_key, zero_value] = saved.inputs;
   // These scores cancel the points' areas, which could underflow in float16.
-  split_heads(zero_query, heads).select(3, 0).fill_(-1);
-  split_heads(zero_key, heads).select(3, 0).copy_(log_weights(settings.plan->spec.in_grid, at::kFloat)[0]);
+  split_heads(saved.inputs[0], heads).select(3, 0).fill_(-1);
+  split_heads(saved.inputs[1], heads)
+      .select(3, 0)
+      .copy_(log_weights(settings.plan->spec.in_grid, at::kFloat)[0]);
 
   const int64_t width = value.size(1) / heads;
   std::vector<at::Tensor> rows;

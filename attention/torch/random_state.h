@@ -5,7 +5,8 @@
 // Everywhere else the weights follow dropout.h's hash, and every pair is that seed and −1.
 #pragma once
 
-#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/dropout.h>
+#include <discosphere/attention/torch/settings.h>
 
 namespace discosphere::detail {
 

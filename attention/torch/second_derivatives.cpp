@@ -1,5 +1,7 @@
 #include <discosphere/attention/torch/second_derivatives.h>
 
+#include <discosphere/attention/torch/shapes.h>
+
 #include <ATen/ops/zeros_like.h>
 #include <torch/library.h>
 
@@ -8,9 +10,9 @@ namespace {
 
 SecondDerivatives second_derivatives_meta(const at::Tensor& grad_output, const Qkv& inputs,
                                           const Qkv& /*tangents*/, const AttentionSettings& /*settings*/) {
-  const auto like = [](const at::Tensor& field) { return empty_field(field.sym_sizes(), field.options()); };
   const auto& [query, key, value] = inputs;
-  return {like(query), like(key), like(value), like(grad_output)};
+  return {empty_field_like(query), empty_field_like(key), empty_field_like(value),
+          empty_field_like(grad_output)};
 }
 
 SecondDerivatives second_derivatives_on_any_device(const at::Tensor& grad_output, const Qkv& inputs,

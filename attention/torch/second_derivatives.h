@@ -2,6 +2,7 @@
 #pragma once
 
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/bridge/derivatives.h>
 
 namespace discosphere::detail {

@@ -3,7 +3,9 @@
 #include <discosphere/attention/cpu/kernels.h>
 #include <discosphere/attention/cuda/kernels.h>
 #include <discosphere/attention/torch/arguments.h>
+#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/masked_operators.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/threads.h>
@@ -74,9 +76,7 @@ AttentionSettings checked_tangent_settings(const OptionalTensor& mask, const Qkv
 }
 
 at::Tensor empty_output_tangent(const Qkv& inputs) {
-  const at::Tensor& query = inputs[0];
-  return empty_field({query.sym_size(0), inputs[2].sym_size(1), query.sym_size(2), query.sym_size(3)},
-                     query.options());
+  return empty_field(shape_with_channels(inputs[0], inputs[2].sym_size(1)), inputs[0].options());
 }
 
 at::Tensor attention_tangent_operator(const OptionalTensor& mask, const at::Tensor& query,

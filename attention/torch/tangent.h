@@ -1,7 +1,7 @@
 // The operators for attention's forward-mode derivative.
 #pragma once
 
-#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/torch/settings.h>
 
 namespace discosphere::detail {
 

@@ -4,7 +4,7 @@
 // zeros under a mask, which would also spoil the centring of conditioning.h.
 #pragma once
 
-#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/torch/settings.h>
 
 namespace discosphere::detail {
 
