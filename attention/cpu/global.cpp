@@ -4,8 +4,8 @@
 
 #include <discosphere/attention/cpu/dropout.h>
 #include <discosphere/attention/torch/arguments.h>
-#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/attention/torch/query_blocks.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/threads.h>

@@ -14,8 +14,8 @@
 
 #include <discosphere/attention/cuda/tables.h>
 #include <discosphere/attention/torch/arguments.h>
-#include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/attention/torch/query_blocks.h>
 #include <discosphere/attention/torch/random_state.h>
 #include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/cuda/padding.h>
@@ -40,7 +40,6 @@ constexpr double kMaxScale = 0x1p13;      // and its inverse: the query's consta
 constexpr int64_t kAreaChannels = 2;
 constexpr int64_t kFlashMultiple = 8;    // of a head's width
 constexpr int64_t kLogSumMultiple = 32;  // the efficient kernel reads so many at a time
-constexpr int64_t kPointAxis = 2;        // of (batch, heads, points, width)
 
 // One launch.
 struct Piece {

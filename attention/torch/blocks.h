@@ -3,24 +3,10 @@
 // beyond the first. The derivatives here are differentiable in turn, and run under vmap.
 #pragma once
 
-#include <discosphere/attention/dropout.h>
 #include <discosphere/attention/torch/operators.h>
-#include <discosphere/attention/torch/settings.h>
-
-#include <functional>
+#include <discosphere/attention/torch/query_blocks.h>
 
 namespace discosphere::detail {
-
-// The log of every input point's weight, as (1, 1, 1, points).
-at::Tensor log_weights(const Grid& grid, const at::TensorOptions& options);
-
-// What a GPU sets for global attention, to fill the device and never wait for the host.
-struct GlobalBlocks {
-  int64_t scores = int64_t{1} << 21;  // per block
-  at::Tensor log_weights;             // computed if undefined
-  // Returns (batch, heads, queries, keys) float32 ones and zeros. If absent, they follow the settings' seed.
-  std::function<at::Tensor(const DropoutBlock&)> mark_kept;
-};
 
 // (output, log_sum)
 TensorPair attend_in_blocks(const Qkv& inputs, const AttentionSettings& settings,
@@ -30,8 +16,7 @@ Qkv gradients_in_blocks(const at::Tensor& grad_output, const Qkv& inputs, const 
                         const GlobalBlocks& global = {});
 
 // The output's derivative along the tangents, in the inputs' type.
-at::Tensor tangent_in_blocks(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings,
-                             const GlobalBlocks& global = {});
+at::Tensor tangent_in_blocks(const Qkv& inputs, const Qkv& tangents, const AttentionSettings& settings);
 
 // The derivatives of ⟨gradients, tangents⟩, each with the shape and type of the field that it is named after.
 struct SecondDerivatives {

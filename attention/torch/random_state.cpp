@@ -1,7 +1,7 @@
 #include <discosphere/attention/torch/random_state.h>
 
 #include <discosphere/attention/torch/arguments.h>
-#include <discosphere/attention/torch/blocks.h>
+#include <discosphere/attention/torch/query_blocks.h>
 #include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/threads.h>
 #include <discosphere/bridge/transforms.h>

@@ -21,6 +21,8 @@ inline at::TensorOptions sum_options(const at::Tensor& tensor) {
   return tensor.options().dtype(sum_type(tensor.scalar_type()));
 }
 
+inline constexpr int64_t kPointAxis = 2;  // of (batch, heads, points, width)
+
 // (batch, heads · width, lat, lon) as (batch, heads, points, width), and back. Views of channels-last memory.
 inline at::Tensor split_heads(const at::Tensor& field, int64_t heads) {
   return field.flatten(2).unflatten(1, {heads, -1}).mT();
