@@ -3,6 +3,7 @@
 #include <discosphere/attention/cpu/global.h>
 
 #include <discosphere/attention/cpu/dropout.h>
+#include <discosphere/attention/cpu/views.h>
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/query_blocks.h>
@@ -52,8 +53,7 @@ struct DropoutCall {
   DropoutCall(const Qkv& fields, const AttentionSettings& settings)
       : seeds(hash_seeds(settings).cpu().contiguous()),
         log_areas(log_areas_of(fields, settings).expand({fields[0].size(0), -1, -1, -1}).contiguous()),
-        inputs{settings.plan.get(), settings.heads,      settings.scale,
-               field_of(fields[0]), field_of(fields[1]), field_of(fields[2])},
+        inputs(kernel_inputs(fields, settings, /*valid=*/{})),
         dropout{settings.dropout,
                 {seeds.const_data_ptr<int64_t>(), static_cast<size_t>(seeds.numel())},
                 log_areas.const_data_ptr()} {}
@@ -84,9 +84,7 @@ Qkv global_gradients(const at::Tensor& grad_output, const Qkv& inputs, const at:
     const DropoutCall call(inputs, settings);
     Qkv grads = empty_gradients(inputs, /*shared=*/false);
     attend_backward_with_dropout(call.inputs, call.dropout, field_of(output), field_of(log_sum),
-                                 {field_of(grad_output), mutable_field_of(grads[0]),
-                                  mutable_field_of(grads[1]), mutable_field_of(grads[2])},
-                                 flushing_executor());
+                                 kernel_gradients(grad_output, grads), flushing_executor());
     return grads;
   }
   const AttentionPlan& plan = *settings.plan;

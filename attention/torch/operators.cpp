@@ -1,7 +1,7 @@
 #include <discosphere/attention/torch/operators.h>
 
 #include <discosphere/attention/cpu/global.h>
-#include <discosphere/attention/cpu/kernels.h>
+#include <discosphere/attention/cpu/views.h>
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/conditioning.h>
@@ -41,18 +41,6 @@ TensorTriple attention_backward_meta(const OptionalTensor& mask, const at::Tenso
   return as_results(empty_gradients(inputs, saved.value_is_key), saved);
 }
 
-// Keys are read one number at a time, many times over, so 16-bit fields are widened once beforehand.
-at::Tensor widened(const at::Tensor& field) { return as_field(field, sum_type(field.scalar_type())); }
-Qkv widened(const Qkv& fields) {
-  const at::Tensor key = widened(fields[1]);
-  return {widened(fields[0]), key, fields[2].is_same(fields[1]) ? key : widened(fields[2])};
-}
-
-AttentionInputs kernel_inputs(const Qkv& inputs, const AttentionSettings& settings, const at::Tensor& valid) {
-  return {settings.plan.get(), settings.heads,      settings.scale,      field_of(inputs[0]),
-          field_of(inputs[1]), field_of(inputs[2]), flags_or_null(valid)};
-}
-
 TensorPair attend_locally(const Qkv& inputs, const AttentionSettings& settings) {
   const auto [output, log_sum] = empty_results(inputs, settings.heads);
   attend(kernel_inputs(inputs, settings, dense_key_mask(settings)), mutable_field_of(output),
@@ -64,9 +52,7 @@ Qkv local_gradients(const at::Tensor& grad_output, const Qkv& inputs, const Atte
                     bool shared) {
   Qkv grads = empty_gradients(inputs, shared);
   attend_backward(kernel_inputs(inputs, settings, dense_key_mask(settings)),
-                  {field_of(grad_output), mutable_field_of(grads[0]), mutable_field_of(grads[1]),
-                   mutable_field_of(grads[2])},
-                  flushing_executor());
+                  kernel_gradients(grad_output, grads), flushing_executor());
   return grads;
 }
 

@@ -1,13 +1,12 @@
 #include <discosphere/attention/torch/tangent.h>
 
-#include <discosphere/attention/cpu/kernels.h>
+#include <discosphere/attention/cpu/views.h>
 #include <discosphere/attention/cuda/kernels.h>
 #include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/blocks.h>
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/shapes.h>
 #include <discosphere/bridge/masked_operators.h>
-#include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/threads.h>
 
 #include <torch/library.h>
@@ -32,15 +31,10 @@ at::Tensor attention_tangent_cpu(const OptionalTensor& mask, const at::Tensor& q
   Qkv tangents{query_tangent, key_tangent, value_tangent};
   const AttentionSettings settings = checked_tangent_settings(mask, inputs, tangents, spec, heads, scale);
   if (query.numel() == 0) return empty_output_tangent(inputs);
-  const auto summable = [](const at::Tensor& field) {
-    return as_field(field, sum_type(field.scalar_type()));
-  };
-  inputs = map_distinct(inputs, summable);
-  tangents = map_distinct(tangents, summable);
+  inputs = widened(inputs);
+  tangents = widened(tangents);
   const at::Tensor result = empty_output_tangent(inputs);
-  const at::Tensor valid = dense_key_mask(settings);
-  attend_tangent({settings.plan.get(), heads, scale, field_of(inputs[0]), field_of(inputs[1]),
-                  field_of(inputs[2]), flags_or_null(valid)},
+  attend_tangent(kernel_inputs(inputs, settings, dense_key_mask(settings)),
                  {field_of(tangents[0]), field_of(tangents[1]), field_of(tangents[2])},
                  mutable_field_of(result), flushing_executor());
   return as_field(result, query.scalar_type());
