@@ -8,15 +8,20 @@
 
 namespace discosphere::detail {
 
+void check_on_grids(const Qkv& fields, const AttentionPlan& plan, const char* key_name,
+                    const char* value_name) {
+  const GridSize in = size_of(plan.spec.in_grid);
+  const GridSize out = size_of(plan.spec.out_grid);
+  check_field(fields[0], "query", out.nlat, out.nlon);
+  check_field(fields[1], key_name, in.nlat, in.nlon);
+  check_field(fields[2], value_name, in.nlat, in.nlon);
+}
+
 AttentionSettings checked_settings(const OptionalTensor& mask, const Qkv& inputs, std::string_view spec,
                                    int64_t heads, double scale, double dropout, const OptionalTensor& seed) {
   const auto plan = attention_plan(spec);
   const auto& [query, key, value] = inputs;
-  const GridSize in = size_of(plan->spec.in_grid);
-  const GridSize out = size_of(plan->spec.out_grid);
-  check_field(query, "query", out.nlat, out.nlon);
-  check_field(key, "key", in.nlat, in.nlon);
-  check_field(value, "value", in.nlat, in.nlon);
+  check_on_grids(inputs, *plan);
   check_same_type_and_device(key, "key", query, "query");
   check_same_type_and_device(value, "value", query, "query");
   TORCH_CHECK(key.sym_size(0) == query.sym_size(0) && value.sym_size(0) == query.sym_size(0),

@@ -6,6 +6,10 @@
 
 namespace discosphere::detail {
 
+// Each is a field of two axes, with the size of its grid.
+void check_on_grids(const Qkv& fields, const AttentionPlan& plan, const char* key_name = "key",
+                    const char* value_name = "value");
+
 AttentionSettings checked_settings(const OptionalTensor& mask, const Qkv& inputs, std::string_view spec,
                                    int64_t heads, double scale, double dropout, const OptionalTensor& seed);
 // The same, except that `seed` may be a random state.

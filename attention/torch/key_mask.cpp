@@ -6,8 +6,8 @@
 namespace discosphere::detail {
 
 at::Tensor checked_key_mask(const at::Tensor& mask, const at::Tensor& key) {
-  check_mask(mask, key, "key (by default the query)");
-  TORCH_CHECK(key.dim() >= 3, "key (by default the query) has shape ", key.sym_sizes(),
+  check_mask(mask, key, kLayerKeyName);
+  TORCH_CHECK(key.dim() >= 3, kLayerKeyName, " has shape ", key.sym_sizes(),
               "; expected (batch, channels, the grid's shape)");
   const at::Tensor aligned = spread_over_points(mask, key, /*axes=*/0);
   TORCH_CHECK(aligned.sym_size(1) == 1, "mask has shape ", mask.sym_sizes(), ", which gives it ",
@@ -22,7 +22,7 @@ at::Tensor checked_key_mask(const at::Tensor& mask, const at::Tensor& key) {
 Qkv hidden(const Qkv& fields, const at::Tensor& key_mask, bool hides_query) {
   const auto& [query, key, value] = fields;
   const at::Tensor keys = hidden(key, key_mask);
-  if (!value.is_same(key)) check_mask(key_mask, value, "value (by default the query)");
+  if (!value.is_same(key)) check_mask(key_mask, value, kLayerValueName);
   return {hides_query ? keys : query, keys, value.is_same(key) ? keys : hidden(value, key_mask)};
 }
 
@@ -31,7 +31,7 @@ Qkv apply_key_mask(const Qkv& fields, const OptionalTensor& mask, bool hides_que
   if (!present(mask)) return fields;
   const Grid& grid = settings.plan->spec.in_grid;
   const GridSize size = size_of(grid);
-  check_field(fields[1], "key (by default the query)", size.nlat, size.nlon);
+  check_field(fields[1], kLayerKeyName, size.nlat, size.nlon);
   const at::Tensor on_grid = checked_key_mask(*mask, with_grid_axes(fields[1], grid));
   settings.mask = on_grid.dim() == 4 ? on_grid : on_grid.unsqueeze(2);
   return hidden(fields, *settings.mask, hides_query);

@@ -1,20 +1,19 @@
 #include <discosphere/attention/torch/layer.h>
 
+#include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/conditioning.h>
 #include <discosphere/attention/torch/key_mask.h>
-#include <discosphere/attention/torch/operators.h>
 #include <discosphere/attention/torch/project.h>
+#include <discosphere/attention/torch/projected.h>
 #include <discosphere/attention/torch/shapes.h>
 #include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/grid_axes.h>
-#include <discosphere/bridge/masks.h>
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/transforms.h>
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/randint.h>
 #include <torch/library.h>
 
 #include <limits>
@@ -102,7 +101,7 @@ at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const Attent
 // rounds before a bias can take off the inputs' mean, which is too coarse in 16 bits or for a large mean.
 bool can_merge(const Qkv& inputs, const AttentionParameters& parameters, const AttentionSettings& settings) {
   const auto widens = [](const at::Tensor& weight) { return weight.sym_size(1) <= weight.sym_size(0); };
-  const auto has_mean = [&](size_t i) {
+  const auto has_large_mean = [&](size_t i) {
     const bool is_hidden = settings.plan->is_local() && (i > 0 || inputs[0].is_same(inputs[1]));
     return (i == 0 || !inputs[i].is_same(inputs[i - 1])) &&
            is_known_to_have_large_mean(inputs[i], is_hidden ? settings.mask : std::nullopt);
@@ -111,8 +110,8 @@ bool can_merge(const Qkv& inputs, const AttentionParameters& parameters, const A
          settings.dropout == 0 && !settings.plan->allows_empty_disks() && !present(parameters.query_gain) &&
          !present(parameters.key_gain) &&
          (!present(parameters.learned_scale) || parameters.learned_scale->sym_numel() == 1) &&
-         widens(parameters.weights[1]) && widens(parameters.weights[2]) && !has_mean(0) && !has_mean(1) &&
-         !has_mean(2);
+         widens(parameters.weights[1]) && widens(parameters.weights[2]) && !has_large_mean(0) &&
+         !has_large_mean(1) && !has_large_mean(2);
 }
 
 // The projection `first`, followed by a matrix and an offset.
@@ -129,60 +128,6 @@ void compose(Projection& first, const at::Tensor& matrix, const OptionalTensor& 
 // the graph, to get a gradient of zero as optimizers expect.
 OptionalTensor zeros_for_key_bias(const OptionalTensor& bias, const c10::SymInt& count) {
   return present(bias) ? OptionalTensor((bias->sum() * 0).expand_symint({count})) : std::nullopt;
-}
-
-void check_fields(const Qkv& inputs, const AttentionPlan& plan) {
-  const GridSize in = size_of(plan.spec.in_grid);
-  const GridSize out = size_of(plan.spec.out_grid);
-  check_field(inputs[0], "query", out.nlat, out.nlon);
-  check_field(inputs[1], "key (by default the query)", in.nlat, in.nlon);
-  check_field(inputs[2], "value (by default the query)", in.nlat, in.nlon);
-}
-
-// (output, log_sum)
-TensorPair attend_and_drop(const Qkv& projected, const AttentionSettings& settings) {
-  const auto& [query, key, value] = projected;
-  const std::string& spec = settings.plan->json;
-  if (settings.dropout == 0)
-    return attention_operator(settings.mask, query, key, value, spec, settings.heads, settings.scale, 0,
-                              std::nullopt);
-  const at::Tensor seed = at::randint(int64_t{1} << 62, {}, query.options().dtype(at::kLong));
-  // What a fused kernel draws, only its own backward pass can repeat.
-  if (in_transform() || has_tangent(projected))
-    return attention_operator(settings.mask, query, key, value, spec, settings.heads, settings.scale,
-                              settings.dropout, seed);
-  const auto [output, log_sum, state] = attention_with_dropout_operator(
-      settings.mask, query, key, value, spec, settings.heads, settings.scale, settings.dropout, seed);
-  return {output, log_sum};
-}
-
-at::Tensor attend_centred(const Qkv& projected, const AttentionSettings& settings) {
-  const auto& [query, key, value] = projected;
-  if (settings.dropout > 0) return std::get<0>(attend_and_drop({query, centred(key).rest, value}, settings));
-  const CentredField keys = centred(key);
-  const CentredField values = value.is_same(key) ? keys : centred(value);
-  const at::Tensor output = std::get<0>(attend_and_drop({query, keys.rest, values.rest}, settings));
-  return (output + values.centre).to(output.scalar_type());
-}
-
-struct Attended {
-  at::Tensor output;
-  at::Tensor has_keys;  // under a mask: for each query, or each sample
-};
-
-Attended attend_under_mask(const Qkv& projected, AttentionSettings settings) {
-  check_fields(projected, *settings.plan);
-  const Qkv fields = keeping_layout(projected);
-  const at::Tensor mask = or_undefined(settings.mask);
-  if (settings.plan->is_local()) {
-    const auto [output, log_sum] = attend_and_drop(fields, settings);
-    return {output, mask.defined() ? log_sum.ne(-std::numeric_limits<double>::infinity()) : at::Tensor()};
-  }
-  if (!mask.defined()) return {attend_centred(fields, settings), {}};
-  // A sample without a valid key meets them all, and keeps nothing.
-  const at::Tensor has_keys = mask.flatten(2).any(2, /*keepdim=*/true).unsqueeze(3);
-  settings.mask = mask.logical_or(has_keys.logical_not());
-  return {hidden(attend_centred(fields, settings), has_keys), has_keys};
 }
 
 // Adds `offset`, one number per channel, at the flagged points. As a matrix product, its gradient needs no
@@ -202,9 +147,10 @@ at::Tensor merged_layer(Projection query, const Projection& key, Projection valu
   const bool masked = present(settings.mask);
   compose(query, key.weight.flatten(1).t(), zeros_for_key_bias(key.bias, key.weight.sym_size(1)));
   compose(value, output.weight.flatten(1), masked ? std::nullopt : output.bias);
-  const at::Tensor probe = project({query})[0];
-  const Attended attended = attend_under_mask(
-      {present(scale) ? scaled(probe, *scale, settings) : probe, key.field, value.field}, settings);
+  const at::Tensor merged_query = project({query})[0];
+  const Attended attended = attend_projected(
+      {present(scale) ? scaled(merged_query, *scale, settings) : merged_query, key.field, value.field},
+      settings);
   value.field = attended.output;
   if (!masked) return project({value})[0];
   // Only a query with a key gets P c.
@@ -215,7 +161,7 @@ at::Tensor merged_layer(Projection query, const Projection& key, Projection valu
 
 // An input that is not channels last is copied once, however often it is used.
 Qkv checked_inputs(const Qkv& inputs, const AttentionPlan& plan) {
-  check_fields(inputs, plan);
+  check_on_grids(inputs, plan, kLayerKeyName, kLayerValueName);
   return map_distinct(inputs, [](const at::Tensor& input) {
     const at::Tensor kept = keeping_layout(input);
     // vmap knows no memory formats.
@@ -270,18 +216,12 @@ Qkv with_two_axes(const Qkv& fields, const AttentionPlan& plan) {
   const auto& [query, key, value] = fields;
   const auto& [in, out, cutoff, convention] = plan.spec;
   const at::Tensor queries = with_two_axes(query, "query", out);
-  const at::Tensor keys = key.is_same(query) && in.shape() == out.shape()
-                              ? queries
-                              : with_two_axes(key, "key (by default the query)", in);
+  const at::Tensor keys =
+      key.is_same(query) && in.shape() == out.shape() ? queries : with_two_axes(key, kLayerKeyName, in);
   if (value.is_same(key)) return {queries, keys, keys};
   return {queries, keys,
-          value.is_same(query) && in.shape() == out.shape()
-              ? queries
-              : with_two_axes(value, "value (by default the query)", in)};
-}
-
-at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings) {
-  return attend_under_mask(projected, settings).output;
+          value.is_same(query) && in.shape() == out.shape() ? queries
+                                                            : with_two_axes(value, kLayerValueName, in)};
 }
 
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
@@ -325,7 +265,7 @@ at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& paramet
     key = (global ? centred(normalized).rest : normalized).to(key.scalar_type());
   }
   if (present(late_scale)) query = scaled(query, *late_scale, settings);
-  last.field = attend_projected({query, key, value}, settings);
+  last.field = attend_projected({query, key, value}, settings).output;
   return project({last})[0];
 }
 

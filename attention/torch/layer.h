@@ -25,12 +25,10 @@ inline Qkv with_defaults(const at::Tensor& query, const at::Tensor& key, const a
   return {query, key.defined() ? key : query, value.defined() ? value : query};
 }
 
-// As the two below take them. Fields that are one tensor stay so.
+// As attention_layer and attend_projected take them. Fields that are one tensor stay so.
 Qkv with_two_axes(const Qkv& fields, const AttentionPlan& plan);
 
-// Both draw the dropout seed themselves. If the settings have a mask, the fields have been through
-// apply_key_mask.
-at::Tensor attend_projected(const Qkv& projected, const AttentionSettings& settings);
+// Draws the dropout seed itself. If the settings have a mask, the fields have been through apply_key_mask.
 at::Tensor attention_layer(const Qkv& fields, const AttentionParameters& parameters,
                            AttentionSettings settings);
 

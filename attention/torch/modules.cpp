@@ -1,9 +1,11 @@
 #include <discosphere/attention/attention.h>
 
 #include <discosphere/attention/description.h>
+#include <discosphere/attention/torch/arguments.h>
 #include <discosphere/attention/torch/key_mask.h>
 #include <discosphere/attention/torch/layer.h>
 #include <discosphere/attention/torch/printed_plan.h>
+#include <discosphere/attention/torch/projected.h>
 #include <discosphere/attention/torch/unread_points.h>
 #include <discosphere/basis/warnings.h>
 #include <discosphere/bridge/derivatives.h>
@@ -36,18 +38,14 @@ at::Tensor attend_functional(const Qkv& fields, const at::Tensor& mask, const At
   const auto plan = plan_of(options, local, kDefaultConvention);
   if (plan->is_first_to_warn()) warn(cutoff_warning(plan->spec.cutoff.value_or(0)));
   const Qkv projected = with_two_axes(fields, *plan);
-  const GridSize in = size_of(options.in_grid());
-  const GridSize out = size_of(options.out_grid());
-  check_field(projected[0], "query", out.nlat, out.nlon);
-  check_field(projected[1], "key", in.nlat, in.nlon);
-  check_field(projected[2], "value", in.nlat, in.nlon);
+  check_on_grids(projected, *plan);
   const int64_t width = projected[0].size(1);
   check_attention_widths(width, width, projected[2].size(1), options.num_heads());
   const double scale = options.scale().value_or(plan->default_scale(width, options.num_heads()));
   AttentionSettings settings{plan, options.num_heads(), scale, options.dropout(), std::nullopt};
   const Qkv masked = apply_key_mask(projected, if_defined(mask), /*hides_query=*/false, settings);
   const Qkv read = without_unread_points(masked, settings, projected[0]);
-  const at::Tensor output = attend_projected(read, settings);
+  const at::Tensor output = attend_projected(read, settings).output;
   return laid_out(with_grid_axes(output, options.out_grid()), options.memory_format(), fields[0]);
 }
 

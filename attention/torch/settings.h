@@ -12,6 +12,10 @@ namespace discosphere::detail {
 // Fields in the order query, key, value.
 using Qkv = std::array<at::Tensor, 3>;
 
+// What a layer's errors call its key and value, which the user may have left out.
+inline constexpr const char* kLayerKeyName = "key (by default the query)";
+inline constexpr const char* kLayerValueName = "value (by default the query)";
+
 struct AttentionSettings {
   std::shared_ptr<const AttentionPlan> plan;
   int64_t heads;
