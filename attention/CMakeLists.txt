@@ -7,4 +7,4 @@ discosphere_add_part(attention NEEDS bridge
     torch/projected.cpp torch/query_blocks.cpp torch/random_state.cpp torch/second_derivatives.cpp torch/tangent.cpp
     torch/unread_points.cpp
   GPU_KERNELS cuda/backward.cu cuda/dropout.cu cuda/forward.cu cuda/tangent.cu cuda/tiled.cu
-  GPU_OPERATORS cuda/global.cpp cuda/operators.cpp cuda/planner.cpp cuda/project.cpp)
+  GPU_OPERATORS cuda/global.cpp cuda/local.cpp cuda/operators.cpp cuda/planner.cpp cuda/project.cpp)
