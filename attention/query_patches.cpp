@@ -34,8 +34,8 @@ void add_tile(const NeighborView& view, std::span<const int32_t> queries, std::s
 
 // Each patch joins the first round that has none of its keys. Past 64 rounds it gets one of its own.
 std::vector<std::vector<Range>> deal_rounds(const QueryPatches& all, int64_t keys) {
-  constexpr size_t kShared = 64;
-  std::vector<std::vector<Range>> rounds(kShared);
+  constexpr size_t kSharedRounds = 64;  // each is a bit of a key's entry in `taken`
+  std::vector<std::vector<Range>> rounds(kSharedRounds);
   std::vector<uint64_t> taken(keys);
   const std::vector<Range> tiles = cut({0, all.tiles()}, QueryPatches::kPatchQueries / all.lanes);
   for (size_t patch = 0; patch < tiles.size(); ++patch) {
@@ -43,8 +43,8 @@ std::vector<std::vector<Range>> deal_rounds(const QueryPatches& all, int64_t key
     uint64_t busy = 0;
     for (const int32_t key : all.patches[patch].points) busy |= taken[key];
     const size_t round = std::countr_one(busy);
-    (round < kShared ? rounds[round] : rounds.emplace_back()).push_back(tiles[patch]);
-    if (round == kShared) continue;
+    (round < kSharedRounds ? rounds[round] : rounds.emplace_back()).push_back(tiles[patch]);
+    if (round == kSharedRounds) continue;
     for (const int32_t key : all.patches[patch].points) taken[key] |= uint64_t{1} << round;
   }
   std::erase_if(rounds, [](const std::vector<Range>& round) { return round.empty(); });
@@ -54,7 +54,7 @@ std::vector<std::vector<Range>> deal_rounds(const QueryPatches& all, int64_t key
 }  // namespace
 
 size_t QueryPatches::bytes() const {
-  size_t total = bytes_in(queries, lonely);
+  size_t total = bytes_in(queries, keyless);
   for (const Patch& patch : patches)
     total += bytes_in(patch.points, patch.queries, patch.begin, patch.largest_areas);
   return total;
@@ -64,7 +64,7 @@ QueryPatches group_queries(const Neighborhood& neighbors, const Points& keys, co
                            int64_t lanes) {
   QueryPatches result{lanes, {}, {}, {}, {}};
   for (const int32_t query : PointTree(queries, /*without_zero_areas=*/false).order())
-    (neighbors.taps_of(query) > 0 ? result.queries : result.lonely).push_back(query);
+    (neighbors.taps_of(query) > 0 ? result.queries : result.keyless).push_back(query);
 
   const std::vector<Range> patches = cut({0, std::ssize(result.queries)}, QueryPatches::kPatchQueries);
   result.patches.resize(patches.size());

@@ -26,7 +26,7 @@ struct QueryPatches {
 
   int64_t lanes;
   std::vector<int32_t> queries;  // [tile][lane]
-  std::vector<int32_t> lonely;   // those without a key, which are in no tile
+  std::vector<int32_t> keyless;  // those without a key, which are in no tile
   std::vector<Patch> patches;
   std::vector<std::vector<Range>> rounds;  // their patches' tiles
 

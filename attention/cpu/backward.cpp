@@ -41,7 +41,7 @@ struct HeldChunk {
 template <class T>
 class BackwardTiles {
  public:
-  static constexpr int64_t kTogether = kLanes<T>;
+  static constexpr int64_t kQueriesSharingKeys = kLanes<T>;
   BackwardTiles(const AttentionInputs& inputs, const AttentionGradients& gradients, KeySums<T>& keys,
                 KeySums<T>& values)
       : inputs_(inputs),
@@ -58,7 +58,7 @@ class BackwardTiles {
   void run(const QueryTile& tile) {
     hold(tile);
     for (const ConstField& field : {inputs_.query, gradients_.grad_output}) prefetch_next(field, tile);
-    std::vector<int64_t> spoiled;
+    std::vector<int64_t> spoiled;  // the heads whose results are not finite
     for (int64_t head = 0; head < inputs_.heads; ++head) {
       if (find_query_gradients(head) || tile.count == 1) {
         add_key_gradients(tile, head);
@@ -241,7 +241,7 @@ template <class T>
 void backward_in_rounds(const AttentionInputs& inputs, const AttentionGradients& gradients,
                         const Executor& executor) {
   const QueryTiles<T> tiles(inputs);
-  tiles.clear_lonely(gradients.grad_query);
+  tiles.clear_keyless(gradients.grad_query);
   for_ranges(executor, inputs.key.batch * inputs.key.nlat * inputs.key.nlon, [&](Range points) {
     for (const Field& field : {gradients.grad_key, gradients.grad_value})
       std::memset(field.at(0, 0, points.begin), 0, points.size() * field.point_bytes());
@@ -267,7 +267,7 @@ void attend_backward_as(const AttentionInputs& inputs, const AttentionGradients&
   if (inputs.plan->is_flat()) return backward_in_rounds<T>(inputs, gradients, executor);
 
   const QueryTiles<T> tiles(inputs);
-  const std::vector<Part> parts = plan_parts(inputs, tiles, executor.workers, Worker::kTogether);
+  const std::vector<Part> parts = plan_parts(inputs, tiles, executor.workers, Worker::kQueriesSharingKeys);
   const size_t fields = gradients.grad_value.data == gradients.grad_key.data ? 1 : 2;
   std::vector<KeySums<T>> sums;
   for (const Part& part : parts) {

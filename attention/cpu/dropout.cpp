@@ -147,9 +147,9 @@ T sum_of_lanes(Vector<T> vector) {
   return hn::GetLane(hn::SumOfLanes(kTag<T>, vector));
 }
 
-// One query's online softmax.
+// Of one query, over the keys so far.
 template <class T>
-struct Running {
+struct OnlineSoftmax {
   T peak = std::numeric_limits<T>::lowest();
   double total = 0;
 
@@ -191,7 +191,7 @@ void attend_queries(const AttentionInputs& inputs, const Dropout& dropout, Sampl
     return std::span(&sums[(query - queries.begin) * stride], stride);
   };
   const Scratch<T> weights(kBlockQueries * kBlockKeys);
-  std::vector<Running<T>> softmaxes(queries.size());
+  std::vector<OnlineSoftmax<T>> softmaxes(queries.size());
   KeyBlock<T> block(inputs, dropout, head);
   PackedRows<T> values(inputs.value, head);
   for (const Range keys : cut({0, points_of(inputs.key)}, kBlockKeys)) {

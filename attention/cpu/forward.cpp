@@ -17,20 +17,20 @@ namespace {
 template <class T>
 class ForwardTiles {
  public:
-  static constexpr int64_t kTogether = kLanes<T>;
+  static constexpr int64_t kQueriesSharingKeys = kLanes<T>;
   ForwardTiles(const AttentionInputs& inputs, Field output, Field log_sum)
       : inputs_(inputs),
         output_(output),
         log_sum_(log_sum),
         stream_(inputs),
         queries_(inputs.query.channels * kLanes<T>),
-        mixed_(output.channels * kLanes<T>),
+        sums_(output.channels * kLanes<T>),
         peaks_(inputs.heads * kLanes<T>),
         totals_(inputs.heads * kLanes<T>) {}
 
   void run(const QueryTile& tile) {
     attend(tile);
-    if (tile.count == 1 || all_finite(mixed_.data(), output_.channels)) return;
+    if (tile.count == 1 || all_finite(sums_.data(), output_.channels)) return;
     for (int64_t query = 0; query < tile.count; ++query) attend(tile.only(query));
   }
 
@@ -38,7 +38,7 @@ class ForwardTiles {
   void attend(const QueryTile& tile) {
     read_queries(inputs_.query, tile, queries_.data());
     prefetch_next(inputs_.query, tile);
-    std::fill_n(mixed_.data(), output_.channels * kLanes<T>, T{0});
+    std::fill_n(sums_.data(), output_.channels * kLanes<T>, T{0});
     std::fill_n(totals_.data(), inputs_.heads * kLanes<T>, T{0});
     // Finite, so that a query with no key in the first chunks computes no ∞ − ∞.
     std::fill_n(peaks_.data(), inputs_.heads * kLanes<T>, std::numeric_limits<T>::lowest());
@@ -58,23 +58,23 @@ class ForwardTiles {
     const Vector<T> keep = exp_of_nonpositive<T>(hn::Sub(old_peak, peak));
     store(peak, &peaks_[head * kLanes<T>]);
     store(hn::MulAdd(keep, load(&totals_[head * kLanes<T>]), total), &totals_[head * kLanes<T>]);
-    sum_over_keys<T>(weights_, chunk_, values, keep, &mixed_[head * values.width * kLanes<T>]);
+    sum_over_keys<T>(weights_, chunk_, values, keep, &sums_[head * values.width * kLanes<T>]);
   }
 
   void finish(const QueryTile& tile) {
     const int64_t heads = inputs_.heads;
-    T* mixed = mixed_.data();
+    T* sums = sums_.data();
     const auto log_unit = static_cast<T>(std::log(stream_.area_unit()));
     for (int64_t head = 0; head < heads; ++head) {
       const Vector<T> inverse = inverse_totals<T>(load(&totals_[head * kLanes<T>]), inputs_);
-      for (int64_t c = 0; c < output_.channels / heads; ++c, mixed += kLanes<T>)
-        store(hn::Mul(load(mixed), inverse), mixed);
+      for (int64_t c = 0; c < output_.channels / heads; ++c, sums += kLanes<T>)
+        store(hn::Mul(load(sums), inverse), sums);
       for (int64_t n = 0; n < tile.count; ++n) {
         tile.row<T>(log_sum_, n)[head] =
             peaks_[head * kLanes<T> + n] + (std::log(totals_[head * kLanes<T> + n]) + log_unit);
       }
     }
-    write_queries(mixed_.data(), tile, output_, {0, output_.channels});
+    write_queries(sums_.data(), tile, output_, {0, output_.channels});
   }
 
   KeyChunk<T> chunk_;
@@ -84,7 +84,7 @@ class ForwardTiles {
   Field log_sum_;
   KeyStream<T> stream_;
   Scratch<T> queries_;
-  Scratch<T> mixed_;
+  Scratch<T> sums_;
   Scratch<T> peaks_;
   Scratch<T> totals_;
 };
@@ -138,8 +138,8 @@ class ForwardWideHeads {
 template <class T, class Worker = ForwardTiles<T>>
 void attend_as(const AttentionInputs& inputs, Field output, Field log_sum, const Executor& executor) {
   const QueryTiles<T> tiles(inputs);
-  for (const Field& field : {output, log_sum}) tiles.clear_lonely(field);
-  const std::vector<Range> parts = tiles.split(executor.fine_parts(), Worker::kTogether);
+  for (const Field& field : {output, log_sum}) tiles.clear_keyless(field);
+  const std::vector<Range> parts = tiles.split(executor.fine_parts(), Worker::kQueriesSharingKeys);
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
     Worker worker(inputs, output, log_sum);
     for (int64_t tile = parts[part].begin; tile < parts[part].end; ++tile) worker.run(tiles[tile]);

@@ -35,7 +35,7 @@ struct KeyChunk {
   // 0 for the queries that reach the key, and −∞ for the others.
   alignas(64) T mask[kChunkKeys * kLanes<T>];
 
-  // Returns whether it holds any.
+  // Sets the count, and pads. Returns whether the chunk holds any key.
   bool close_at(int64_t keys) {
     count = keys;
     for (int64_t key = count; key % kKeysAtOnce != 0; ++key) {
@@ -46,7 +46,7 @@ struct KeyChunk {
   }
 };
 
-// From the runs of a footprint.
+// Fills a tile's chunks from the runs of a footprint.
 template <class T>
 class RingKeys {
  public:
@@ -66,7 +66,7 @@ class RingKeys {
   // The chunks' areas are relative to this, the tile's largest, so that T holds those of any grid.
   double area_unit() const { return area_unit_; }
 
-  // How many the tile has.
+  // How many chunks the tile has.
   int64_t chunks() const {
     int64_t keys = 0;
     for (const Span& span : spans_) keys += valid_ == nullptr ? span.length : valid_keys(span);

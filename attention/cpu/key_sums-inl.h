@@ -28,12 +28,12 @@ inline Range reach_of(const AttentionInputs& inputs, const QueryTile& tile) {
 
 template <class T>
 std::vector<Part> plan_parts(const AttentionInputs& inputs, const QueryTiles<T>& tiles, int64_t count,
-                             int64_t together) {
+                             int64_t queries_sharing_keys) {
   const int64_t rings = inputs.key.batch * inputs.key.nlat;
   std::vector<Part> parts;
   int64_t claimed = 0;
   int64_t spilled = 0;
-  for (const Range range : tiles.split(count, together)) {
+  for (const Range range : tiles.split(count, queries_sharing_keys)) {
     Range reach{rings, 0};
     for (int64_t tile = range.begin; tile < range.end; ++tile) {
       const Range more = reach_of(inputs, tiles[tile]);
@@ -50,7 +50,7 @@ std::vector<Part> plan_parts(const AttentionInputs& inputs, const QueryTiles<T>&
   constexpr int64_t kFreeSpillBytes = int64_t{64} << 20;
   const int64_t ring_bytes = inputs.key.nlon * (inputs.key.point_bytes() + inputs.value.point_bytes());
   const bool too_large = spilled > rings && spilled * ring_bytes > kFreeSpillBytes;
-  return too_large ? plan_parts(inputs, tiles, count / 2, together) : parts;
+  return too_large ? plan_parts(inputs, tiles, count / 2, queries_sharing_keys) : parts;
 }
 
 // One part's sums for the gradient of keys or of values.

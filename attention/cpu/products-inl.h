@@ -41,6 +41,7 @@ template <class T>
 HWY_INLINE Vector<T> exp_of_nonpositive(Vector<T> x) {
   using Limits = std::numeric_limits<T>;
   constexpr int kDegree = sizeof(T) == 4 ? 6 : 12;
+  constexpr T kZeroBelow = sizeof(T) == 4 ? -50 : -400;
   constexpr auto kTaylor = [] {
     std::array<double, kDegree + 1> terms{1};
     for (int i = 1; i <= kDegree; ++i) terms[i] = terms[i - 1] * std::numbers::ln2 / i;
@@ -58,10 +59,10 @@ HWY_INLINE Vector<T> exp_of_nonpositive(Vector<T> x) {
     series = hn::MulAdd(series, f, broadcast(static_cast<T>(kTaylor[i])));
   const hn::RebindToSigned<hn::ScalableTag<T>> bits;
   const Vector<T> power = hn::BitCast(kTag<T>, hn::ShiftLeft<Limits::digits - 1>(hn::BitCast(bits, rounded)));
-  return hn::IfThenZeroElse(hn::Lt(x, broadcast(T{sizeof(T) == 4 ? -50 : -400})), hn::Mul(series, power));
+  return hn::IfThenZeroElse(hn::Lt(x, broadcast(kZeroBelow)), hn::Mul(series, power));
 }
 
-// Of the sums of weights. A mask can leave a query none, and it then gets 0.
+// One over each sum of weights. A mask can leave a query none, and it then gets 0.
 template <class T>
 HWY_INLINE Vector<T> inverse_totals(Vector<T> totals, const AttentionInputs& inputs) {
   const Vector<T> inverse = hn::Div(broadcast(T{1}), totals);

@@ -80,8 +80,8 @@ class QueryTiles {
             std::min(kLanes<T>, query_.nlon - first)};
   }
 
-  // `together` of a tile's queries meet the union of their keys.
-  std::vector<Range> split(int64_t parts, int64_t together = kLanes<T>) const {
+  // Into parts of equal cost, for a kernel in which so many of a tile's queries meet the union of their keys.
+  std::vector<Range> split(int64_t parts, int64_t queries_sharing_keys = kLanes<T>) const {
     constexpr int64_t kTileOverheadInKeys = 16;
     if (patches_ != nullptr) {
       return split_by_cost(query_.batch * patches_->tiles(), parts, [&](int64_t tile) {
@@ -91,7 +91,8 @@ class QueryTiles {
     const Footprint& footprint = *plan_.footprint;
     std::vector<double> costs;
     for (int64_t ring = 0; ring < query_.nlat; ++ring) {
-      const int64_t spread = std::ssize(footprint.arcs(ring)) * (together - 1) * footprint.shift();
+      const int64_t spread =
+          std::ssize(footprint.arcs(ring)) * (queries_sharing_keys - 1) * footprint.shift();
       const int64_t keys = (footprint.ring_taps(ring) + spread) / footprint.phases();
       costs.push_back(static_cast<double>(keys + kTileOverheadInKeys));
     }
@@ -100,9 +101,9 @@ class QueryTiles {
   }
 
   // Writes zeros for the queries that have no key.
-  void clear_lonely(const Field& field) const {
+  void clear_keyless(const Field& field) const {
     for (int64_t sample = 0; patches_ != nullptr && sample < field.batch; ++sample) {
-      for (const int32_t query : patches_->lonely)
+      for (const int32_t query : patches_->keyless)
         std::memset(field.at(sample, 0, query), 0, field.point_bytes());
     }
   }

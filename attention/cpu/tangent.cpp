@@ -26,7 +26,7 @@ struct RunningSoftmax {
   T peak[kLanes<T>];
   T total[kLanes<T>];  // of the weights, relative to the peak
   T mean[kLanes<T>];   // m, rounded at the size of ds, which grows with the keys' mean
-  T rest[kLanes<T>];   // what that lacks
+  T rest[kLanes<T>];   // the exact m minus that
 };
 
 // One head's numbers for a chunk. Each array is (keys, queries).
@@ -147,7 +147,7 @@ class TangentTile {
   }
 
   // Stores the masked scores and ds, and returns the largest of those scores and `peak`. The three products
-  // share their loads, which bound dot_with_keys.
+  // share their loads, which limit dot_with_keys' speed.
   HWY_INLINE Vector<T> score_with_tangents(const KeyChunk<T>& chunk, int64_t head, const KeyHeads<T>& heads,
                                            Vector<T> peak, ChunkFactors<T>& factors) const {
     constexpr int kKeys = kKeysAtOnce / 2;  // their twelve sums fit AVX2's registers
@@ -240,7 +240,7 @@ template <class T>
 void local_tangent(const AttentionInputs& inputs, const AttentionTangents& tangents, Field result,
                    const Executor& executor) {
   const QueryTiles<T> tiles(inputs);
-  tiles.clear_lonely(result);
+  tiles.clear_keyless(result);
   const std::vector<Range> parts = tiles.split(executor.fine_parts());
   executor.run(std::ssize(parts), [&](int64_t part) HWY_ATTR {
     TangentTile<T> worker(inputs, tangents, result);

@@ -211,7 +211,7 @@ HWY_INLINE void for_few_queries(const QueryTile& tile, int64_t heads, FewQueries
 template <class ForFewKeys, class ForManyKeys>
 class KernelByRing {
  public:
-  static constexpr int64_t kTogether = kFewQueries;
+  static constexpr int64_t kQueriesSharingKeys = kFewQueries;
 
   template <class... Results>
   explicit KernelByRing(const AttentionInputs& inputs, Results&... results)

@@ -56,7 +56,7 @@ struct FindSoftmaxes {
     walker.for_each_neighbor(in.key, in.value, [&](const auto& key) {
       const S product = grad.dot(walker.staged(1, key), thread);
       const S level = in.level(query.dot(walker.staged(0, key), thread));
-      if (!key.real || !in.is_valid(key.row)) return;
+      if (!key.is_pair || !in.is_valid(key.row)) return;
       if (level > peak.level) sums = sums.times(peak.raise(level, in));
       sums.add(in.weight(level, peak.level, key.ring), {1, product - mean});
     });
@@ -91,7 +91,7 @@ struct QueryGradients {
       const S product = grad.dot(walker.staged(1, neighbor), thread);
       const Row key = walker.staged(0, neighbor);
       const S dot = query.dot(key, thread);
-      if (!neighbor.real || !in.is_valid(neighbor.row)) return;
+      if (!neighbor.is_pair || !in.is_valid(neighbor.row)) return;
       const S p = softmax.share(dot, neighbor.ring, in);
       const S d = p * softmax.centred(product);
       sum.add(d, key);
@@ -131,7 +131,7 @@ struct KeyGradients {
       const Row grad = walker.staged(1, neighbor);
       const S dot = query.dot(key, thread);
       const S product = grad.dot(value, thread);
-      if (!neighbor.real || !is_valid) return;
+      if (!neighbor.is_pair || !is_valid) return;
       const S p = softmax.share(dot, walker.own_ring(), in);
       key_sum.add(p * softmax.centred(product), query);
       value_sum.add(p, grad);

@@ -35,7 +35,7 @@ struct Attend {
 
     walker.for_each_neighbor(in.key, in.value, [&](const auto& key) {
       const S level = in.level(query.dot(walker.staged(0, key), thread));
-      if (!key.real || !in.is_valid(key.row)) return;
+      if (!key.is_pair || !in.is_valid(key.row)) return;
       if (level > peak.level) raise_peak(level);
       const S weight = in.weight(level, peak.level, key.ring);
       total[0] += weight;

@@ -14,21 +14,21 @@ struct Head {
 
   DISCOSPHERE_DEVICE void add(S factor, const Head& other) {
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Parts; ++o) parts[o].add(factor, other.parts[o]);
+    for (int part = 0; part < Parts; ++part) parts[part].add(factor, other.parts[part]);
   }
 
   DISCOSPHERE_DEVICE void scale(S factor) {
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Parts; ++o) parts[o] = parts[o].times(factor);
+    for (int part = 0; part < Parts; ++part) parts[part] = parts[part].times(factor);
   }
 
   // Over this thread's channels.
   DISCOSPHERE_DEVICE S own_dot(const Head& other) const {
     S sum = 0;
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Parts; ++o) {
+    for (int part = 0; part < Parts; ++part) {
       DISCOSPHERE_UNROLL
-      for (int i = 0; i < kPartChannels; ++i) sum += parts[o][i] * other.parts[o][i];
+      for (int i = 0; i < kPartChannels; ++i) sum += parts[part][i] * other.parts[part][i];
     }
     return sum;
   }
@@ -41,7 +41,7 @@ struct Head {
   template <int Threads>
   DISCOSPHERE_DEVICE void sum_slices(const TileThread& thread) {
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Parts; ++o) thread.sum_slices<Threads>(parts[o]);
+    for (int part = 0; part < Parts; ++part) thread.sum_slices<Threads>(parts[part]);
   }
 };
 
@@ -59,24 +59,24 @@ class HeadRows {
   template <class S, int Parts>
   DISCOSPHERE_DEVICE Head<S, Parts> read(int64_t row, const TileThread& thread) const {
     Head<S, Parts> head{};
-    for_each_part<S, Parts>(row, thread, [&](int o, const auto* from, int count) {
-      head.parts[o] = load<kPartChannels>(from, count, packed_);
+    for_each_part<S, Parts>(row, thread, [&](int part, const auto* from, int count) {
+      head.parts[part] = load<kPartChannels>(from, count, packed_);
     });
     return head;
   }
 
   template <class S, int Parts>
   DISCOSPHERE_DEVICE void write(int64_t row, const TileThread& thread, const Head<S, Parts>& head) const {
-    for_each_part<S, Parts>(row, thread,
-                            [&](int o, auto* to, int count) { store(to, head.parts[o], count, packed_); });
+    for_each_part<S, Parts>(
+        row, thread, [&](int part, auto* to, int count) { store(to, head.parts[part], count, packed_); });
   }
 
   // Only for a field of sums.
   template <class S, int Parts>
   DISCOSPHERE_DEVICE void accumulate(int64_t row, const TileThread& thread, S factor,
                                      const Head<S, Parts>& head, bool allow_vector_atomics) const {
-    for_each_part_as<S, Parts>(row, thread, [&](int o, S* to, int count) {
-      add_atomically(to, head.parts[o].times(factor), count, allow_vector_atomics);
+    for_each_part_as<S, Parts>(row, thread, [&](int part, S* to, int count) {
+      add_atomically(to, head.parts[part].times(factor), count, allow_vector_atomics);
     });
   }
 
@@ -86,9 +86,10 @@ class HeadRows {
   DISCOSPHERE_DEVICE void for_each_part_as(int64_t row, const TileThread& thread, const Visit& visit) const {
     using Pointer = std::conditional_t<std::is_const_v<Byte>, const T*, T*>;
     DISCOSPHERE_UNROLL
-    for (int o = 0; o < Parts; ++o) {
-      const int first = (o * thread.lanes + thread.lane) * kPartChannels;
-      if (first < width_) visit(o, reinterpret_cast<Pointer>(data_) + row * width_ + first, width_ - first);
+    for (int part = 0; part < Parts; ++part) {
+      const int first = (part * thread.lanes + thread.lane) * kPartChannels;
+      if (first < width_)
+        visit(part, reinterpret_cast<Pointer>(data_) + row * width_ + first, width_ - first);
     }
   }
 

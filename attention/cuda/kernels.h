@@ -79,14 +79,15 @@ void attend_backward_gathering(const Gpu& gpu, const AttentionArguments& argumen
 
 struct HeadTile {
   static constexpr int kPoints = 64;
+  static constexpr int kSide = 16;      // of the squares that tensor cores take
   static constexpr int kChannels = 64;  // of a result, per block
   static constexpr TileOptions kOptions{kPoints, 1, TileOptions::kOneBand};
 
   // For the tile's own rows, and a window of `rows` with their softmaxes.
   static constexpr int64_t shared_bytes(int64_t key_width, int64_t value_width, Element element, int64_t rows,
                                         bool own_values) {
-    const int64_t key = round_up(key_width, 16) * bytes_of(element) + kPackBytes;
-    const int64_t value = round_up(value_width, 16) * bytes_of(element) + kPackBytes;
+    const int64_t key = round_up(key_width, kSide) * bytes_of(element) + kPackBytes;
+    const int64_t value = round_up(value_width, kSide) * bytes_of(element) + kPackBytes;
     return kPoints * (own_values ? key + value : key) + rows * (key + value + kPackBytes);
   }
 };

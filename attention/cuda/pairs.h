@@ -53,7 +53,7 @@ struct PairLayout {
       : tiling(over), samples(arguments.query.batch), heads(arguments.heads) {
     const HeadShape shape(arguments.head_width());
     lanes = shape.lanes;
-    const int64_t part_bytes = int64_t{kPartChannels} * (arguments.query.element == Element::Float64 ? 8 : 4);
+    const int64_t part_bytes = int64_t{kPartChannels} * bytes_of_sums(arguments.query.element);
     const int64_t point_bytes = staged_fields * part_bytes * shape.parts * lanes;
     const int64_t window =
         ceil_div(int64_t{kAttentionThreads} / lanes * tiling.shift, tiling.phases) + kUsualRun;
@@ -66,7 +66,7 @@ struct PairLayout {
 
 // The other point of a pair.
 struct Neighbor {
-  bool real;  // if not, the visit is only there for the warp's shuffles, and must change nothing
+  bool is_pair;  // if not, the visit is only there for the warp's shuffles, and must change nothing
   int ring;
   int64_t row;
   int slot;  // in shared memory
@@ -97,10 +97,10 @@ class PairWalker {
   // The neighbour's row of a field, counted from 0 in the order that for_each_neighbor got them.
   DISCOSPHERE_DEVICE Row staged(int field, const Neighbor& neighbor) const {
     Row row;
-    for_each_pack(field, neighbor.slot, [&](int o, int first, const S* at) {
+    for_each_pack(field, neighbor.slot, [&](int part, int first, const S* at) {
       const Pack<S> pack = load<kPack<S>>(at);
       DISCOSPHERE_UNROLL
-      for (int i = 0; i < kPack<S>; ++i) row.parts[o][first + i] = pack[i];
+      for (int i = 0; i < kPack<S>; ++i) row.parts[part][first + i] = pack[i];
     });
     return row;
   }
@@ -141,9 +141,9 @@ class PairWalker {
         const int to = thread_.has_point ? smaller(own.first + own.length - begin, size) : 0;
         DISCOSPHERE_KEEP_ROLLED
         for (int step = 0; step < smaller(longest, size); step += tile.slices) {
-          const bool real = from + step < to;
-          const int slot = real ? from + step : 0;
-          visit(Neighbor{real, first.ring, first_row + slot * layout_.heads, slot});
+          const bool is_pair = from + step < to;
+          const int slot = is_pair ? from + step : 0;
+          visit(Neighbor{is_pair, first.ring, first_row + slot * layout_.heads, slot});
         }
         barrier();
       }
@@ -175,10 +175,10 @@ class PairWalker {
   }
 
   DISCOSPHERE_DEVICE void stage(int field, int slot, const Row& row) const {
-    for_each_pack(field, slot, [&](int o, int first, S* at) {
+    for_each_pack(field, slot, [&](int part, int first, S* at) {
       Pack<S> pack;
       DISCOSPHERE_UNROLL
-      for (int i = 0; i < kPack<S>; ++i) pack[i] = row.parts[o][first + i];
+      for (int i = 0; i < kPack<S>; ++i) pack[i] = row.parts[part][first + i];
       store(at, pack);
     });
   }

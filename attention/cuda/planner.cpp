@@ -9,7 +9,7 @@ namespace {
 
 // The pairs in all squares that the tiled kernels take, masked or not.
 double tiled_pairs(const Footprint& footprint) {
-  constexpr int64_t kSide = 16;
+  constexpr int64_t kSide = HeadTile::kSide;
   const int64_t warps = ceil_div(footprint.target().nlon, kSide);
   int64_t squares = 0;
   for (int64_t ring = 0; ring < footprint.target().nlat; ++ring) {
@@ -37,8 +37,8 @@ class AttentionWork {
   Work forward(bool tiled) const {
     Work work{.launch = 1, .memory_byte = all_bytes_};
     if (tiled) {
-      work.tiled_attention_product =
-          tiled_pairs_[0] * (slices(widths_.value) * padded(widths_.key) + kWeighted * padded(widths_.value));
+      work.tiled_attention_product = tiled_pairs_[0] * (slices(widths_.value) * padded(widths_.key) +
+                                                        kWeightedSumCost * padded(widths_.value));
     } else {
       work.attention_product = pairs_ * (key_ + value_);
     }
@@ -50,8 +50,8 @@ class AttentionWork {
     return {.launch = 2,
             .memory_byte = 3 * all_bytes_,
             .tiled_attention_product =
-                tiled_pairs_[0] * (2 * slices(widths_.key) * both + kWeighted * padded(widths_.key)) +
-                tiled_pairs_[1] * (slices(std::max(widths_.key, widths_.value)) + kWeighted) * both};
+                tiled_pairs_[0] * (2 * slices(widths_.key) * both + kWeightedSumCost * padded(widths_.key)) +
+                tiled_pairs_[1] * (slices(std::max(widths_.key, widths_.value)) + kWeightedSumCost) * both};
   }
 
   Work scalar_backward(bool scatters) const {
@@ -68,10 +68,12 @@ class AttentionWork {
 
  private:
   // A weighted sum takes two TF32 instructions, each half as deep as a 16-bit one.
-  static constexpr double kWeighted = 4;
+  static constexpr double kWeightedSumCost = 4;
 
   static double slices(int64_t width) { return static_cast<double>(ceil_div(width, HeadTile::kChannels)); }
-  double padded(int64_t width) const { return static_cast<double>(widths_.heads * round_up(width, 16)); }
+  double padded(int64_t width) const {
+    return static_cast<double>(widths_.heads * round_up(width, HeadTile::kSide));
+  }
 
   const Gpu& gpu_;
   HeadWidths widths_;

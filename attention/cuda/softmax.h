@@ -52,7 +52,7 @@ struct alignas(kPackBytes) Softmax {
   S peak;
   S inverse_total;
   S mean;  // ⟨g, output⟩, which is nearly Σ p · ⟨g, value⟩
-  S rest;  // what it lacks
+  S rest;  // that sum minus the mean
 
   DISCOSPHERE_DEVICE S share(S dot, int key_ring, const Scoring<S>& scoring) const {
     return scoring.weight(scoring.level(dot), peak, key_ring) * inverse_total;

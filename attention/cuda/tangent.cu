@@ -70,7 +70,7 @@ struct AttendTangent {
       const Row k = walker.staged(0, key);
       const S level = in.level(q.dot(k, thread));
       const S change = sum_over_lanes(dq.own_dot(k) + q.own_dot(walker.staged(1, key)), thread.lanes);
-      if (!key.real || !in.is_valid(key.row)) return;
+      if (!key.is_pair || !in.is_valid(key.row)) return;
       if (level > peak.level) moments.shrink(peak.raise(level, in));
       const S weight = in.weight(level, peak.level, key.ring);
       moments.add(weight, in.scale * change, walker.staged(2, key));

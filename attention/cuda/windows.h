@@ -11,6 +11,7 @@
 
 namespace discosphere::detail::gpu {
 
+static_assert(HeadTile::kSide == kSquareSide);
 inline constexpr int kTiledThreads = HeadTile::kPoints / kSquareSide * kWarpSize;
 
 // A field as rows of one head each. T may be const.
@@ -337,7 +338,7 @@ class WindowWalker {
             DISCOSPHERE_KEEP_ROLLED
             for (int column = 0; column < Square::kSize / 2; ++column) {
               const int i = column / 2 * 4 + column % 2;  // in the upper row; the lower one has i + 2
-              if (!scoring.is_valid(row_of(row + Square::column(i)))) pairs.mask &= ~(5U << i);
+              if (!scoring.is_valid(row_of(row + Square::column(i)))) pairs.mask &= ~(0b101U << i);
             }
           }
           visit(pairs);

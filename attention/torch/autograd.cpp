@@ -117,11 +117,11 @@ TensorTriple attention_backward_autograd(const OptionalTensor& mask, const at::T
                   {query, key, value, grad_output, or_undefined(seed), or_undefined(mask)},
                   constants},
                  [kept, shared](const Backward& call) -> Tensors {
-                   const auto [q, k, v, g, draw, valid] = unpack<6>(call.saved);
+                   const auto [q, k, v, g, saved_seed, saved_mask] = unpack<6>(call.saved);
                    const auto [along_query, along_key, along_value] = unpack<3>(call.grads);
                    const SecondDerivatives of = second_derivatives(
                        g, {q, k, v}, {along_query, along_key, shared ? along_key : along_value},
-                       kept.with(draw, valid));
+                       kept.with(saved_seed, saved_mask));
                    return {of.query, of.key, of.value, of.grad_output};
                  });
   }

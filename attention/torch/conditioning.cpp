@@ -73,7 +73,8 @@ bool is_known_to_have_large_mean(const at::Tensor& field, const OptionalTensor& 
 // Every weight of a query is off by the rounding of its log-sum-exp. At these limits that is 1e-6 in float32,
 // and a sixteenth of float16's own rounding.
 at::Tensor has_large_scores(const at::Tensor& log_sum, at::ScalarType type) {
-  return log_sum.abs().gt(at::elementSize(type) == 2 ? 1024 : 32).any();
+  const int largest_log_sum = at::elementSize(type) == 2 ? 1024 : 32;
+  return log_sum.abs().gt(largest_log_sum).any();
 }
 
 }  // namespace discosphere::detail

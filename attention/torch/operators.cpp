@@ -139,11 +139,9 @@ TORCH_LIBRARY_FRAGMENT(discosphere, library) {
       "attention_with_dropout(Tensor query, Tensor key, Tensor value, str spec, int heads, float scale, "
       "float dropout, Tensor seed) -> (Tensor, Tensor, Tensor)",
       {at::Tag::pt2_compliant_tag, at::Tag::nondeterministic_seeded});
-  define_with_mask(
-      library,
-      "attention_backward(Tensor grad_output, Tensor[] saved, str spec, int heads, float scale, float "
-      "dropout, "
-      "Tensor? seed) -> (Tensor, Tensor, Tensor)");
+  define_with_mask(library,
+                   "attention_backward(Tensor grad_output, Tensor[] saved, str spec, int heads, float scale, "
+                   "float dropout, Tensor? seed) -> (Tensor, Tensor, Tensor)");
   implement_with_mask<attention_meta>(library, "attention", c10::DispatchKey::Meta);
   implement_with_mask<attention_cpu>(library, "attention", c10::DispatchKey::CPU);
   implement_with_mask<attention_with_dropout_meta>(library, "attention_with_dropout", c10::DispatchKey::Meta);

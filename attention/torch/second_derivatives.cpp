@@ -39,8 +39,7 @@ SecondDerivatives second_derivatives(const at::Tensor& grad_output, const Qkv& i
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.def(
       "_attention_second_derivatives(Tensor? mask, Tensor grad_output, Tensor[] inputs, Tensor[] tangents, "
-      "str spec, "
-      "int heads, float scale, float dropout, Tensor? seed) -> Tensor[]",
+      "str spec, int heads, float scale, float dropout, Tensor? seed) -> Tensor[]",
       {at::Tag::pt2_compliant_tag});
   library.impl("_attention_second_derivatives", c10::kMeta,
                second_derivatives_kernel<second_derivatives_meta>);

@@ -101,10 +101,9 @@ at::Tensor attention_tangent(const Qkv& inputs, const Qkv& tangents, const Atten
 
 TORCH_LIBRARY_FRAGMENT(discosphere, library) {
   library.def(
-      "_attention_tangent_in_blocks(Tensor? mask, Tensor query, Tensor key, Tensor value, Tensor "
-      "query_tangent, "
-      "Tensor key_tangent, Tensor value_tangent, str spec, int heads, float scale, float dropout, "
-      "Tensor? seed) -> Tensor",
+      "_attention_tangent_in_blocks(Tensor? mask, Tensor query, Tensor key, Tensor value, "
+      "Tensor query_tangent, Tensor key_tangent, Tensor value_tangent, str spec, int heads, float scale, "
+      "float dropout, Tensor? seed) -> Tensor",
       {at::Tag::pt2_compliant_tag});
   library.impl("_attention_tangent_in_blocks", c10::kMeta, TangentKernels<blocks_meta>::in_blocks);
   library.impl("_attention_tangent_in_blocks", c10::DispatchKey::CompositeExplicitAutograd,
