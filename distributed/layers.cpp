@@ -1,6 +1,7 @@
 #include <discosphere/distributed/layers.h>
 
 #include <discosphere/attention/torch/key_mask.h>
+#include <discosphere/attention/torch/settings.h>
 #include <discosphere/bridge/derivatives.h>
 #include <discosphere/bridge/masks.h>
 #include <discosphere/bridge/memory_layout.h>
@@ -75,8 +76,8 @@ at::Tensor split_attention(const OptionalTensor& mask, bool hides_query, const Q
   const Qkv kept = keeping_layout(fields);
   const auto& [query, key, value] = kept;
   CallNotes notes(call, query);
-  notes.note_block("value (by default the query)", value, Side::Input);
-  notes.note_block("key (by default the query)", key, Side::Input);
+  notes.note_block(kLayerValueName, value, Side::Input);
+  notes.note_block(kLayerKeyName, key, Side::Input);
   notes.note_block("query", query, Side::Output);
   notes.note("the value", value.is_same(key) ? "the key" : "not the key");
   notes.note_mask(mask, key, /*of_keys=*/true);

@@ -97,11 +97,10 @@ void split_flat_layer(Split& split) {
     split.own = attention_plan({in, out, attention->spec.cutoff, attention->spec.convention});
   } else {
     const auto plan = interpolation_plan(split.whole->json);
-    // A flat plan holds its map by points already. One between regular grids holds a map for each axis.
-    const AxisMap by_points = plan->is_flat() ? AxisMap() : plan->map_of_points();
-    const AxisMap& map = plan->is_flat() ? plan->map(/*adjoint=*/false).lat : by_points;
-    const auto [in, out] = find_halo([&](int64_t target, std::vector<int32_t>& sources) {
-      list_sources(map, plan->added_poles, target, sources);
+    const auto [in, out] = plan->with_map_of_points([&](const AxisMap& map) {
+      return find_halo([&](int64_t target, std::vector<int32_t>& sources) {
+        list_sources(map, plan->added_poles, target, sources);
+      });
     });
     split.own = interpolation_plan({in, out, plan->spec.mode});
   }

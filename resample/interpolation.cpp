@@ -121,7 +121,9 @@ SeparableMap InterpolationPlan::make_map() const {
   if (!is_flat()) return conserves ? overlaps_by_axis(in, out) : between_rings(spec, angles);
   if (data_of(in).kind != GridKind::Part) return SeparableMap::of_points(map_of_points());
   const auto whole = plan_of_wholes(spec);
-  return SeparableMap::of_points(map_within(whole->map_of_points(), whole->added_poles, in, out));
+  return SeparableMap::of_points(whole->with_map_of_points([&](const AxisMap& points) {
+    return map_within(points, whole->added_poles, spec.in_grid, spec.out_grid);
+  }));
 }
 
 const SeparableMap& InterpolationPlan::map(bool adjoint) const {

@@ -30,6 +30,10 @@ struct InterpolationPlan : Plan {
 
   // The whole map by points, as a flat layer has it. Split layers take parts of it.
   AxisMap map_of_points() const;
+  // Lends that to `use`. A flat plan holds it already.
+  auto with_map_of_points(const auto& use) const {
+    return is_flat() ? use(map(/*adjoint=*/false).lat) : use(map_of_points());
+  }
 
   // The input rings on either side of these output rings, and between them.
   Range source_rings(Range out_rings) const;

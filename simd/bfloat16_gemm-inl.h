@@ -9,6 +9,7 @@
 
 #include <discosphere/simd/gemm-inl.h>
 #include <discosphere/support/bfloat16_product.h>
+#include <discosphere/support/cache_lines.h>
 #include <discosphere/support/scratch.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -43,8 +44,7 @@ inline void pair_rows(float* b, int64_t depth, const Panels<float>& panels) {
 // read in whole vectors along it.
 inline void multiply_pairs(BFloat16Product product, LeftOperand<float> a, int64_t rows, int64_t depth,
                            const float* b, const Panels<float>& panels, Product<float> c) {
-  constexpr int64_t kLine = 64 / sizeof(uint16_t);
-  const int64_t stride = (ceil_div(depth, kLine) | 1) * kLine;  // an odd number of cache lines
+  const int64_t stride = padded_to_odd_lines<uint16_t>(depth);
   const Scratch<uint16_t> left(rows * stride);
   if (a.depth_stride == 1) {
     for (int64_t row = 0; row < rows; ++row) {

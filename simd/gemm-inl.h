@@ -7,6 +7,7 @@
 #endif
 
 #include <discosphere/simd/points-inl.h>
+#include <discosphere/support/cache_lines.h>
 
 #include <hwy/cache_control.h>
 
@@ -94,9 +95,9 @@ void read_panels(const ConstField& field, const std::byte* first, int64_t count,
 template <int Vectors, class T>
 HWY_NOINLINE void multiply_panel(LeftOperand<T> a, int64_t rows, int64_t depth, const T* b, Product<T> c) {
   // While this piece of B is used, the next one, which follows it in memory, comes into cache.
-  constexpr int64_t kLine = 64 / sizeof(T);
   const T* ahead = b + depth * Vectors * kLanes<T>;
-  const int64_t lines_per_tile = ceil_div(depth * Vectors * kLanes<T>, kLine * ceil_div(rows, kGemmRows));
+  const int64_t lines_per_tile =
+      ceil_div(depth * Vectors * kLanes<T>, kPerCacheLine<T> * ceil_div(rows, kGemmRows));
 
   for (int64_t first = 0; first < rows; first += kGemmRows) {
     const int64_t valid = std::min<int64_t>(kGemmRows, rows - first);
@@ -113,7 +114,8 @@ HWY_NOINLINE void multiply_panel(LeftOperand<T> a, int64_t rows, int64_t depth, 
       }
     }
     if (lines_per_tile <= 32) {
-      for (int64_t line = 0; line < lines_per_tile; ++line, ahead += kLine) __builtin_prefetch(ahead, 0, 2);
+      for (int64_t line = 0; line < lines_per_tile; ++line, ahead += kPerCacheLine<T>)
+        __builtin_prefetch(ahead, 0, 2);
     }
     const T* right = b;
     _Pragma("GCC unroll 2") for (int64_t d = 0, at = 0; d < depth;

@@ -86,9 +86,9 @@ at::Tensor scaled(const at::Tensor& query, const at::Tensor& scale, const Attent
   TORCH_CHECK(!scale.is_complex(), "scale has type ", scale.scalar_type(), "; expected a real one");
   const bool local = settings.plan->is_local();
   const at::Tensor rows = local ? query.permute({0, 2, 3, 1}) : split_heads(query, settings.heads);
+  TORCH_CHECK(at::is_expandable_to(scale.sym_sizes(), rows.sym_sizes()), "scale has shape ",
+              scale.sym_sizes(), "; expected one number, or a shape that broadcasts to ", rows.sym_sizes());
   const at::Tensor product = (rows * scale).to(query.scalar_type());
-  TORCH_CHECK(product.sym_sizes() == rows.sym_sizes(), "scale has shape ", scale.sym_sizes(),
-              "; expected one number, or a shape that broadcasts to ", rows.sym_sizes());
   return local ? product.permute({0, 3, 1, 2}) : join_heads(product, settings.plan->spec.out_grid);
 }
 

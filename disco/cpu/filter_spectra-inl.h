@@ -9,6 +9,7 @@
 #include <discosphere/disco/cpu/ring_transform-inl.h>
 #include <discosphere/disco/cpu/spectra_store.h>
 #include <discosphere/disco/plan.h>
+#include <discosphere/support/cache_lines.h>
 #include <discosphere/support/interrupt.h>
 
 #include <mutex>
@@ -190,9 +191,8 @@ struct FilterSlice {
 
 template <int Count, class T>
 HWY_INLINE void prefetch_filter(const T* filter, int64_t ahead) {
-  constexpr int64_t kLine = 64 / sizeof(T);
   DISCOSPHERE_UNROLL
-  for (int64_t at = 0; at < Count * kBlockModes<T>; at += kLine)
+  for (int64_t at = 0; at < Count * kBlockModes<T>; at += kPerCacheLine<T>)
     __builtin_prefetch(filter + ahead + at, 0, 2);
 }
 

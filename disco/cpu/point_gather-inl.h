@@ -8,8 +8,8 @@
 #endif
 
 #include <discosphere/basis/flat_stencil.h>
-#include <discosphere/support/integer.h>
 #include <discosphere/simd/simd-inl.h>
+#include <discosphere/support/integer.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {

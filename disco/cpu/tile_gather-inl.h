@@ -7,8 +7,8 @@
 #endif
 
 #include <discosphere/disco/cost_model.h>
-#include <discosphere/support/integer.h>
 #include <discosphere/simd/points-inl.h>
+#include <discosphere/support/integer.h>
 #include <discosphere/support/scratch.h>
 
 #include <vector>

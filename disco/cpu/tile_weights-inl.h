@@ -10,8 +10,8 @@
 
 #include <discosphere/disco/cpu/kernel_shapes.h>
 #include <discosphere/disco/cpu/tile_gather-inl.h>
-#include <discosphere/support/integer.h>
 #include <discosphere/simd/gemm-inl.h>
+#include <discosphere/support/integer.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace discosphere::detail::HWY_NAMESPACE {

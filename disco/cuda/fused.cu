@@ -4,8 +4,8 @@
 #include <discosphere/basis/cuda/tile_thread.h>
 #include <discosphere/disco/cuda/channel_pack.h>
 #include <discosphere/disco/cuda/fused_kernels.h>
-#include <discosphere/support/integer.h>
 #include <discosphere/gpu/warp_product.h>
+#include <discosphere/support/integer.h>
 
 namespace discosphere::detail::gpu {
 namespace {

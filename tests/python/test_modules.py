@@ -96,3 +96,10 @@ def test_distributed_data_parallel_averages_the_gradients(tmp_path):
     for rank in range(2):
         found = torch.load(tmp_path / f"grads{rank}.pt")
         assert_close(*(torch.cat([grad.flatten() for grad in grads]) for grads in (found, expected)))
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 1, 1, 1, 1), (5, 1)])
+def test_a_scale_of_the_wrong_shape_is_named(shape):
+    layer = ds.NeighborhoodAttentionS2(4, (9, 12), (9, 12), scale=torch.ones(shape))
+    with pytest.raises(RuntimeError, match=r"scale has shape \[.*\]; expected one number, or a shape"):
+        layer(torch.randn(1, 4, 9, 12))
