@@ -1,7 +1,7 @@
 // Compares the GPU's neighbourhood attention with the oracle.
 #pragma once
 
-#include "../support/oracle.h"
+#include "../layers/dense.h"
 #include "fields.h"
 
 namespace support {
@@ -24,15 +24,7 @@ inline Function local_attention(const Grid& in, const Grid& out, double cutoff, 
 inline void check_attention(const Grid& in, const Grid& out, double cutoff, Widths widths, size_t types = 2,
                             double mean = 0, std::optional<double> level = {}) {
   const double scale = kScale / std::sqrt(std::max(static_cast<double>(widths.key) / 8, 1.0));
-  const Tensor bias = torch::tensor(oracle::attention_measure(in, out, cutoff), at::kDouble)
-                          .view({out.nlat() * out.nlon(), -1})
-                          .log();
-  const auto dense = [&](const Tensors& t) {
-    const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {widths.heads, -1}); };
-    const Tensor scores = torch::einsum("bhcq,bhck->bhqk", {split(t[0]), split(t[1])}) * scale + bias;
-    return torch::einsum("bhqk,bhck->bhcq", {scores.softmax(-1), split(t[2])})
-        .reshape({2, -1, out.nlat(), out.nlon()});
-  };
+  const Function dense = dense_softmax_attention(dense_measure(in, out, cutoff), widths.heads, scale);
   for (const at::ScalarType type :
        std::span(kTypes).first(gpu::current_choices().fused_kernels ? std::max<size_t>(types, 3) : types)) {
     // The tiled kernels take neither.

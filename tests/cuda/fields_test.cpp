@@ -39,13 +39,8 @@ Function resampling(const Grid& in, const Grid& out) {
 
 void check_resampling(const Grid& in, const Grid& out, int64_t channels, at::ScalarType type, bool aligned) {
   SCOPED_TRACE(c10::str(in, " -> ", out, ", ", channels, " channels, ", type, aligned ? "" : ", unaligned"));
-  const Tensor matrix =
-      torch::tensor(oracle::interpolation(in, out), at::kDouble).view({out.nlat(), out.nlon(), -1});
-  const auto dense = [&](const Tensors& t) {
-    return torch::einsum("jqi,bci->bcjq", {matrix, t[0].flatten(2)});
-  };
-  expect_same_function(on_gpu(resampling(in, out), aligned), dense, {random_field(2, channels, in, type)},
-                       tolerance_of(type));
+  expect_same_function(on_gpu(resampling(in, out), aligned), dense_interpolation(in, out),
+                       {random_field(2, channels, in, type)}, tolerance_of(type));
 }
 
 TEST(GpuResample, ChannelCountsAroundPacksInEveryType) {

@@ -1,4 +1,5 @@
 // The GPU's global attention against a dense softmax in float64.
+#include "../layers/dense.h"
 #include "fields.h"
 
 #include <discosphere/attention/cuda/global.h>
@@ -19,8 +20,6 @@ struct Global {
   double scale = 0.37;
   double dropout = 0;
 
-  Tensor split(const Tensor& field) const { return field.flatten(2).unflatten(1, {heads, -1}); }
-
   Tensors inputs(at::ScalarType type, int64_t batch = 2) const {
     return {random_field(batch, heads * key, out, type), random_field(batch, heads * key, in, type),
             random_field(batch, heads * value, in, type)};
@@ -29,11 +28,11 @@ struct Global {
   // With these, the first channels of each head's output are its weights.
   Tensors revealing_inputs(at::ScalarType type, int64_t batch = 2) const {
     Tensors t = inputs(type, batch);
-    split(t[2]).slice(2, 0, keys()).copy_(torch::eye(keys()));
+    split_heads(t[2], heads).slice(2, 0, keys()).copy_(torch::eye(keys()));
     return t;
   }
   Tensor kept_in(const Tensor& output) const {
-    return split(output).slice(2, 0, keys()).mT().ne(0).to(at::kDouble);
+    return split_heads(output, heads).slice(2, 0, keys()).mT().ne(0).to(at::kDouble);
   }
   int64_t keys() const { return in.nlat() * in.nlon(); }
 
@@ -44,13 +43,8 @@ struct Global {
 
   // `kept` is (batch, heads, queries, keys), or a scalar.
   Function dense(const Tensor& kept = torch::ones({}, at::kDouble)) const {
-    const Tensor bias = torch::tensor(in.weights(), at::kDouble).log().repeat_interleave(in.nlon());
-    return [*this, bias, kept](const Tensors& t) {
-      const Tensor scores = split(t[0]).mT().matmul(split(t[1])) * scale + bias;
-      return split(t[2])
-          .matmul((scores.softmax(-1) * kept / (1 - dropout)).mT())
-          .reshape({-1, heads * value, out.nlat(), out.nlon()});
-    };
+    const Tensor measure = torch::tensor(in.weights(), at::kDouble).repeat_interleave(in.nlon());
+    return dense_softmax_attention(measure, heads, scale, kept / (1 - dropout));
   }
 };
 

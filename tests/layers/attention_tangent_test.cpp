@@ -1,4 +1,4 @@
-#include "../support/oracle.h"
+#include "dense.h"
 #include "support.h"
 
 #include <discosphere/attention/torch/tangent.h>
@@ -30,22 +30,13 @@ struct TangentCall {
                                                   plan->json, heads, scale);
   }
 
-  // (queries, keys)
-  Tensor measure() const {
-    return torch::tensor(oracle::attention_measure(in, out, cutoff.value_or(4)), at::kDouble)
-        .view({out.nlat() * out.nlon(), -1});
-  }
-
   // LibTorch differentiates a masked softmax over all pairs. The gradients are linear in the output's
   // gradient, and their derivative by that is the tangent.
   Tensor dense(const Tensors& fields) const {
     const Tensors t = in_float64(fields);
     Tensors x;
     for (int i = 0; i < 3; ++i) x.push_back(t[i].detach().requires_grad_());
-    const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {heads, -1}); };
-    const Tensor scores = split(x[0]).mT().matmul(split(x[1])) * scale + measure().log();
-    const Tensor output =
-        split(x[2]).matmul(scores.softmax(-1).mT()).view({-1, value, out.nlat(), out.nlon()});
+    const Tensor output = dense_softmax_attention(dense_measure(in, out, cutoff), heads, scale)(x);
     const Tensor grad = torch::zeros_like(output).requires_grad_();
     const Tensors gradients = torch::autograd::grad({output}, x, {grad}, true, /*create_graph=*/true);
     return torch::autograd::grad(gradients, {grad}, {t[3], t[4], t[5]})[0];
@@ -93,7 +84,8 @@ TEST(AttentionTangent, StaysAccurateWithALargeMeanAndAtLargeScores) {
 
 TEST(AttentionTangent, BadValuesStayInTheirDisks) {
   const TangentCall call = tangent_calls()[2];
-  const Tensor reached = call.measure().select(1, call.in.nlon() + 3).gt(0).unsqueeze(0);
+  const Tensor reached =
+      dense_measure(call.in, call.out, call.cutoff).select(1, call.in.nlon() + 3).gt(0).unsqueeze(0);
   for (const size_t i : {1, 2, 4, 5}) {
     for (const float bad : {NAN, INFINITY}) {
       const Tensors t = call.fields(at::kFloat, 1);

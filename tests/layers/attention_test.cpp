@@ -1,5 +1,5 @@
-#include "../support/oracle.h"
 #include "autocast.h"
+#include "dense.h"
 #include "support.h"
 
 #include <ATen/Parallel.h>
@@ -8,8 +8,6 @@
 namespace {
 
 using namespace support;
-
-constexpr double kWholeSphere = 4;
 
 struct Core {
   Grid in;
@@ -36,17 +34,7 @@ struct Core {
 
   // A masked softmax over all pairs, in the inputs' type.
   Function dense(const Tensor& dropout_factors = torch::ones({})) const {
-    const Tensor measure =
-        torch::tensor(oracle::attention_measure(in, out, cutoff.value_or(kWholeSphere)), at::kDouble)
-            .view({out.nlat() * out.nlon(), -1});
-    return [*this, measure, dropout_factors](const Tensors& t) {
-      const auto split = [&](const Tensor& field) { return field.flatten(2).unflatten(1, {heads, -1}); };
-      const Tensor scores = torch::einsum("bhcq,bhck->bhqk", {split(t[0]), split(t[1])}) * scale +
-                            measure.log().to(t[0].scalar_type());
-      return torch::einsum("bhqk,bhck->bhcq",
-                           {scores.softmax(-1) * dropout_factors.to(scores.scalar_type()), split(t[2])})
-          .reshape({t[0].size(0), value, out.nlat(), out.nlon()});
-    };
+    return dense_softmax_attention(dense_measure(in, out, cutoff), heads, scale, dropout_factors);
   }
 };
 
@@ -75,8 +63,7 @@ TEST(Attention, HalfTypesErrAtMostTwiceAsMuchAsPlainLibTorch) {
     for (const Core& core : cores()) {
       const Tensors t = core.inputs(type);
       const Tensor grad = random_field(2, core.value, core.out, type);
-      const Tensors exact = with_gradients(
-          core.dense(), {t[0].to(at::kDouble), t[1].to(at::kDouble), t[2].to(at::kDouble)}, grad);
+      const Tensors exact = with_gradients(core.dense(), in_float64(t), grad);
       const Tensors plain = with_gradients(core.dense(), t, grad);
       const Tensors actual = with_gradients(core.ours(), t, grad);
       for (size_t i = 0; i < 4; ++i) {
@@ -143,9 +130,7 @@ TEST(Attention, MatchesTheOracleAtLargeTiedScores) {
 TEST(Attention, ANanStaysInItsDisks) {
   for (const size_t i : {0, 1, 2, 7}) {
     const Core core = cores()[i];
-    const Tensor disks = torch::tensor(oracle::attention_measure(core.in, core.out, *core.cutoff))
-                             .view({core.out.nlat() * core.out.nlon(), -1})
-                             .gt(0);
+    const Tensor disks = dense_measure(core.in, core.out, core.cutoff).gt(0);
     const Tensors t = core.inputs(at::kFloat, 1);
     const Tensor grad = random_field(1, core.value, core.out, at::kFloat);
     const Tensors clean = with_gradients(core.ours(), t, grad);
@@ -219,8 +204,7 @@ TEST(Attention, ScoresOfTenThousandStayCorrect) {
     // Scores spread over ±1e4 pick one key each.
     core.scale = 5e3;
     const Tensors t = core.inputs(at::kFloat);
-    EXPECT_TRUE(near(core.ours()(t),
-                     core.dense()({t[0].to(at::kDouble), t[1].to(at::kDouble), t[2].to(at::kDouble)}), 1e-4));
+    EXPECT_TRUE(near(core.ours()(t), core.dense()(in_float64(t)), 1e-4));
   }
 }
 

@@ -22,12 +22,7 @@ struct Layer {
   ds::Algorithm algorithm = ds::Algorithm::Auto;
 
   ds::DiscoConvOptions options() const {
-    return ds::DiscoConvOptions(in, out, filter.in, filter.out)
-        .basis(ds::FilterBasis::named(filter.basis, filter.shape))
-        .cutoff(filter.cutoff)
-        .normalization(ds::normalization_named(filter.normalization))
-        .groups(groups)
-        .algorithm(algorithm);
+    return conv_options_for(filter, in, out, groups).algorithm(algorithm);
   }
 
   // Input, weight and bias.
@@ -184,9 +179,7 @@ TEST(Conv, AStepHoldsNothingKTimesTheInput) {
 TEST(Conv, ANanOrAnInfinityStaysInItsDisks) {
   for (const Layer& layer : layers()) {
     const auto& [in, out] = std::tie(layer.filter.in, layer.filter.out);
-    const Tensor disks = torch::tensor(oracle::attention_measure(in, out, layer.filter.cutoff))
-                             .view({out.nlat() * out.nlon(), -1})
-                             .gt(0);
+    const Tensor disks = dense_measure(in, out, layer.filter.cutoff).gt(0);
     const Tensors inputs = layer.inputs(at::kFloat);
     const Tensor grad = random_field(2, layer.out, out, at::kFloat);
     const Tensors clean = with_gradients(layer.ours(), inputs, grad);
@@ -214,8 +207,7 @@ TEST(Conv, ANanInNoDiskChangesNothing) {
                         .out = 20,
                         .groups = 1,
                         .algorithm = algorithm};
-      const Tensor outside =
-          torch::tensor(oracle::attention_measure(many, out, 0.3)).view({-1, 9, 18}).sum(0).eq(0);
+      const Tensor outside = dense_measure(many, out, 0.3).view({-1, 9, 18}).sum(0).eq(0);
       ASSERT_TRUE(outside.any().item<bool>());
       const Function spoiled = [&](const Tensors& t) {
         return layer.ours()({t[0] + torch::zeros_like(t[0]).masked_fill(outside, NAN), t[1], t[2]});

@@ -11,12 +11,7 @@ Grid south_first_grid() { return Grid::from_latlon({-70, -35, 0, 35, 70}, {-180,
 
 void expect_flat_convolution(const oracle::Filter& filter, int64_t in, int64_t out, int64_t groups,
                              size_t types, ds::Algorithm algorithm = ds::Algorithm::Auto) {
-  const auto options = ds::DiscoConvOptions(in, out, filter.in, filter.out)
-                           .basis(ds::FilterBasis::named(filter.basis, filter.shape))
-                           .cutoff(filter.cutoff)
-                           .normalization(ds::normalization_named(filter.normalization))
-                           .groups(groups)
-                           .algorithm(algorithm);
+  const auto options = conv_options_for(filter, in, out, groups).algorithm(algorithm);
   const Tensor psi = dense_table(filter);
   const Function dense = dense_convolution(psi, groups, filter.out);
   const auto layer = [&](const Tensors& t) {
@@ -60,25 +55,17 @@ TEST(Flat, RegularGridsMayRunInOppositeDirections) {
 void expect_flat_attention(const Grid& in, const Grid& out, std::optional<double> cutoff, int64_t width,
                            size_t types) {
   constexpr int64_t kHeads = 2;
-  const Tensor measure = dense_matrix(in, out, oracle::attention_measure(in, out, cutoff.value_or(4)));
-  const Function dense = dense_attention(measure, kHeads, out);
+  const Function dense = dense_attention(dense_measure(in, out, cutoff), kHeads, out);
   auto options = ds::AttentionFuncOptions(in, out).num_heads(kHeads).cutoff(cutoff);
   const auto layer = [&](const Tensors& t) {
     return (cutoff ? ds::neighborhood_attention : ds::attention)(t[0], t[1], t[2], options);
   };
-  for (const auto& [type, tolerance] : std::span(kDenseTolerances).first(types)) {
-    SCOPED_TRACE(c10::str(in, " -> ", out, ", cutoff ", cutoff.value_or(4), ", width ", width, ", ", type));
-    const auto fields = [&, type = type] {
-      return Tensors{random_field(2, kHeads * width, out, type), random_field(2, kHeads * width, in, type),
-                     random_field(2, kHeads * 5, in, type)};
-    };
-    const Tensors inputs = fields();
-    const Tensors directions = fields();
-    expect_same_function(layer, dense, inputs, tolerance);
-    if (width > 1024) continue;  // a GPU refuses the tangent of so wide a head
-    EXPECT_TRUE(near(tangent_of(layer, inputs, directions),
-                     tangent_of(dense, in_float64(inputs), in_float64(directions)), tolerance));
-  }
+  const auto fields = [&](at::ScalarType type) {
+    return Tensors{random_field(2, kHeads * width, out, type), random_field(2, kHeads * width, in, type),
+                   random_field(2, kHeads * 5, in, type)};
+  };
+  SCOPED_TRACE(c10::str(in, " -> ", out, cutoff ? ", local" : ", global"));
+  expect_same_attention(layer, dense, fields, width, types);
 }
 
 TEST(Flat, AttentionWithItsGradientsAndTangent) {
@@ -98,7 +85,7 @@ TEST(Flat, HeadsTooWideForOneKernelShape) {
 
 TEST(Flat, ABadValueStaysInItsDisksAndAPointWithoutAreaIsNeverRead) {
   const Grid grid = oracle::scattered({80});
-  const Tensor reads = dense_matrix(grid, grid, oracle::attention_measure(grid, grid, 0.6))[0] > 0;
+  const Tensor reads = dense_measure(grid, grid, 0.6) > 0;
   ASSERT_FALSE(reads.select(1, 3).any().item<bool>());
   const Tensor query = random_field(1, 8, grid, at::kFloat);
   const Tensor clean = random_field(1, 8, grid, at::kFloat);
@@ -143,10 +130,8 @@ TEST(Flat, GlobalAttentionIgnoresAFillValueAtAPointWithoutArea) {
 TEST(Flat, ResamplingAndPoolingHaveTheirAdjoints) {
   const Grid gaussian = Grid::legendre_gauss(4, 34);
   const Grid stations = oracle::scattered({90});
-  const Tensor matrix = dense_matrix(gaussian, stations, oracle::interpolation(gaussian, stations))[0];
   expect_same_function([&](const Tensors& t) { return ds::resample(t[0], {gaussian, stations}); },
-                       [&](const Tensors& t) { return t[0].flatten(2).matmul(matrix.t()); },
-                       {random_field(2, 5, gaussian)}, 1e-12);
+                       dense_interpolation(gaussian, stations), {random_field(2, 5, gaussian)}, 1e-12);
 
   const Grid fine = Grid::healpix(4, ds::HealpixOrder::Nested);
   ds::AvgPool2d pool(ds::AvgPool2dOptions(2).grid(fine));

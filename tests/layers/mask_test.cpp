@@ -32,10 +32,7 @@ TEST(Masks, ConvolutionCountsHiddenValuesAsZero) {
       // Not "nodal": a pole lies due north of every centre, so an odd function there is rounding over 1e-9.
       const oracle::Filter filter{in,  Grid::lobatto(5, 6), "zernike", {2},
                                   0.8, "support",           "legacy",  transposed};
-      const auto options = ds::DiscoConvOptions(4, 3, in, filter.out)
-                               .basis(ds::FilterBasis::zernike(2))
-                               .cutoff(0.8)
-                               .normalization(ds::Normalization::Support);
+      const auto options = conv_options_for(filter, 4, 3, 1);
       const Tensor psi = dense_table(filter);
       const Tensor mask = random_mask(transposed ? 1 : 4, in);
       const auto layer = transposed ? ds::masked_disco_conv_transpose : ds::masked_disco_conv;
@@ -56,8 +53,7 @@ void expect_masked_attention(const Grid& in, const Grid& out, std::optional<doub
                              size_t types) {
   constexpr int64_t kHeads = 2;
   const Tensor mask = random_mask(1, in);
-  const Tensor measure = dense_matrix(in, out, oracle::attention_measure(in, out, cutoff.value_or(4))) *
-                         mask.flatten(2).unsqueeze(2);
+  const Tensor measure = dense_measure(in, out, cutoff) * mask.flatten(2).unsqueeze(2);
   const auto dense = [&](const Tensors& t) {
     return dense_attention(measure, kHeads, out)({t[0], t[1].where(mask, 0), t[2].where(mask, 0)});
   };
@@ -66,19 +62,12 @@ void expect_masked_attention(const Grid& in, const Grid& out, std::optional<doub
     return (cutoff ? ds::masked_neighborhood_attention : ds::masked_attention)(t[0], t[1], t[2], mask,
                                                                                options);
   };
-  for (const auto& [type, tolerance] : std::span(kDenseTolerances).first(types)) {
-    SCOPED_TRACE(c10::str(in, " -> ", out, ", cutoff ", cutoff.value_or(4), ", width ", width, ", ", type));
-    const auto fields = [&, type = type] {
-      return Tensors{random_field(3, kHeads * width, out, type), holed_field(kHeads * width, in, mask, type),
-                     holed_field(kHeads * 5, in, mask, type)};
-    };
-    const Tensors inputs = fields();
-    const Tensors directions = fields();
-    expect_same_function(layer, dense, inputs, tolerance);
-    if (width > 1024) continue;  // a GPU refuses the tangent of so wide a head
-    EXPECT_TRUE(near(tangent_of(layer, inputs, directions),
-                     tangent_of(dense, in_float64(inputs), in_float64(directions)), tolerance));
-  }
+  const auto fields = [&](at::ScalarType type) {
+    return Tensors{random_field(3, kHeads * width, out, type), holed_field(kHeads * width, in, mask, type),
+                   holed_field(kHeads * 5, in, mask, type)};
+  };
+  SCOPED_TRACE(c10::str(in, " -> ", out, cutoff ? ", local" : ", global"));
+  expect_same_attention(layer, dense, fields, width, types);
 }
 
 TEST(Masks, AttentionLeavesHiddenKeysOut) {
@@ -111,7 +100,7 @@ TEST(Masks, ResamplingAndPoolingAverageTheValidPoints) {
 
 TEST(Masks, FillingKeepsValidPointsAndAveragesTheirDisks) {
   for (const Grid& grid : {Grid::equiangular(7, 12), oracle::scattered({60})}) {
-    const Tensor measure = dense_matrix(grid, grid, oracle::attention_measure(grid, grid, 0.6))[0];
+    const Tensor measure = dense_measure(grid, grid, 0.6);
     const Tensor mask = random_mask(3, grid);
     ds::Fill fill(grid, 0.6);
     for (const auto& [type, tolerance] : kDenseTolerances) {

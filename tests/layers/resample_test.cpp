@@ -1,4 +1,4 @@
-#include "../support/oracle.h"
+#include "dense.h"
 #include "support.h"
 
 #include <torch/nn/modules/container/sequential.h>
@@ -138,11 +138,8 @@ TEST(Pooling, BadArgumentsAreRefused) {
 TEST(Resample, MatchesTheOracleToThreeOrders) {
   const Grid in = Grid::legendre_gauss(5, 9);
   const Grid out = Grid::equiangular(8, 12);
-  const Tensor matrix = torch::tensor(oracle::interpolation(in, out), at::kDouble).view({8, 12, -1});
-  const auto dense = [&](const Tensors& t) {
-    return torch::einsum("jqi,bci->bcjq", {matrix, t[0].flatten(2)});
-  };
-  expect_same_function(resampling(in, out), dense, {random_field(2, 3, in, at::kFloat)}, 1e-6);
+  expect_same_function(resampling(in, out), dense_interpolation(in, out),
+                       {random_field(2, 3, in, at::kFloat)}, 1e-6);
   expect_derivatives(resampling(in, out), {random_field(2, 3, in)}, 3);
 }
 
