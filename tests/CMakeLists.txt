@@ -23,7 +23,7 @@ set(kernel_parts simd bridge disco attention resample harmonics)
 discosphere_collect(kernel_objects objects core ${kernel_parts})
 set(kernel_tests
   kernels/attention_test.cpp kernels/conv_test.cpp kernels/grid_test.cpp kernels/harmonics_test.cpp
-  kernels/schedule_test.cpp
+  kernels/projection_test.cpp kernels/schedule_test.cpp
   kernels/plan_test.cpp kernels/process_test.cpp kernels/resample_test.cpp kernels/stencil_test.cpp)
 add_executable(kernel_tests ${kernel_tests} kernels/many_cores_test.cpp ${kernel_objects})
 target_link_libraries(kernel_tests PRIVATE oracle hwy::hwy GTest::gtest_main)
@@ -64,7 +64,7 @@ endif()
 
 # Operators and modules. Optimising these files would only slow the build.
 add_library(layer_test_objects OBJECT
-  layers/attention_tangent_test.cpp
+  layers/attention_module_test.cpp layers/attention_tangent_test.cpp
   layers/attention_test.cpp layers/cases.cpp layers/cases_test.cpp layers/checkpoint_test.cpp
   layers/conv_test.cpp layers/flat_test.cpp layers/harmonics_test.cpp
   layers/mask_test.cpp layers/resample_test.cpp layers/bridge_test.cpp

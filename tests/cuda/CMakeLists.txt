@@ -26,8 +26,8 @@ function(discosphere_add_gpu_runs name program too_slow)
   endforeach()
 endfunction()
 
-add_library(gpu_test_objects OBJECT EXCLUDE_FROM_ALL backend.cpp choose.cpp conv_test.cpp fields_test.cpp
-  fused_test.cpp global_attention_test.cpp planner_test.cpp)
+add_library(gpu_test_objects OBJECT EXCLUDE_FROM_ALL attention_test.cpp backend.cpp choose.cpp conv_test.cpp
+  fused_test.cpp global_attention_test.cpp offsets_test.cpp planner_test.cpp resample_test.cpp)
 discosphere_compile_together(gpu_test_objects)
 target_compile_options(gpu_test_objects PRIVATE -O0)
 target_link_libraries(gpu_test_objects PRIVATE discosphere_basis discosphere::torch GTest::gtest)
@@ -59,7 +59,7 @@ else()
   endforeach()
 
   # The library's own objects, with the simulator in place of CUDA.
-  add_library(simulated_platform OBJECT simulated.cpp fused_attention.cpp)
+  add_library(simulated_platform OBJECT simulated.cpp simulated_libtorch_attention.cpp)
   discosphere_compile_together(simulated_platform)
   target_compile_options(simulated_platform PRIVATE -O0)
   target_link_libraries(simulated_platform PRIVATE discosphere_basis discosphere::torch)

@@ -129,36 +129,4 @@ TEST(GpuMemory, TheSpectralFormStaysWithinItsWorkMemory) {
   }
 }
 
-// A depthwise layer on the last rings, where a few channels alone must give the same as among all.
-void check_last_rings() {
-  const Grid grid = Grid::equiangular(16385, 128);
-  const auto plan = plan_of({grid, grid, "zernike", {1}, 1e-5});
-  const auto last = [](const Tensor& field) { return field.slice(2, -2); };
-  const Tensor weight = torch::randn({1032, 1, 1}, at::kBFloat16).to(gpu_device());
-  const Tensor input = huge_field({1, 1032, 16385, 128});
-  last(input).normal_();
-  const Tensor few = torch::empty({1, 8, 16385, 128}, input.options(), at::MemoryFormat::ChannelsLast);
-  last(few).copy_(last(input).slice(1, -8));
-
-  Schedule schedule;
-  schedule.forward.direct = {16383};
-  schedule.forward.spectral = {16384};
-  const auto convolve = [&](const Tensor& field) {
-    gpu::TensorPass pass({*plan, field.size(1), schedule}, false, field);
-    pass.target = torch::empty(field.sizes(), field.options(), at::MemoryFormat::ChannelsLast);
-    last(pass.target).fill_(NAN);
-    pass.weight = weight.slice(0, -field.size(1));
-    execute(pass, false);
-    return last(pass.target).slice(1, -8).cpu();
-  };
-  const Tensor actual = convolve(input);
-  const Tensor expected = convolve(few);
-  for (const int64_t ring : {0, 1}) {
-    EXPECT_GT(expected.select(2, ring).abs().max().item<double>(), 0);
-    EXPECT_TRUE(near(actual.select(2, ring), expected.select(2, ring), tolerance_of(at::kBFloat16)));
-  }
-}
-
-TEST(GpuOffsets, ConvolutionPast2To31) { SKIP_IF_OUT_OF_MEMORY(check_last_rings()) }
-
 }  // namespace

@@ -29,14 +29,6 @@ inline Tensor placed(const Tensor& field, bool aligned = true) {
       .copy_(field);
 }
 
-// Of bfloat16, uninitialised and with more than 2³¹ elements. The simulator never touches most of it.
-inline Tensor huge_field(at::IntArrayRef shape) {
-  Tensor field =
-      torch::empty(shape, at::device(gpu_device()).dtype(at::kBFloat16), at::MemoryFormat::ChannelsLast);
-  EXPECT_GT(field.numel(), int64_t{1} << 31);
-  return field;
-}
-
 // Runs a function of GPU fields on CPU ones, differentiably.
 inline Function on_gpu(const Function& function, bool aligned = true) {
   return [=](const Tensors& fields) {
@@ -47,10 +39,3 @@ inline Function on_gpu(const Function& function, bool aligned = true) {
 }
 
 }  // namespace support
-
-#define SKIP_IF_OUT_OF_MEMORY(statement)                                               \
-  try {                                                                                \
-    statement;                                                                         \
-  } catch (const c10::OutOfMemoryError&) {                                             \
-    GTEST_SKIP() << "this GPU has too little memory for fields of over 2^31 elements"; \
-  }

@@ -1,15 +1,14 @@
-#include "autocast.h"
+// Attention on projected fields, against the oracle.
 #include "dense.h"
 #include "support.h"
 
 #include <ATen/Parallel.h>
-#include <torch/nn/modules/container/sequential.h>
 
 namespace {
 
 using namespace support;
 
-struct Core {
+struct AttentionCall {
   Grid in;
   Grid out;
   std::optional<double> cutoff;  // global attention without one
@@ -38,7 +37,7 @@ struct Core {
   }
 };
 
-std::vector<Core> cores() {
+std::vector<AttentionCall> attention_calls() {
   const Grid fine = Grid::equiangular(9, 18);
   const Grid coarse = Grid::legendre_gauss(5, 6);
   return {{fine, fine, 0.5},
@@ -52,20 +51,20 @@ std::vector<Core> cores() {
 }
 
 TEST(Attention, MatchesTheOracle) {
-  for (const Core& core : cores()) {
-    expect_same_function(core.ours(), core.dense(), core.inputs(), 1e-12);
-    expect_same_function(core.ours(), core.dense(), core.inputs(at::kFloat), 3e-6);
+  for (const AttentionCall& call : attention_calls()) {
+    expect_same_function(call.ours(), call.dense(), call.inputs(), 1e-12);
+    expect_same_function(call.ours(), call.dense(), call.inputs(at::kFloat), 3e-6);
   }
 }
 
 TEST(Attention, HalfTypesErrAtMostTwiceAsMuchAsPlainLibTorch) {
   for (const at::ScalarType type : {at::kBFloat16, at::kHalf}) {
-    for (const Core& core : cores()) {
-      const Tensors t = core.inputs(type);
-      const Tensor grad = random_field(2, core.value, core.out, type);
-      const Tensors exact = with_gradients(core.dense(), in_float64(t), grad);
-      const Tensors plain = with_gradients(core.dense(), t, grad);
-      const Tensors actual = with_gradients(core.ours(), t, grad);
+    for (const AttentionCall& call : attention_calls()) {
+      const Tensors t = call.inputs(type);
+      const Tensor grad = random_field(2, call.value, call.out, type);
+      const Tensors exact = with_gradients(call.dense(), in_float64(t), grad);
+      const Tensors plain = with_gradients(call.dense(), t, grad);
+      const Tensors actual = with_gradients(call.ours(), t, grad);
       for (size_t i = 0; i < 4; ++i) {
         EXPECT_EQ(actual[i].scalar_type(), type);
         EXPECT_TRUE(
@@ -75,17 +74,17 @@ TEST(Attention, HalfTypesErrAtMostTwiceAsMuchAsPlainLibTorch) {
   }
 }
 
-void expect_as_exact_as_plain(const Core& core, const Function& ours, const Function& dense) {
+void expect_as_exact_as_plain(const AttentionCall& call, const Function& ours, const Function& dense) {
   for (const auto& [type, mean, spread] : {std::tuple{at::kBFloat16, 10.0, 1.0},
                                            {at::kFloat, 280.0, 1.0},
                                            {at::kFloat, 0.0, 8.0},
                                            {at::kFloat, 5e4, 1e3}}) {
     SCOPED_TRACE(
-        c10::str(type, ", ", mean, " ± ", spread, core.cutoff ? ", local, " : ", global, ", core.key));
-    Tensors t = core.inputs(type);
+        c10::str(type, ", ", mean, " ± ", spread, call.cutoff ? ", local, " : ", global, ", call.key));
+    Tensors t = call.inputs(type);
     for (Tensor& field : t) field = field * spread + mean;
-    if (mean > 0 && spread == 1) t[0] = core.inputs(type)[0];  // so that no key takes all the weight
-    const Tensor grad = random_field(2, core.value, core.out, type);
+    if (mean > 0 && spread == 1) t[0] = call.inputs(type)[0];  // so that no key takes all the weight
+    const Tensor grad = random_field(2, call.value, call.out, type);
     const Tensors exact = with_gradients(dense, in_float64(t), grad);
     const Tensors plain = with_gradients(dense, t, grad);
     const Tensors actual = with_gradients(ours, t, grad);
@@ -102,41 +101,43 @@ void expect_as_exact_as_plain(const Core& core, const Function& ours, const Func
 TEST(Attention, MatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
   const Grid fine = Grid::equiangular(9, 18);
   const Grid coarse = Grid::legendre_gauss(6, 12);
-  for (const Core& core : {Core{fine, coarse, 0.8, 2, 8, 8}, Core{fine, coarse, {}, 2, 8, 8}})
-    expect_as_exact_as_plain(core, core.ours(), core.dense());
+  for (const AttentionCall& call :
+       {AttentionCall{fine, coarse, 0.8, 2, 8, 8}, AttentionCall{fine, coarse, {}, 2, 8, 8}})
+    expect_as_exact_as_plain(call, call.ours(), call.dense());
 }
 
 TEST(CpuAttention, TheKernelForWideHeadsIsAsAccurate) {
-  const Core core{Grid::equiangular(9, 18), Grid::legendre_gauss(6, 12), 0.8, 2, 64, 64, 0.14};
-  expect_as_exact_as_plain(core, core.ours(), core.dense());
+  const AttentionCall call{Grid::equiangular(9, 18), Grid::legendre_gauss(6, 12), 0.8, 2, 64, 64, 0.14};
+  expect_as_exact_as_plain(call, call.ours(), call.dense());
 }
 
 TEST(Attention, MatchesTheOracleAtLargeTiedScores) {
-  for (Core core : {cores()[0], cores()[1], cores()[4], cores()[7]}) {
+  for (AttentionCall call :
+       {attention_calls()[0], attention_calls()[1], attention_calls()[4], attention_calls()[7]}) {
     for (const double scale : {0.4, -0.4}) {
-      core.scale = scale;
-      const Tensors t = core.inputs(at::kFloat);
+      call.scale = scale;
+      const Tensors t = call.inputs(at::kFloat);
       const auto at_level = [&](const Function& function, double level) -> Function {
         return [=](const Tensors& v) {
           return function({torch::full_like(t[0], level, v[0].options()),
                            torch::full_like(t[1], level, v[0].options()), v[0]});
         };
       };
-      expect_same_function(at_level(core.ours(), 1e5), at_level(core.dense(), 0), {t[2]}, 3e-6);
+      expect_same_function(at_level(call.ours(), 1e5), at_level(call.dense(), 0), {t[2]}, 3e-6);
     }
   }
 }
 
 TEST(Attention, ANanStaysInItsDisks) {
   for (const size_t i : {0, 1, 2, 7}) {
-    const Core core = cores()[i];
-    const Tensor disks = dense_measure(core.in, core.out, core.cutoff).gt(0);
-    const Tensors t = core.inputs(at::kFloat, 1);
-    const Tensor grad = random_field(1, core.value, core.out, at::kFloat);
-    const Tensors clean = with_gradients(core.ours(), t, grad);
-    t[1][0][core.key - 2][2][3].fill_(NAN);
-    const Tensors found = with_gradients(core.ours(), t, grad);
-    const Tensor queries = disks.select(1, 2 * core.in.nlon() + 3).unsqueeze(0);
+    const AttentionCall call = attention_calls()[i];
+    const Tensor disks = dense_measure(call.in, call.out, call.cutoff).gt(0);
+    const Tensors t = call.inputs(at::kFloat, 1);
+    const Tensor grad = random_field(1, call.value, call.out, at::kFloat);
+    const Tensors clean = with_gradients(call.ours(), t, grad);
+    t[1][0][call.key - 2][2][3].fill_(NAN);
+    const Tensors found = with_gradients(call.ours(), t, grad);
+    const Tensor queries = disks.select(1, 2 * call.in.nlon() + 3).unsqueeze(0);
     const Tensor keys = (disks & queries.t()).any(0, /*keepdim=*/true);
     for (size_t n = 0; n < 4; ++n) {
       expect_spoiled_only_at(n < 2 ? queries : keys, found[n], clean[n], 3e-6);
@@ -145,76 +146,67 @@ TEST(Attention, ANanStaysInItsDisks) {
   }
 }
 
-TEST(AttentionModule, PreservesItsQuerysFormat) {
-  const Grid grid = Grid::equiangular(5, 6);
-  ds::NeighborhoodAttention layer(
-      ds::AttentionOptions(4, grid, grid).memory_format(at::MemoryFormat::Preserve));
-  for (const auto given : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {
-    const Tensor x = random_field(1, 4, grid, at::kFloat).contiguous(given);
-    for (const Tensor& found : with_gradients([&](const Tensors& t) { return layer(t[0]); }, {x}, x))
-      EXPECT_EQ(found.strides(), x.strides());
-  }
-}
-
 TEST(Attention, ANeighborhoodThatCoversTheSphereIsGlobalAttention) {
-  const Core global = cores()[4];
-  Core local = global;
+  const AttentionCall global = attention_calls()[4];
+  AttentionCall local = global;
   local.cutoff = 3.2;
   expect_same_function(local.ours(), global.ours(), local.inputs(), 1e-12);
 }
 
 TEST(Attention, ThreeOrdersOfDerivativesMatchFiniteDifferences) {
-  for (const size_t i : {1, 2, 4}) expect_derivatives(cores()[i].ours(), cores()[i].inputs(), 3);
+  for (const size_t i : {1, 2, 4})
+    expect_derivatives(attention_calls()[i].ours(), attention_calls()[i].inputs(), 3);
 }
 
 TEST(Attention, SecondDerivativesOfSharedAndFrozenInputs) {
   const Grid grid = Grid::equiangular(3, 70);
-  for (const Core& core : {Core{grid, grid, 1.6, 2, 4, 4}, Core{grid, grid, {}, 2, 4, 4}}) {
-    const Tensors fixed = core.inputs();
-    expect_derivatives([&](const Tensors& t) { return core.ours()({t[0], t[0], t[0]}); }, {fixed[0]}, 2);
-    expect_derivatives([&](const Tensors& t) { return core.ours()({fixed[0], fixed[1], t[0]}); }, {fixed[2]},
+  for (const AttentionCall& call :
+       {AttentionCall{grid, grid, 1.6, 2, 4, 4}, AttentionCall{grid, grid, {}, 2, 4, 4}}) {
+    const Tensors fixed = call.inputs();
+    expect_derivatives([&](const Tensors& t) { return call.ours()({t[0], t[0], t[0]}); }, {fixed[0]}, 2);
+    expect_derivatives([&](const Tensors& t) { return call.ours()({fixed[0], fixed[1], t[0]}); }, {fixed[2]},
                        2);
   }
 }
 
 TEST(Attention, CommutesWithARollInLongitude) {
-  for (const Core& core : cores()) {
-    const Tensors t = core.inputs();
+  for (const AttentionCall& call : attention_calls()) {
+    const Tensors t = call.inputs();
     const auto rolled = [](const Tensor& field) { return field.roll(field.size(3) / 3, 3); };
-    EXPECT_TRUE(near(core.ours()({rolled(t[0]), rolled(t[1]), rolled(t[2])}), rolled(core.ours()(t)), 1e-13));
+    EXPECT_TRUE(near(call.ours()({rolled(t[0]), rolled(t[1]), rolled(t[2])}), rolled(call.ours()(t)), 1e-13));
   }
 }
 
 TEST(Attention, ScoresOfTenThousandStayCorrect) {
-  for (Core core : {cores()[0], cores()[4]}) {
-    core.scale = 1;
+  for (AttentionCall call : {attention_calls()[0], attention_calls()[4]}) {
+    call.scale = 1;
     for (const double sign : {1, -1}) {
       // The first channel of each head adds ±1e4 to every score, and the others decide the weights.
-      Tensors t = core.inputs();
+      Tensors t = call.inputs();
       t[0].slice(1, 0, 6, 3).fill_(100 * sign);
       t[1].slice(1, 0, 6, 3).fill_(100);
-      expect_same_function(core.ours(), core.dense(), t, 1e-9);
+      expect_same_function(call.ours(), call.dense(), t, 1e-9);
       // float32 resolves such a score to 1e-3.
       const Tensors single{t[0].to(at::kFloat), t[1].to(at::kFloat), t[2].to(at::kFloat)};
-      EXPECT_TRUE(near(core.ours()(single), core.dense()(t), 1e-3));
-      for (const Tensor& result : with_gradients(core.ours(), single, random_field(2, 4, core.out))) {
+      EXPECT_TRUE(near(call.ours()(single), call.dense()(t), 1e-3));
+      for (const Tensor& result : with_gradients(call.ours(), single, random_field(2, 4, call.out))) {
         EXPECT_TRUE(result.isfinite().all().item<bool>());
       }
     }
     // Scores spread over ±1e4 pick one key each.
-    core.scale = 5e3;
-    const Tensors t = core.inputs(at::kFloat);
-    EXPECT_TRUE(near(core.ours()(t), core.dense()(in_float64(t)), 1e-4));
+    call.scale = 5e3;
+    const Tensors t = call.inputs(at::kFloat);
+    EXPECT_TRUE(near(call.ours()(t), call.dense()(in_float64(t)), 1e-4));
   }
 }
 
 TEST(Attention, RepeatsBitwise) {
-  const Core core{Grid::equiangular(45, 90), Grid::equiangular(45, 90), 0.2, 2, 16, 16};
-  const Tensors inputs = core.inputs(at::kFloat, 1);
-  const Tensor grad = random_field(1, 16, core.out);
-  const Tensors first = with_gradients(core.ours(), inputs, grad);
+  const AttentionCall call{Grid::equiangular(45, 90), Grid::equiangular(45, 90), 0.2, 2, 16, 16};
+  const Tensors inputs = call.inputs(at::kFloat, 1);
+  const Tensor grad = random_field(1, 16, call.out);
+  const Tensors first = with_gradients(call.ours(), inputs, grad);
   for (int run = 0; run < 5; ++run) {
-    const Tensors again = with_gradients(core.ours(), inputs, grad);
+    const Tensors again = with_gradients(call.ours(), inputs, grad);
     for (size_t i = 0; i < 4; ++i) EXPECT_TRUE(again[i].equal(first[i]));
   }
 }
@@ -232,9 +224,9 @@ TEST(Attention, AnEmptyBatchGivesEmptyResults) {
 
 TEST(Attention, MemoryDoesNotGrowWithTheNeighborhood) {
   const Grid grid = Grid::equiangular(64, 128);
-  const Core core{grid, grid, 1.5, 2, 8, 8};  // its scores would take 270 MB
-  const Tensors inputs = core.inputs(at::kFloat, 1);
-  EXPECT_LT(peak_memory_of([&] { with_gradients(core.ours(), inputs, inputs[0]); }), size_t{16} << 20);
+  const AttentionCall call{grid, grid, 1.5, 2, 8, 8};  // its scores would take 270 MB
+  const Tensors inputs = call.inputs(at::kFloat, 1);
+  EXPECT_LT(peak_memory_of([&] { with_gradients(call.ours(), inputs, inputs[0]); }), size_t{16} << 20);
 }
 
 TEST(GlobalAttention, HoldsNoSquareMatrixWithDropoutOrUnequalWidths) {
@@ -250,45 +242,46 @@ TEST(GlobalAttention, HoldsNoSquareMatrixWithDropoutOrUnequalWidths) {
 TEST(GlobalAttention, DropoutZeroesItsShareOfWeightsAndRescalesTheRest) {
   // One-hot values make the output the matrix of weights itself.
   const Grid grid = Grid::legendre_gauss(8, 16);
-  const Core core{grid, grid, {}, 1, 3, 128};
-  Tensors t = core.inputs();
+  const AttentionCall call{grid, grid, {}, 1, 3, 128};
+  Tensors t = call.inputs();
   t[2] = torch::eye(128, at::kDouble).view({1, 128, 8, 16}).expand({2, 128, 8, 16});
-  const Tensor dropped = ds::attention(t[0], t[1], t[2], core.options().dropout(0.25));
+  const Tensor dropped = ds::attention(t[0], t[1], t[2], call.options().dropout(0.25));
   const Tensor kept = (dropped != 0).to(at::kDouble);
   EXPECT_NEAR(kept.mean().item<double>(), 0.75, 0.01);
   EXPECT_FALSE(kept[0].equal(kept[1]));
-  EXPECT_TRUE(near(dropped, core.dense()(t) * kept / 0.75, 1e-12));
-  EXPECT_FALSE(ds::attention(t[0], t[1], t[2], core.options().dropout(0.25)).equal(dropped));
+  EXPECT_TRUE(near(dropped, call.dense()(t) * kept / 0.75, 1e-12));
+  EXPECT_FALSE(ds::attention(t[0], t[1], t[2], call.options().dropout(0.25)).equal(dropped));
 }
 
-Function dropping(const Core& core) {
-  return [core](const Tensors& t) {
+Function dropping(const AttentionCall& call) {
+  return [call](const Tensors& t) {
     at::manual_seed(5);
-    return ds::attention(t[0], t[1], t[2], core.options().dropout(0.25));
+    return ds::attention(t[0], t[1], t[2], call.options().dropout(0.25));
   };
 }
 
 // [sample][head][query][key], read from the output for one-hot values.
-Tensor dropout_factors(const Core& core) {
-  const int64_t keys = core.in.npoints();
-  Tensors t = core.inputs();
+Tensor dropout_factors(const AttentionCall& call) {
+  const int64_t keys = call.in.npoints();
+  Tensors t = call.inputs();
   t[2] = torch::eye(keys, at::kDouble)
-             .view({1, keys, core.in.nlat(), core.in.nlon()})
-             .repeat({2, core.heads, 1, 1});
-  return dropping(core)(t).ne(0).to(at::kDouble).flatten(2).unflatten(1, {core.heads, keys}).mT() / 0.75;
+             .view({1, keys, call.in.nlat(), call.in.nlon()})
+             .repeat({2, call.heads, 1, 1});
+  return dropping(call)(t).ne(0).to(at::kDouble).flatten(2).unflatten(1, {call.heads, keys}).mT() / 0.75;
 }
 
 // A GPU's draw depends on the type and the widths, so those factors do not hold there.
 TEST(CpuAttention, DropoutMatchesTheOracleOverSeveralBlocksAndThreads) {
   const int before = at::get_num_threads();
-  for (const Core& core : {Core{Grid::legendre_gauss(9, 31), Grid::legendre_gauss(7, 15), {}, 3, 9, 51},
-                           Core{Grid::legendre_gauss(3, 5), Grid::legendre_gauss(21, 41), {}, 1, 17, 1}}) {
-    const Function dense = core.dense(dropout_factors(core));
+  for (const AttentionCall& call :
+       {AttentionCall{Grid::legendre_gauss(9, 31), Grid::legendre_gauss(7, 15), {}, 3, 9, 51},
+        AttentionCall{Grid::legendre_gauss(3, 5), Grid::legendre_gauss(21, 41), {}, 1, 17, 1}}) {
+    const Function dense = call.dense(dropout_factors(call));
     for (const int threads : {1, 5}) {
       at::set_num_threads(threads);
       on_every_instruction_set([&] {
-        expect_same_function(dropping(core), dense, core.inputs(), 1e-12);
-        expect_same_function(dropping(core), dense, core.inputs(at::kFloat), 3e-6);
+        expect_same_function(dropping(call), dense, call.inputs(), 1e-12);
+        expect_same_function(dropping(call), dense, call.inputs(at::kFloat), 3e-6);
       });
     }
   }
@@ -296,119 +289,13 @@ TEST(CpuAttention, DropoutMatchesTheOracleOverSeveralBlocksAndThreads) {
 }
 
 TEST(CpuAttention, DropoutMatchesPlainLibTorchsAccuracyOnFieldsWithAMeanAndOnLargeScores) {
-  const Core core{Grid::legendre_gauss(9, 18), Grid::legendre_gauss(6, 12), {}, 2, 8, 8};
-  expect_as_exact_as_plain(core, dropping(core), core.dense(dropout_factors(core)));
+  const AttentionCall call{Grid::legendre_gauss(9, 18), Grid::legendre_gauss(6, 12), {}, 2, 8, 8};
+  expect_as_exact_as_plain(call, dropping(call), call.dense(dropout_factors(call)));
 }
 
 TEST(GlobalAttention, DerivativesSeeTheSameDropout) {
-  const Core core = cores()[4];
-  expect_derivatives(dropping(core), core.inputs(), 2);
-}
-
-TEST(AttentionModule, DropoutActsInTrainingOnly) {
-  const Grid grid = Grid::equiangular(5, 8);
-  ds::Attention layer(ds::AttentionOptions(4, grid, grid).dropout(0.5));
-  const Tensor input = random_field(1, 4, grid, at::kFloat);
-  EXPECT_FALSE(layer(input).equal(layer(input)));
-  layer->eval();
-  const Tensor evaluated = layer(input);
-  layer->train();
-  layer->options.dropout(0);
-  EXPECT_TRUE(evaluated.equal(layer(input)));
-}
-
-template <class Layer>
-void check_learned_scale(ds::Convention convention) {
-  const Grid grid = Grid::equiangular(5, 8);
-  const auto options = ds::AttentionOptions(4, grid, grid)
-                           .num_heads(2)
-                           .k_channels(6)
-                           .scale(0.7)
-                           .qk_norm(true)
-                           .convention(convention);
-  at::manual_seed(2);
-  Layer fixed(options);
-  at::manual_seed(2);
-  Layer learned(ds::AttentionOptions(options).learn_scale(true));
-  const Tensor input = random_field(2, 4, grid);
-  for (Layer layer : {fixed, learned}) {
-    layer->to(at::kDouble);
-    layer->q_bias.detach().fill_(0.3);
-  }
-  EXPECT_TRUE(near(learned(input), fixed(input), 1e-7));  // the parameter started in float32
-  const auto whole = [&](const Tensors& t) {
-    std::tie(learned->scale, learned->q_weights, learned->v_bias, learned->k_norm_weights) =
-        std::tie(t[1], t[2], t[3], t[4]);
-    return learned(t[0]);
-  };
-  expect_derivatives(
-      whole, {input, learned->scale, learned->q_weights, learned->v_bias, learned->k_norm_weights}, 2);
-}
-
-TEST(AttentionModule, ALearnedScaleStartsAsTheFixedOneAndTheWholeLayerIsTwiceDifferentiable) {
-  check_learned_scale<ds::NeighborhoodAttention>(ds::kDefaultConvention);
-  check_learned_scale<ds::NeighborhoodAttention>(ds::Convention::TorchHarmonics_0_8_0);
-  check_learned_scale<ds::Attention>(ds::kDefaultConvention);
-}
-
-TEST(AttentionModule, BehavesLikeTorchsOwnAlsoUnderAutocast) {
-  const Grid grid = Grid::equiangular(9, 16);
-  const ds::NeighborhoodAttention local(ds::AttentionOptions(8, grid, grid).num_heads(2).qk_norm(true));
-  torch::nn::Sequential net(local,
-                            ds::Attention(ds::AttentionOptions(8, grid, grid).out_channels(3).bias(false)));
-  EXPECT_EQ(net->parameters().size(), 14U);
-  EXPECT_DOUBLE_EQ(local->cutoff(), std::acos(-1) / 8);
-  EXPECT_TRUE(printed(local).starts_with("discosphere::NeighborhoodAttention(8, equiangular(9, 16) ->"));
-
-  const Tensor input = random_field(2, 8, grid, at::kFloat);
-  const Tensor expected = net->forward(input);
-  EXPECT_TRUE(expected.is_contiguous(at::MemoryFormat::ChannelsLast));
-  EXPECT_TRUE(
-      std::dynamic_pointer_cast<torch::nn::SequentialImpl>(net->clone())->forward(input).equal(expected));
-
-  const Autocast autocast(at::kBFloat16);
-  const Tensor low = net->forward(input);
-  EXPECT_EQ(low.scalar_type(), at::kBFloat16);
-  EXPECT_TRUE(near(low, expected, 8 * 0x1p-8));  // eight projections round their operands
-  low.sum().backward();
-  EXPECT_EQ(local->q_weights.grad().scalar_type(), at::kFloat);
-}
-
-TEST(AttentionModule, ACutoffThatLeavesAPointAloneIsRefusedWithTheSmallestThatWorks) {
-  const auto options = [](double cutoff) {
-    return ds::AttentionOptions(2, Grid::legendre_gauss(4, 7), Grid::equiangular(9, 12)).cutoff(cutoff);
-  };
-  try {
-    const ds::NeighborhoodAttention layer(options(0.1));
-    FAIL();
-  } catch (const std::invalid_argument& error) {
-    const std::string message = error.what();
-    const double smallest = std::stod(message.substr(message.rfind(' ')));
-    EXPECT_NO_THROW(ds::NeighborhoodAttention(options(smallest)));
-    EXPECT_REFUSED(ds::NeighborhoodAttention(options(smallest * 0.999)), "no neighbour");
-  }
-}
-
-TEST(AttentionModule, BadArgumentsAreRefused) {
-  const Grid fine = Grid::equiangular(9, 16);
-  const Grid coarse = Grid::equiangular(5, 8);
-  const auto options = [&] { return ds::AttentionOptions(4, fine, coarse); };
-  EXPECT_REFUSED(ds::NeighborhoodAttention(options().num_heads(3)), "num_heads is 3", "k_channels (4)");
-  EXPECT_REFUSED(ds::NeighborhoodAttention(options().cutoff(NAN)), "theta_cutoff");
-  EXPECT_REFUSED(ds::NeighborhoodAttention(options().dropout(0.1)), "dropout is 0.1");
-  EXPECT_REFUSED(ds::NeighborhoodAttention(options().convention(ds::Convention::TorchHarmonics_0_9_0)),
-                 "off centre");
-  EXPECT_REFUSED(ds::Attention(options().dropout(1.5)), "drop_rate is 1.5");
-  EXPECT_REFUSED(ds::Attention(options().cutoff(1)), "cutoff is 1");
-  EXPECT_REFUSED(ds::Attention(options().scale(INFINITY)), "scale is inf");
-
-  ds::NeighborhoodAttention layer(options());
-  const Tensor query = torch::zeros({2, 4, 5, 8});
-  const Tensor source = torch::zeros({2, 4, 9, 16});
-  EXPECT_REFUSED(layer(query), "key (by default the query)", "9, 16");
-  EXPECT_REFUSED(layer(query, source.slice(0, 1), source), "batches of 2, 1 and 2");
-  EXPECT_REFUSED(layer(query, source, source.slice(1, 1)), "value has 3 channels");
-  EXPECT_REFUSED(layer(query.to(at::kDouble), source, source), "Double");
+  const AttentionCall call = attention_calls()[4];
+  expect_derivatives(dropping(call), call.inputs(), 2);
 }
 
 }  // namespace
