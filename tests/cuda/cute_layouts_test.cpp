@@ -73,7 +73,7 @@ bool load_agrees(bool transposed) {
   return right_lanes == gpu::kWarpSize;
 }
 
-using CuteLayouts = SimulatorTest;
+using CuteLayouts = Simulated;
 
 TEST_F(CuteLayouts, ProductsAgreeUnlessAFaultIsPlanted) {
   for (const Fragment wrong : {Fragment::None, Fragment::A, Fragment::B, Fragment::Sums}) {

@@ -1,9 +1,9 @@
 // Lambdas as kernels, for the simulator's own tests.
 #pragma once
 
-#include <discosphere/gpu/packs.h>
+#include "simulated_fixture.h"
 
-#include <gtest/gtest.h>
+#include <discosphere/gpu/packs.h>
 
 namespace support {
 
@@ -22,13 +22,5 @@ void run_threads(const std::function<void(int thread, float* shared)>& body, int
                  int64_t shared_floats = 1024) {
   gpu::launch({}, blocks, shared_floats * int64_t{sizeof(float)}, Lambda<Threads>{&body});
 }
-
-// Starts with an empty record, and puts the settings back.
-class SimulatorTest : public testing::Test {
-  void SetUp() override { simulator::record() = {}; }
-  void TearDown() override { simulator::settings() = before_; }
-
-  simulator::Settings before_ = simulator::settings();
-};
 
 }  // namespace support

@@ -7,10 +7,10 @@
 namespace support {
 namespace {
 
-using SimulatedCopies = SimulatorTest;
-using SimulatedMatrices = SimulatorTest;
-using SimulatedCopiesDeathTest = SimulatorTest;
-using SimulatedMatricesDeathTest = SimulatorTest;
+using SimulatedCopies = Simulated;
+using SimulatedMatrices = Simulated;
+using SimulatedCopiesDeathTest = Simulated;
+using SimulatedMatricesDeathTest = Simulated;
 
 // Each thread copies four numbers, and reads those of the thread `distance` further on. Returns how many
 // threads find NaN.

@@ -8,7 +8,7 @@ namespace {
 
 using simulator::Traffic;
 
-class SimulatedTraffic : public SimulatorTest {
+class SimulatedTraffic : public Simulated {
  protected:
   static Traffic traffic_of(const std::function<void(int lane, float* shared)>& body, int64_t blocks = 1) {
     simulator::settings().counts_traffic = true;

@@ -335,30 +335,6 @@ TEST(ConvModule, AUserBasisTrainsAfterItsLayerIsGone) {
   expect_same_function(flat, layer.dense(), layer.inputs(), 1e-12);
 }
 
-TEST(ConvModule, WarnsExactlyWhereAnAnisotropicFunctionMeetsAnAntipode) {
-  struct Collector : c10::WarningHandler {
-    void process(const c10::Warning& warning) override { text += warning.msg(); }
-    std::string text;
-  };
-  const auto warns = [](const Grid& in, const Grid& out, int64_t orders, double cutoff) {
-    Collector collector;
-    const c10::WarningUtils::WarningHandlerGuard guard(&collector);
-    const ds::DiscoConv conv(
-        ds::DiscoConvOptions(1, 1, in, out).basis(ds::FilterBasis::zernike(orders)).cutoff(cutoff));
-    return collector.text.find("antipode") != std::string::npos;
-  };
-  const Grid poles = Grid::equiangular(3, 1);
-  const Grid odd = Grid::legendre_gauss(4, 5);
-  EXPECT_TRUE(warns(poles, Grid::lobatto(7, 2), 2, 3.3));
-  EXPECT_TRUE(warns(poles, poles, 2, 3.139));
-  EXPECT_FALSE(warns(poles, poles, 2, 3.138));
-  EXPECT_FALSE(warns(poles, poles, 1, 3.3));
-  EXPECT_FALSE(warns(odd, odd, 2, 3.3));
-  EXPECT_TRUE(warns(odd, Grid::legendre_gauss(4, 2), 2, 3.3));
-  EXPECT_TRUE(warns(odd, Grid::from_rings(odd.colatitudes(), {}, 5, std::acos(-1) / 5), 2, 3.3));
-  EXPECT_FALSE(warns(Grid::legendre_gauss(4, 6), Grid::legendre_gauss(6, 6), 2, 3.3));
-}
-
 TEST(Conv, BadArgumentsAreRefused) {
   const Layer layer = layers()[0];
   ds::DiscoConv conv(layer.options());

@@ -9,15 +9,19 @@ namespace {
 
 using namespace support;
 
-// The action gives one warning, which holds the fragment; or none, for an empty fragment.
-testing::AssertionResult warns_once(const std::function<void()>& action, const std::string& fragment) {
+std::vector<std::string> warnings_of(const std::function<void()>& action) {
   struct Collector : c10::WarningHandler {
     void process(const c10::Warning& warning) override { messages.push_back(warning.msg()); }
     std::vector<std::string> messages;
   } collector;
   const c10::WarningUtils::WarningHandlerGuard guard(&collector);
   action();
-  const auto& messages = collector.messages;
+  return collector.messages;
+}
+
+// The action gives one warning, which holds the fragment; or none, for an empty fragment.
+testing::AssertionResult warns_once(const std::function<void()>& action, const std::string& fragment) {
+  const std::vector<std::string> messages = warnings_of(action);
   if (fragment.empty() ? messages.empty()
                        : messages.size() == 1 && messages[0].find(fragment) != std::string::npos)
     return testing::AssertionSuccess();
@@ -42,6 +46,28 @@ TEST(Warnings, ComeWhenAModuleIsBuiltAndNotWhenItIsCloned) {
                "1e-9");
   EXPECT_WARNS(Grid::from_rings({1.0, 1.1, 1.2}, {}, 4), "pass weights");
   EXPECT_WARNS(Grid::from_rings({1.0, 1.1, 1.2}, {1, 1, 1}, 4), "");
+}
+
+TEST(Warnings, ComeExactlyWhereAnAnisotropicFunctionMeetsAnAntipode) {
+  const auto warns = [](const Grid& in, const Grid& out, int64_t orders, double cutoff) {
+    const auto build = [&] {
+      const ds::DiscoConv conv(
+          ds::DiscoConvOptions(1, 1, in, out).basis(ds::FilterBasis::zernike(orders)).cutoff(cutoff));
+    };
+    return std::ranges::any_of(warnings_of(build), [](const std::string& message) {
+      return message.find("antipode") != std::string::npos;
+    });
+  };
+  const Grid poles = Grid::equiangular(3, 1);
+  const Grid odd = Grid::legendre_gauss(4, 5);
+  EXPECT_TRUE(warns(poles, Grid::lobatto(7, 2), 2, 3.3));
+  EXPECT_TRUE(warns(poles, poles, 2, 3.139));
+  EXPECT_FALSE(warns(poles, poles, 2, 3.138));
+  EXPECT_FALSE(warns(poles, poles, 1, 3.3));
+  EXPECT_FALSE(warns(odd, odd, 2, 3.3));
+  EXPECT_TRUE(warns(odd, Grid::legendre_gauss(4, 2), 2, 3.3));
+  EXPECT_TRUE(warns(odd, Grid::from_rings(odd.colatitudes(), {}, 5, std::acos(-1) / 5), 2, 3.3));
+  EXPECT_FALSE(warns(Grid::legendre_gauss(4, 6), Grid::legendre_gauss(6, 6), 2, 3.3));
 }
 
 TEST(Warnings, FunctionsWarnOnceForEachTable) {
