@@ -12,12 +12,6 @@ using support::Json;
 
 constexpr int64_t kCpuMatrixSide = 256;  // for a rehearsal without a GPU
 
-Json read(const char* path) {
-  std::ifstream file(path);
-  TORCH_CHECK(file, "cannot read ", path, "; expected a file like those in bench/");
-  return Json::parse(file);
-}
-
 int run(std::span<char*> arguments) {
   const bool tunes = arguments.size() > 1 && std::string_view(arguments[1]) == "tune";
   if (tunes) arguments = arguments.subspan(1);
@@ -25,8 +19,8 @@ int run(std::span<char*> arguments) {
               "usage: discosphere_gpu_bench [tune] cuda bench/workloads.json bench/gpu_workloads.json "
               "[REGEX [FILE.jsonl]]");
   const c10::Device device(arguments[1]);
-  const Json more = read(arguments[3]);
-  std::vector<Json> workloads = read(arguments[2]);
+  const Json more = gpu_bench::read_json(arguments[3]);
+  std::vector<Json> workloads = gpu_bench::read_json(arguments[2]);
   workloads.insert(workloads.end(), more["workloads"].begin(), more["workloads"].end());
   const char* const pattern = arguments.size() > 4 ? arguments[4] : "";
   const std::regex wanted(pattern);
@@ -50,13 +44,7 @@ int run(std::span<char*> arguments) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  try {
-    return run({argv, static_cast<size_t>(argc)});
-  } catch (const c10::Error& error) {
-    std::fprintf(stderr, "%s\n", error.what_without_backtrace());
-    return 1;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return 1;
-  }
+  int status = 1;
+  gpu_bench::run_or_print_error(stderr, [&] { status = run({argv, static_cast<size_t>(argc)}); });
+  return status;
 }

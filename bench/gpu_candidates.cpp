@@ -14,6 +14,8 @@ bool is_convolution(const Json& entry) {
   return entry["layer"].get<std::string>().starts_with("DiscreteContinuousConv");
 }
 
+bool is_transposed(const Json& entry) { return entry["layer"] == "DiscreteContinuousConvTransposeS2"; }
+
 gpu::Choices with_fused_kernels() {
   gpu::Choices choices;
   choices.fused_kernels = true;
@@ -65,12 +67,10 @@ std::string with_atomics_named(const std::string& description, bool scatters, co
 
 BareLayer bare_convolution(const Json& entry, const at::TensorOptions& tensors, ds::detail::Element element) {
   const ds::DiscoConvOptions options = support::conv_options(entry["args"]);
-  const bool transposed = entry["layer"] == "DiscreteContinuousConvTransposeS2";
+  const bool transposed = is_transposed(entry);
   const ds::detail::Mixing mixing =
       ds::detail::checked_mixing(options.in_channels(), options.out_channels(), options.groups());
-  const auto plan = ds::detail::ConvPlan::of(ds::detail::resolve_stencil_options(
-      options.in_grid(), options.out_grid(), options.basis(), options.cutoff(), options.normalization(),
-      options.zero_support(), options.convention(), transposed));
+  const auto plan = conv_plan_of(entry);
   const auto random_arguments = [=] {
     const Tensor weight =
         torch::randn({options.out_channels(), mixing.sources, options.basis().size()}, tensors);
@@ -133,6 +133,13 @@ std::vector<Candidate> candidates_for(const Json& entry) {
   choices.tiled_attention = false;
   add_each_way_to_sum("scalar", choices, list);
   return list;
+}
+
+std::shared_ptr<const ds::detail::ConvPlan> conv_plan_of(const Json& entry) {
+  const ds::DiscoConvOptions options = support::conv_options(entry["args"]);
+  return ds::detail::ConvPlan::of(ds::detail::resolve_stencil_options(
+      options.in_grid(), options.out_grid(), options.basis(), options.cutoff(), options.normalization(),
+      options.zero_support(), options.convention(), is_transposed(entry)));
 }
 
 BareLayer bare_layer(const Run& run, c10::Device device) {

@@ -3,6 +3,7 @@
 
 #include "gpu_runs.h"
 
+#include <discosphere/disco/plan.h>
 #include <discosphere/gpu/costs.h>
 #include <discosphere/gpu/gpu.h>
 
@@ -32,6 +33,8 @@ struct BareLayer {
   std::function<Tensor(const std::vector<Tensor>&)> forward;
   std::function<Planned(const gpu::Gpu&)> plan;
 };
+
+std::shared_ptr<const ds::detail::ConvPlan> conv_plan_of(const Json& entry);
 
 BareLayer bare_layer(const Run& run, c10::Device device);
 

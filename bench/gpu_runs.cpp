@@ -10,6 +10,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 
 namespace gpu_bench {
 namespace {
@@ -17,6 +18,12 @@ namespace {
 constexpr unsigned kPatienceSeconds = 60;
 
 }  // namespace
+
+Json read_json(const std::string& path) {
+  std::ifstream file(path);
+  TORCH_CHECK(file, "cannot read ", path, "; expected a file like those in bench/");
+  return Json::parse(file);
+}
 
 Run default_run(const Json& entry) {
   const std::map<std::string, at::ScalarType> types{
@@ -29,6 +36,13 @@ std::vector<Run> tensor_core_runs(const Json& entry) {
   std::vector<Run> runs;
   if (type != at::kBFloat16) runs.push_back({entry, "bfloat16", at::kBFloat16});
   if (type == at::kFloat && has_weights(entry)) runs.push_back({entry, "TF32", type});
+  return runs;
+}
+
+std::vector<Run> runs_in_each_precision(const std::vector<Json>& workloads) {
+  std::vector<Run> runs;
+  for (const Json& entry : workloads) runs.push_back(default_run(entry));
+  for (const Json& entry : workloads) std::ranges::copy(tensor_core_runs(entry), std::back_inserter(runs));
   return runs;
 }
 
@@ -56,6 +70,18 @@ double milliseconds(const std::function<void()>& work, int laps, double lap_mill
   return times[laps / 2];
 }
 
+bool run_or_print_error(std::FILE* stream, const std::function<void()>& work) {
+  try {
+    work();
+    return true;
+  } catch (const c10::Error& error) {
+    std::fprintf(stream, "%s\n", error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    std::fprintf(stream, "%s\n", error.what());
+  }
+  return false;
+}
+
 bool run_past_failures(c10::Device device, size_t count, const std::function<void(size_t)>& work,
                        const std::function<size_t(size_t)>& after_failure) {
   void* const shared =
@@ -67,16 +93,12 @@ bool run_past_failures(c10::Device device, size_t count, const std::function<voi
     const pid_t child = fork();
     TORCH_CHECK(child >= 0, "cannot start a child process");
     if (child == 0) {
-      try {
+      run_or_print_error(stdout, [&] {
         for (; next < count; ++next) {
           if (!device.is_cpu()) alarm(kPatienceSeconds);
           work(next);
         }
-      } catch (const c10::Error& error) {
-        std::printf("%s\n", error.what_without_backtrace());
-      } catch (const std::exception& error) {
-        std::printf("%s\n", error.what());
-      }
+      });
       std::_Exit(0);
     }
     int status = 0;

@@ -5,6 +5,7 @@
 
 #include <discosphere/gpu/choices.h>
 
+#include <cstdio>
 #include <functional>
 #include <ostream>
 
@@ -31,16 +32,25 @@ struct Run {
   std::string type_name() const { return std::string(c10::getDtypeNames(type).first); }
 };
 
+Json read_json(const std::string& path);
+
 Run default_run(const Json& entry);
 // In bfloat16 and with TF32, where those differ from the default.
 std::vector<Run> tensor_core_runs(const Json& entry);
+// Every workload's default run, and then their runs on tensor cores.
+std::vector<Run> runs_in_each_precision(const std::vector<Json>& workloads);
 bool has_weights(const Json& entry);
+
+inline double points(const ds::Grid& grid) { return static_cast<double>(grid.npoints()); }
 
 // In channels-last memory.
 Tensor random_field(int64_t batch, int64_t channels, const ds::Grid& grid, const at::TensorOptions& options);
 
 // The median of several laps of calls. A lap has to be long enough to drown the wait at its end.
 double milliseconds(const std::function<void()>& work, int laps = 5, double lap_milliseconds = 20);
+
+// Says whether `work` returned. If it throws, the message goes to `stream`, without LibTorch's backtrace.
+bool run_or_print_error(std::FILE* stream, const std::function<void()>& work);
 
 // Calls work(0) ... work(count - 1) in a child process, and says whether all returned. After one that throws,
 // crashes, or hangs on a card, it goes on at after_failure(i) in a new process, since a CUDA error spoils

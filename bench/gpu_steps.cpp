@@ -37,8 +37,6 @@ Rates measure_rates(c10::Device device, int64_t side) {
           product(at::kFloat, false), product(at::kFloat, true), product(at::kHalf, true)};
 }
 
-double points(const ds::Grid& grid) { return static_cast<double>(grid.nlat() * grid.nlon()); }
-
 Workload make_workload(const Json& entry, const at::TensorOptions& options, at::MemoryFormat layout) {
   const Json& args = entry["args"];
   const ds::Grid in = support::grid_of(args, "in");
@@ -140,9 +138,7 @@ Json measure(const Run& run, bool fused_kernels, c10::Device device, const Rates
 }
 
 std::vector<Run> runs_to_time(const std::vector<Json>& workloads) {
-  std::vector<Run> runs;
-  for (const Json& entry : workloads) runs.push_back(default_run(entry));
-  for (const Json& entry : workloads) std::ranges::copy(tensor_core_runs(entry), std::back_inserter(runs));
+  std::vector<Run> runs = runs_in_each_precision(workloads);
   for (const Json& entry : workloads) {
     const at::ScalarType type = default_run(entry).type;
     runs.push_back({entry, "channels first", type});

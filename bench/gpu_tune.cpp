@@ -174,10 +174,7 @@ class Contest {
 }  // namespace
 
 bool time_candidates(const Job& job) {
-  std::vector<Run> runs;
-  for (const Json& entry : job.workloads) runs.push_back(default_run(entry));
-  for (const Json& entry : job.workloads)
-    std::ranges::copy(tensor_core_runs(entry), std::back_inserter(runs));
+  const std::vector<Run> runs = runs_in_each_precision(job.workloads);
   std::vector<std::pair<const Run*, size_t>> entries;  // with the candidate's number
   for (const Run& run : runs) {
     const size_t count = candidates_for(run.entry).size();

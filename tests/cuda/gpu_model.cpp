@@ -14,7 +14,6 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include <cstdio>
-#include <fstream>
 #include <regex>
 
 namespace {
@@ -22,6 +21,7 @@ namespace {
 namespace ds = discosphere;
 namespace gpu = ds::detail::gpu;
 using at::Tensor;
+using gpu_bench::points;
 using gpu_bench::Run;
 using support::Json;
 
@@ -61,7 +61,6 @@ struct FullSize {
 };
 
 bool is_attention(const Json& entry) { return entry["layer"] == "NeighborhoodAttentionS2"; }
-double points(const ds::Grid& grid) { return static_cast<double>(grid.nlat() * grid.nlon()); }
 ds::detail::Element element_of(const Run& run) { return ds::detail::element_of(torch::empty({0}, run.type)); }
 
 double share(int64_t part, int64_t whole) {
@@ -76,10 +75,7 @@ FullSize plan_convolution(const Run& run, const gpu::Gpu& card) {
   const ds::DiscoConvOptions options = support::conv_options(run.entry["args"]);
   const ds::detail::Mixing mixing =
       ds::detail::checked_mixing(options.in_channels(), options.out_channels(), options.groups());
-  const auto table = ds::detail::ConvPlan::of(ds::detail::resolve_stencil_options(
-      options.in_grid(), options.out_grid(), options.basis(), options.cutoff(), options.normalization(),
-      options.zero_support(), options.convention(),
-      run.entry["layer"] == "DiscreteContinuousConvTransposeS2"));
+  const auto table = gpu_bench::conv_plan_of(run.entry);
   const gpu::GpuPlan& plan =
       gpu::plan_convolution(card, *table, mixing, ds::Algorithm::Auto, element_of(run));
   const auto forcing = [&](const gpu::PassKernels& kernels, const ds::detail::RingSplit& rings) {
@@ -260,20 +256,14 @@ void model(const Run& run, bool each_kernel) {
   }
 }
 
-Json read_bench_file(const char* name) {
-  std::ifstream file(std::string(BENCH_FOLDER "/") + name);
-  TORCH_CHECK(file, "cannot read ", name, " in " BENCH_FOLDER);
-  return Json::parse(file);
-}
-
 void run(std::vector<std::string> arguments) {
   const bool each_kernel = std::erase(arguments, "--kernels") > 0;
   const bool tensor_cores = std::erase(arguments, "--tensor-cores") > 0;
   TORCH_CHECK(arguments.empty() || (arguments.size() == 1 && !arguments[0].starts_with("--")),
               "usage: gpu_model [--kernels] [--tensor-cores] [REGEX]");
   const std::string pattern = arguments.empty() ? "" : arguments[0];
-  std::vector<Json> workloads = read_bench_file("workloads.json");
-  const Json more = read_bench_file("gpu_workloads.json")["workloads"];
+  std::vector<Json> workloads = gpu_bench::read_json(BENCH_FOLDER "/workloads.json");
+  const Json more = gpu_bench::read_json(BENCH_FOLDER "/gpu_workloads.json")["workloads"];
   workloads.insert(workloads.end(), more.begin(), more.end());
   std::erase_if(workloads, [wanted = std::regex(pattern)](const Json& entry) {
     return gpu_bench::candidates_for(entry).empty() ||
@@ -294,13 +284,5 @@ void run(std::vector<std::string> arguments) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  try {
-    run({argv + 1, argv + argc});
-    return 0;
-  } catch (const c10::Error& error) {
-    std::fprintf(stderr, "%s\n", error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-  }
-  return 1;
+  return gpu_bench::run_or_print_error(stderr, [&] { run({argv + 1, argv + argc}); }) ? 0 : 1;
 }
