@@ -329,7 +329,7 @@ TEST(ConvModule, AUserBasisTrainsAfterItsLayerIsGone) {
     const auto basis =
         ds::FilterBasis::custom(1, [](double, double, std::span<double> values) { values[0] = 7; });
     Tensor output = ds::disco_conv(t[0], t[1], t[2], layer.options().basis(basis));
-    for (int i = 1; i < 100; ++i) ds::DiscoConv(layer.options().cutoff(0.01 * i));  // turns the cache over
+    ds::clear_cache();
     return output;
   };
   expect_same_function(flat, layer.dense(), layer.inputs(), 1e-12);
