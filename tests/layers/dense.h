@@ -45,7 +45,7 @@ inline Function dense_convolution(const oracle::Filter& filter, int64_t groups) 
   return dense_convolution(dense_table(filter), groups, filter.out);
 }
 
-// Of our layer that is to equal that one.
+// The options that make our layer equal to the dense one.
 inline ds::DiscoConvOptions conv_options_for(const oracle::Filter& filter, int64_t in, int64_t out,
                                              int64_t groups) {
   return ds::DiscoConvOptions(in, out, filter.in, filter.out)
