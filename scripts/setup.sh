@@ -46,6 +46,10 @@ wants_cuda() {
 }
 
 [ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
+if [ -e .venv/chose-cpu-torch ] && wants_cuda; then
+  .venv/bin/pip uninstall --yes torch
+  rm .venv/chose-cpu-torch
+fi
 if [ -z "$(torch_site .venv/bin/python)" ]; then
   existing=$(torch_site "${PYTHON:-python3}")
   if [ -n "$existing" ]; then
@@ -53,7 +57,9 @@ if [ -z "$(torch_site .venv/bin/python)" ]; then
     echo "$existing" >"$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/existing-torch.pth"
   elif wants_cuda; then
     .venv/bin/pip install 'torch>=2.11'
-  elif ! .venv/bin/pip install --retries 1 --index-url https://download.pytorch.org/whl/cpu 'torch>=2.11'; then
+  elif .venv/bin/pip install --retries 1 --index-url https://download.pytorch.org/whl/cpu 'torch>=2.11'; then
+    touch .venv/chose-cpu-torch
+  else
     echo "PyTorch's own index cannot be reached. Installing from pip's, whose PyTorch brings 4 GB of CUDA libraries." >&2
     .venv/bin/pip install 'torch>=2.11'
   fi

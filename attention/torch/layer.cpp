@@ -12,6 +12,8 @@
 #include <discosphere/bridge/memory_layout.h>
 #include <discosphere/bridge/transforms.h>
 
+#include <ATen/ExpandUtils.h>
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <torch/library.h>

@@ -7,6 +7,7 @@
 #include <discosphere/checkpoint/load_checks.h>
 #include <discosphere/disco/description.h>
 #include <discosphere/fields/fill_plan.h>
+#include <discosphere/fields/wind_plan.h>
 #include <discosphere/harmonics/plan.h>
 #include <discosphere/harmonics/quadrature_plan.h>
 #include <discosphere/resample/interpolation.h>
@@ -63,6 +64,7 @@ std::vector<Layer> make_layers() {
                                                          /*vector=*/true,
                                                          kDefaultConvention})}));
   layers.push_back(layer_of({plan_of_spec<QuadraturePlan>({octahedral, /*normalize=*/true})}));
+  layers.push_back(layer_of({plan_of_spec<WindPlan>({reduced})}));
   return layers;
 }
 
@@ -127,7 +129,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     record = Json::parse(bytes, nullptr, /*allow_exceptions=*/false);
   });
   if (record.contains("spec")) {
-    read_as_each_kind<ConvSpec, AttentionSpec, InterpolationSpec, PoolSpec, FillSpec, HarmonicSpec,
+    read_as_each_kind<ConvSpec, AttentionSpec, InterpolationSpec, PoolSpec, FillSpec, HarmonicSpec, WindSpec,
                       QuadratureSpec>(record["spec"].dump());
   }
   return 0;

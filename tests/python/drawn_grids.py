@@ -21,6 +21,12 @@ def named(rng):
     return Drawn(ds.Grid(name, nlat, nlon), points.regular(nlat, nlon, name))
 
 
+def long_rings(rng):
+    """Here a convolution takes the polar rings through an FFT, and the others directly."""
+    name, nlat, nlon = rng.choice(NAMES[:2]), rng.randint(10, 12), rng.choice([45, 48])
+    return Drawn(ds.Grid(name, nlat, nlon), points.regular(nlat, nlon, name))
+
+
 def from_a_file(rng):
     """A named grid in a file's order: perhaps south first, and from another longitude."""
     name, nlat, nlon = rng.choice(NAMES[:2]), rng.randint(4, 9), rng.randint(8, 14)

@@ -50,11 +50,12 @@ def _basis(rng):
 
 
 def convolution(rng, memory_format):
-    source, target = draw_grid(rng), draw_grid(rng)
+    large = rng.random() < 0.04
+    source, target = [drawn_grids.long_rings(rng)] * 2 if large else (draw_grid(rng), draw_grid(rng))
     regular = source.grid.is_regular and target.grid.is_regular
     transposed, groups = rng.random() < 0.5, rng.choice([1, 1, 2, 3, 8])
     widths = [groups * (_channels(rng) if groups < 8 else rng.randint(1, 2)) for _ in range(2)]
-    (kind, shape), cutoff = _basis(rng), _cutoff(rng)
+    (kind, shape), cutoff = _basis(rng), rng.uniform(0.15, 0.4) if large else _cutoff(rng)
     mode = rng.choice(["nodal", "mean", "support", "modal", "geometric", "none"])
     zero_support = rng.choice(["legacy", "include", "exclude"])
     release = rng.choice(
@@ -72,19 +73,21 @@ def convolution(rng, memory_format):
         theta_cutoff=cutoff,
         convention=f"torch-harmonics-{release}",
         zero_support=zero_support,
-        algorithm=rng.choice(["auto", "direct"] + ["spectral"] * regular),
+        algorithm="auto" if large else rng.choice(["auto", "direct"] + ["spectral"] * regular),
         memory_format=memory_format,
     )
     shapes = (source.grid.shape, target.grid.shape) if regular else None
     psi = points.disco_matrix(
         source.points, target.points, kind, shape, cutoff, mode, transposed, zero_support, release, shapes
     )
+    # Where a function vanishes on a disk, its rounding error is divided by the guard of 1e-9.
+    vanishes = mode in ("nodal", "mean", "modal") and (psi.abs().sum(2) < 1e-4).any()
     return Case(
         layer,
         lambda parameters, mask, x: points.disco(psi, parameters, points.hidden(x, mask), groups),
         [(widths[0], *source.grid.shape)],
         (widths[1], *target.grid.shape),
-        noise=1e-6,  # where a function vanishes, its rounding error is divided by the guard of 1e-9
+        noise=1e-6 if vanishes else 1e-12,
     )
 
 
@@ -100,6 +103,8 @@ def attention(rng, memory_format):
         "bias": rng.random() < 0.7,
         "memory_format": memory_format,
     }
+    if rng.random() < 0.1:  # such heads have a kernel of their own
+        options["k_channels"] = options["out_channels"] = 32 * heads
     cutoff = None
     if rng.random() < 0.7:
         cutoff = _cutoff(rng)
@@ -122,7 +127,7 @@ def attention(rng, memory_format):
         [(channels, *drawn.grid.shape) for drawn in grids],
         (options["out_channels"], *target.grid.shape),
         mask="per sample",
-        roundings=4,
+        roundings=2,
     )
 
 
@@ -184,6 +189,7 @@ def transform(rng, memory_format):
     harmonics = points.Harmonics(
         source.points, lmax, source.grid.is_regular and source.grid.nlon, vector, norm, csphase
     )
+    at_pole = vector and np.sin(source.points.theta).min() < 1e-8  # the reference steps aside there
     leading = (_channels(rng), *[2] * vector)
     shapes = [(*leading, *source.grid.shape), (*leading, lmax, lmax)][:: -1 if inverse else 1]
     apply = harmonics.to_field if inverse else harmonics.to_coefficients
@@ -195,7 +201,7 @@ def transform(rng, memory_format):
         "none",
         inverse,
         keeps_type=False,
-        noise=1e-6 if vector else 1e-12,
+        noise=1e-6 if at_pole else 1e-12,
     )
 
 

@@ -116,11 +116,9 @@ def attention(source, target, params, query, key, value, heads=1, cutoff=None, m
         )
         t = t.unflatten(2, (heads, -1)).transpose(1, 2)
         if f"{name}_norm_weights" in params:
-            t = (
-                t
-                * (t.square().mean(-1, keepdim=True) + 2**-23).rsqrt()
-                * (1 + params[f"{name}_norm_weights"])
-            )
+            wide = t.to(torch.promote_types(t.dtype, torch.float32))  # as PyTorch's own norm
+            wide = wide * (wide.square().mean(-1, keepdim=True) + 2**-23).rsqrt()
+            t = wide.to(t.dtype) * (1 + params[f"{name}_norm_weights"])
         return t
 
     q, k, v = project("q", query), project("k", hidden(key, mask)), project("v", hidden(value, mask))
@@ -128,6 +126,7 @@ def attention(source, target, params, query, key, value, heads=1, cutoff=None, m
     measure = measure.to(q.dtype)
     measure = measure if mask is None else measure * mask[:, :, None]
     scores = q @ k.mT * q.shape[-1] ** -0.5
+    scores = scores.masked_fill(measure == 0, torch.finfo(q.dtype).min)
     e = measure * (scores - scores.detach().amax(-1, keepdim=True)).exp()
     mixed = (ratio(e @ v, e.sum(-1, keepdim=True))).transpose(1, 2).flatten(2)
     return (mixed @ params["proj_weights"][:, :, 0, 0].T + params.get("proj_bias", 0)).mT

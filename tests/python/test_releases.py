@@ -31,7 +31,8 @@ def test_the_files_are_the_ones_that_were_frozen(version):
 
 
 def test_the_program_gives_its_results(version, tmp_path):
-    import_torch_harmonics()
+    if version != "0.1":
+        import_torch_harmonics()
     program = program_of(version)
     assert_frozen(step(program.Model(), program), version)
     assert_frozen(program.other_results(tmp_path), version, "other")

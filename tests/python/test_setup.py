@@ -13,7 +13,7 @@ CPU_INDEX = "--index-url https://download.pytorch.org/whl/cpu"
 
 def commands_of(target, folder, gpu=False, nvcc=False, index_answers=True):
     """The lines that pip and cmake are called with, in a checkout that has no PyTorch yet."""
-    (folder / "scripts").mkdir()
+    (folder / "scripts").mkdir(exist_ok=True)
     for name in ("Makefile", "scripts/setup.sh"):
         shutil.copy(ROOT / name, folder / name)
     log = 'echo "$(basename "$0") $*" >>log'
@@ -31,7 +31,10 @@ def commands_of(target, folder, gpu=False, nvcc=False, index_answers=True):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
-    environment = {"PATH": os.environ["PATH"], "CUDACXX": "sh" if nvcc else "no-such-nvcc"}
+    environment = {
+        "PATH": f"{folder}/.venv/bin:{os.environ['PATH']}",
+        "CUDACXX": "sh" if nvcc else "no-such-nvcc",
+    }
     subprocess.run(["make", target], cwd=folder, env=environment, check=True, capture_output=True)
     return (folder / "log").read_text().splitlines()
 
@@ -59,3 +62,9 @@ def test_behind_a_mirror_pytorch_comes_from_pips_own_index(tmp_path):
     first, second = [line for line in commands_of("demo", tmp_path, index_answers=False) if "pip" in line]
     assert CPU_INDEX in first
     assert second == "pip install torch>=2.11"
+
+
+def test_the_demos_pytorch_is_replaced_once_cuda_is_wanted(tmp_path):
+    commands_of("demo", tmp_path, nvcc=True)
+    _, *later = [line for line in commands_of("setup", tmp_path, nvcc=True) if "pip" in line]
+    assert later == ["pip uninstall --yes torch", "pip install torch>=2.11"]

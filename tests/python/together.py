@@ -25,11 +25,11 @@ import discosphere as ds
 from support import as_real, in_float64
 
 # Of a step that rounds its result.
-TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.bfloat16: 2**-6, torch.float16: 2**-9}
+TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.bfloat16: 2**-7, torch.float16: 2**-10}
 MEMORY_FORMATS = [torch.channels_last, torch.contiguous_format, torch.preserve_format]
 LAYOUTS = ["contiguous", "channels last", "strided"]
 # Where the layer comes from, in percent of the draws. The last two take a hundred times as long.
-ORIGINS = {"built": 85, "copied": 4, "pickled": 5, "reloaded": 5, "exported": 0.5, "compiled": 0.5}
+ORIGINS = {"built": 84, "copied": 4, "pickled": 5, "reloaded": 5, "exported": 1, "compiled": 1}
 # Where the simulator stands in for the CPU's kernels, this is the library that holds it.
 SIMULATOR = ctypes.CDLL(path) if (path := os.environ.get("DISCOSPHERE_TEST_SIMULATOR")) else None
 
@@ -206,10 +206,13 @@ def our_results(layer, usage, mask, inputs, seed, device):
         torch.use_deterministic_algorithms(False)
 
 
-def assert_type_and_layout(y, case, usage):
+def assert_type_and_layout(y, x, case, usage):
     keeps_type = case.keeps_type and not usage.autocast
     assert y.dtype == usage.dtype or not keeps_type, f"the output is {y.dtype}"
     memory_format = getattr(case.layer, "memory_format", None)
+    if memory_format == torch.preserve_format and min(x.shape[1:]) > 1:  # else x has both layouts
+        formats = {"contiguous": torch.contiguous_format, "channels last": torch.channels_last}
+        memory_format = formats.get(usage.layout)
     if memory_format == torch.contiguous_format:
         assert y.is_contiguous(), f"the output has the strides {y.stride()}"
     if memory_format == torch.channels_last and "Vector" not in type(case.layer).__name__:
@@ -229,7 +232,7 @@ def check_draw(seed, device, notes):
     expected = reference_results(case, usage, mask, inputs, seed)
     found = our_results(layer, usage, mask, inputs, seed, device)
     if usage.call is backward:
-        assert_type_and_layout(found[0], case, usage)
+        assert_type_and_layout(found[0], inputs[0], case, usage)
     ours, tolerance = (
         errors(tree_leaves(found), expected, case.noise),
         TOLERANCES[usage.coarsest] * case.roundings,
@@ -243,10 +246,8 @@ def check_draw(seed, device, notes):
         plain = reference_results(
             case, usage, mask, inputs, seed, lambda t: t.detach().to("cpu", usage.coarsest, copy=True)
         )
-        plain = errors(plain, expected, case.noise).max()
-        if not plain.isfinite():
-            return "too large for float16"
-        if ours.max() <= 2 * plain:
+        plain = errors(plain, expected, case.noise)
+        if ((ours <= tolerance) | (ours <= 2 * plain.nan_to_num(0, 0).max()) | ~plain.isfinite()).all():
             return "as exact as plain PyTorch"
     raise AssertionError(
         f"result {ours.argmax()} is off by {ours.max():.2e}, where {tolerance:.1e} is allowed"

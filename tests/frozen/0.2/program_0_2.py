@@ -33,6 +33,9 @@ class Model(torch.nn.Module):
                 conv(GRID, spiral, 4, 2, None, ds.FilterBasis.custom(3, slopes), theta_cutoff=0.9),
                 ds.NeighborhoodAttentionS2(GRID, GRID, 4),
                 ds.AttentionS2(GRID, GRID, 4, 2),
+                conv(GRID, GRID, 4, 6, (2, 2), "morlet", "mean", 2, False, 0.9),
+                ds.NeighborhoodAttentionS2(GRID, GRID, 4, 2, 0.3, True, False, 0.9, 6, 2),
+                ds.AttentionS2(GRID, GRID, 4, 2, 0.3, True, False, 6, 2),
                 ds.ResampleS2(GRID, box),
                 ds.ResampleS2(GRID, ds.Grid.healpix(1, "xy"), "conservative"),
                 ds.AvgPool2dS2(2, grid=GRID),
@@ -48,7 +51,10 @@ class Model(torch.nn.Module):
                 ),
                 sequence(ds.RealSHT(GRID), ds.InverseRealSHT(ds.Grid.healpix(2), 4)),
                 ds.SpectralConvS2(GRID, reduced, 4, 2, bias=True),
+                ds.SpectralConvS2(GRID, GRID, 4, 6, 2, True),
+                sequence(ds.RealSHT(GRID, 3, 3, "schmidt", False), ds.InverseRealSHT(GRID, 3, 3, "four-pi")),
                 ds.QuadratureS2(GRID),
+                ds.QuadratureS2(GRID, True),
             ]
         )
         self.winds = sequence(ds.RealVectorSHT(GRID), ds.InverseRealVectorSHT(octahedral, 4))
