@@ -13,7 +13,6 @@
 #include <discosphere/bridge/transforms.h>
 
 #include <ATen/ExpandUtils.h>
-
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <torch/library.h>

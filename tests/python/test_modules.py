@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 import torch
 
+import discosphere as ds
 from support import LAYERS, ROOT, assert_close, field, randomized, run_python, step
 
 

@@ -101,7 +101,7 @@ def noise_source(seed, dtype, layout):
 
 
 def errors(found, expected, noise):
-    """One for each tensor, or NaN. A tensor that is small by cancellation is held to the size of the others."""
+    """One for each tensor, or NaN. One that is small by cancellation is held to the size of the others."""
     assert [t.shape for t in found] == [t.shape for t in expected]
     found, expected = ([as_real(widened(t)) for t in tensors] for tensors in (found, expected))
     typical = torch.cat([t.flatten() for t in expected]).square().mean().sqrt().clamp(min=0.1)
