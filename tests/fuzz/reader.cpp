@@ -14,6 +14,7 @@
 #include <discosphere/resample/pooling.h>
 
 #include <fstream>
+#include <ranges>
 #include <sstream>
 
 namespace {
@@ -74,12 +75,14 @@ const std::vector<Layer>& all_layers() {
 }
 
 // A record is most likely to be read to its end by the layer that it was mutated from.
-const Layer& likeliest_source(const std::vector<Layer>& layers, const std::string& bytes) {
+const Layer& likeliest_source(const std::vector<Layer>& layers, std::string_view bytes) {
   return *std::ranges::max_element(layers, {}, [&](const Layer& layer) {
-    const std::string& record = layer.record;
-    return (std::ranges::mismatch(record, bytes).in1 - record.begin()) +
-           (std::mismatch(record.rbegin(), record.rend(), bytes.rbegin(), bytes.rend()).first -
-            record.rbegin());
+    const auto common_start = [](auto first, auto second) {
+      return std::ranges::mismatch(first, second).in1 - first.begin();
+    };
+    const std::string_view record = layer.record;
+    return common_start(record, bytes) +
+           common_start(std::views::reverse(record), std::views::reverse(bytes));
   });
 }
 

@@ -91,11 +91,13 @@ def disco_matrix(
         if mode == "modal" and not isotropic:
             f = f - own * total(f) / guard(total(own))
         counted = (total(own) > 0).sum() if zero_support == "exclude" else len(f)
-        scales = {"mean": total(abs(f)).sum() / max(counted, 1), "support": total(own)}
+        scales = {
+            "mean": total(abs(f)).sum() / max(counted, 1),
+            "support": total(own),
+            "geometric": (1 - np.cos(cutoff)) / 4,
+        }
         if mode == "none":
             psi.append(f * (a > 0) if release in ("0.8.0", "0.9.0") else f * a)
-        elif mode == "geometric":
-            psi.append(f * a / ((1 - np.cos(cutoff)) / 4))
         else:
             psi.append(f * a / guard(scales.get(mode, total(abs(f)))))
     return torch.from_numpy(np.stack(psi))

@@ -54,8 +54,18 @@ def parameters_of(value):
     """[name, kind, default] for each parameter, if it takes any."""
     if not callable(value):
         return []
-    parameters = inspect.signature(value).parameters.values()
-    return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in parameters]
+
+    def default_of(parameter):
+        """The mark of a parameter without one, and any other marker, prints in angle brackets."""
+        return None if repr(parameter.default).startswith("<") else repr(parameter.default)
+
+    return [[p.name, p.kind.name, default_of(p)] for p in inspect.signature(value).parameters.values()]
+
+
+def operator_schemas():
+    """Of the operators that an exported program can hold, also after decompositions."""
+    schemas = torch._C._jit_get_all_schemas()
+    return {s.name: s for s in schemas if s.name.startswith("discosphere::") and "::_" not in s.name}
 
 
 def freeze(version):
@@ -75,6 +85,7 @@ def freeze(version):
     save_file({name: t.detach().contiguous() for name, t in tensors.items()}, folder / "results.safetensors")
     lines = [f"{json.dumps(name)}: {json.dumps(parameters_of(value))}" for name, value in public_names()]
     (folder / "signatures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (folder / "operators.txt").write_text("".join(sorted(f"{s}\n" for s in operator_schemas().values())))
 
 
 if __name__ == "__main__":

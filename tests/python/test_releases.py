@@ -8,13 +8,13 @@ import json
 
 import pytest
 import torch
-from releases import FROZEN, parameters_of, program_of, public_names, step
+from releases import FROZEN, operator_schemas, parameters_of, program_of, public_names, step
 from safetensors.torch import load_file
 
 import discosphere as ds
 from support import assert_close, import_torch_harmonics
 
-DIGESTS = {"0.1": "X", "0.2": "Y"}
+DIGESTS = {"0.1": "b8fb084de5cd1396", "0.2": "d300609fd3b90dd3"}
 pytestmark = pytest.mark.parametrize("version", DIGESTS)
 
 
@@ -62,6 +62,13 @@ def test_the_exported_program_runs(version):
     assert_frozen(
         step(torch.export.load(FROZEN / version / "model.pt2").module(), program_of(version)), version
     )
+
+
+def test_every_operator_takes_the_calls_that_were_saved(version):
+    today, lines = operator_schemas(), (FROZEN / version / "operators.txt").read_text().splitlines()
+    assert lines
+    for frozen in map(torch._C.parse_schema, lines):
+        assert today[frozen.name].is_backward_compatible_with(frozen), frozen
 
 
 def test_every_name_takes_its_arguments_with_their_defaults(version):
