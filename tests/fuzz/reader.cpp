@@ -77,8 +77,8 @@ const std::vector<Layer>& all_layers() {
 // A record is most likely to be read to its end by the layer that it was mutated from.
 const Layer& likeliest_source(const std::vector<Layer>& layers, std::string_view bytes) {
   return *std::ranges::max_element(layers, {}, [&](const Layer& layer) {
-    const auto common_start = [](auto first, auto second) {
-      return std::ranges::mismatch(first, second).in1 - first.begin();
+    const auto common_start = [](auto own, auto other) {
+      return std::ranges::mismatch(own, other).in1 - own.begin();
     };
     const std::string_view record = layer.record;
     return common_start(record, bytes) +
