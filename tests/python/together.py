@@ -206,6 +206,25 @@ def our_results(layer, usage, mask, inputs, seed, device):
         torch.use_deterministic_algorithms(False)
 
 
+def errors_beside_plain_pytorch(case, layer, usage, mask, inputs, seed, device):
+    """Ours and plain PyTorch's, with a row for each of 16 gradients of the output.
+
+    A bias's gradient may be a single number, and which of two single errors is larger is chance.
+    """
+
+    def narrowed(tensor):
+        return tensor.detach().to("cpu", usage.coarsest, copy=True)
+
+    ours, plain = [], []
+    for noise_seed in range(seed, seed + 16):
+        expected = reference_results(case, usage, mask, inputs, noise_seed)
+        found = tree_leaves(our_results(layer, usage, mask, inputs, noise_seed, device))
+        ours.append(errors(found, expected, case.noise))
+        found = reference_results(case, usage, mask, inputs, noise_seed, narrowed)
+        plain.append(errors(found, expected, case.noise))
+    return torch.stack(ours), torch.stack(plain)
+
+
 def assert_type_and_layout(y, x, case, usage):
     keeps_type = case.keeps_type and not usage.autocast
     assert y.dtype == usage.dtype or not keeps_type, f"the output is {y.dtype}"
@@ -243,11 +262,9 @@ def check_draw(seed, device, notes):
         return "too large for float16"
     if case.roundings > 1 and usage.coarsest.itemsize == 2:
         # Sharp scores or a small norm magnify roundings. Attention then promises twice plain PyTorch's error.
-        plain = reference_results(
-            case, usage, mask, inputs, seed, lambda t: t.detach().to("cpu", usage.coarsest, copy=True)
-        )
-        plain = errors(plain, expected, case.noise)
-        if ((ours <= tolerance) | (ours <= 2 * plain.nan_to_num(0, 0).max()) | ~plain.isfinite()).all():
+        repeated, plain = errors_beside_plain_pytorch(case, layer, usage, mask, inputs, seed, device)
+        limit = 2 * plain.nan_to_num(0, 0).mean(0).max()
+        if ((ours <= tolerance) | (repeated.mean(0) <= limit) | ~plain[0].isfinite()).all():
             return "as exact as plain PyTorch"
     raise AssertionError(
         f"result {ours.argmax()} is off by {ours.max():.2e}, where {tolerance:.1e} is allowed"
