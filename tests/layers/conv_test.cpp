@@ -280,7 +280,7 @@ TEST(CpuConv, SubnormalInputsCountAsZero) {
   }
 }
 
-TEST(ConvModule, AWideBFloat16LayerPrintsTheScheduleThatItRuns) {
+TEST(CpuConv, AWideBFloat16LayerPrintsTheScheduleThatItRuns) {
   if (ds::detail::processors_bfloat16_product() == nullptr)
     GTEST_SKIP() << "the processor has no AMX or AVX512-BF16";
   const Grid grid = Grid::equiangular(49, 96);
