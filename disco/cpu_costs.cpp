@@ -3,27 +3,27 @@
 namespace discosphere::detail {
 namespace {
 
-// Set by hand from timings of single kernels, in no particular unit. The script has not yet fitted them.
+// In nanoseconds, fitted on an AMD EPYC with Zen 5 cores.
 constexpr WorkTimes kAvx512{
-    .product = 1.2,
-    .tap = 1.25,
-    .folded_product = 0.35,
-    .unaligned_load = 3.15,
-    .beyond_l1 = 3.2,
-    .mode_product = 2.2,
-    .from_memory = 14,
-    .band_traffic = 28,
-    .in_order = 7,
-    .copy = 5,
-    .transpose = 12,
-    .fft_ends = 16,
-    .fft_stage = 14,
-    .call = 120,
-    .band = 1e5,
-    .pack_number = 2,
-    .fold_value = 4,
-    .find_tap = 60,
-    .sum_lanes = 12,
+    .product = 0.236,
+    .tap = 0.22,
+    .folded_product = 0.247,
+    .unaligned_load = 0.393,
+    .beyond_l1 = 0.155,
+    .mode_product = 0.56,
+    .from_memory = 3.69,
+    .band_traffic = 10.9,
+    .in_order = 0.338,
+    .copy = 0.986,
+    .transpose = 4.78,
+    .fft_ends = 9.91,
+    .fft_stage = 2.32,
+    .call = 40.7,
+    .band = 4.83e+03,
+    .pack_number = 0.415,
+    .fold_value = 0.33,
+    .find_tap = 2.9,
+    .sum_lanes = 2.25,
 };
 
 // In nanoseconds, fitted on an AMD EPYC with Zen 3 cores. They also stand in for narrower vectors.
