@@ -68,7 +68,7 @@ void expect_like_serial(const Options& options, const Tensors& inputs, int64_t o
     const Tensors expected = train(serial, inputs, grad, second_order);
     for (const auto& [polar, azimuth] : kMeshes) {
       on_mesh(polar, azimuth, [&](const dd::Mesh& mesh) {
-        Split layer = split_copy<Split>(serial, options, mesh);
+        auto layer = split_copy<Split>(serial, options, mesh);
         Tensors blocks;
         for (const Tensor& input : inputs) blocks.push_back(block_of(input, mesh));
         const Tensors found = train(layer, blocks, block_of(grad, mesh), second_order);
@@ -123,7 +123,7 @@ TEST(Split, MaskedLayersEqualTheSerialOnes) {
     const Tensor expected = call(serial, input, mask);
     for (const auto& [polar, azimuth] : kMeshes) {
       on_mesh(polar, azimuth, [&](const dd::Mesh& mesh) {
-        Split layer = split_copy<Split>(serial, options, mesh);
+        auto layer = split_copy<Split>(serial, options, mesh);
         EXPECT_TRUE(
             near(call(layer, block_of(input, mesh), block_of(mask, mesh)), block_of(expected, mesh), 1e-11))
             << *layer;
