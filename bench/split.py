@@ -44,7 +44,9 @@ class Trial:
 
     def step(self) -> list[float]:
         """Seconds, growth of resident memory, and bytes written to sockets: the most of any rank."""
-        ctypes.CDLL(None).malloc_trim(0)  # or memory that an earlier step freed would be reused unseen
+        # Memory that an earlier step freed would be reused unseen.
+        ds.clear_cache()
+        ctypes.CDLL(None).malloc_trim(0)
         dist.barrier()
         Path("/proc/self/clear_refs").write_text("5")
         memory, written, start = counter("status", "VmRSS"), counter("io", "wchar"), time.perf_counter()
