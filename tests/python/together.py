@@ -263,6 +263,7 @@ def check_draw(seed, device, notes):
     if case.roundings > 1 and usage.coarsest.itemsize == 2:
         # Sharp scores or a small norm magnify roundings. Attention then promises twice plain PyTorch's error.
         repeated, plain = errors_beside_plain_pytorch(case, layer, usage, mask, inputs, seed, device)
+        repeated = repeated.where(plain.isfinite(), 0)  # where plain PyTorch overflows, neither counts
         limit = 2 * plain.nan_to_num(0, 0).mean(0).max()
         if ((ours <= tolerance) | (repeated.mean(0) <= limit) | ~plain[0].isfinite()).all():
             return "as exact as plain PyTorch"
